@@ -20,7 +20,7 @@ pub fn render(report: &Report) -> String {
     process.gauge(
         "tasks",
         "Tasks that are alive.",
-        tokio::runtime::Handle::current().metrics().num_alive_tasks() as f64,
+        (tokio::runtime::Handle::current().metrics().num_alive_tasks() + crate::store::client_tasks()) as f64,
     );
     process.gauge(
         "config_stale",

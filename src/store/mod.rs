@@ -3,7 +3,6 @@
 pub mod hadoop;
 mod hdfs;
 mod local;
-mod replicas;
 mod timed;
 
 use std::collections::HashMap;
@@ -16,6 +15,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+pub use hdfs::tasks as client_tasks;
 pub use timed::{MAX_CALL, Timed};
 
 use crate::counter::Counter;

@@ -7,7 +7,22 @@ use rustix::process::Signal;
 use crate::support::collector::Collector;
 use crate::support::hdfs::Hdfs;
 use crate::support::sender::{Load, Sender, numbered};
-use crate::support::{usual, wait_for};
+use crate::support::{try_for, usual, wait_for};
+
+/// What a collector may have more of once it has used HDFS: its one client takes a few tasks and descriptors.
+pub const SLACK: f64 = 8.0;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Usage {
+    pub tasks: f64,
+    pub descriptors: f64,
+}
+
+impl Usage {
+    pub fn of(collector: &Collector) -> Self {
+        Self { tasks: collector.metric("tasks"), descriptors: collector.metric("process_open_fds") }
+    }
+}
 
 pub fn running(hdfs: &Hdfs, channel: &str, root: &str, settings: &str) -> Collector {
     let mut collector = hdfs.collector();
@@ -148,6 +163,37 @@ fn a_namenode_may_restart_or_answer_too_late() {
     collector.drain();
     assert!(!collector.log().contains("\\tat "), "the log has no stack trace");
     hdfs.assert_exact("/t", &[tally]);
+}
+
+#[test]
+#[ignore = "needs Java: tests/second-tier"]
+fn freezes_leave_no_socket_behind() {
+    let hdfs = Hdfs::new(1, 1).up("");
+    let mut collector = running(&hdfs, "memory", "/t", "k.hdfs.rollInterval=2; k.hdfs.callTimeout=1000");
+    let (idle, mut tallies) = (Usage::of(&collector), Vec::new());
+    // A frozen NameNode gets the client replaced. A frozen DataNode costs only writers, and their client lives on.
+    for (round, daemon, suspect) in [(0, "nn0", "Check the NameNode"), (1, "dn0", "DataNodes")] {
+        let load = Load::start(collector.port, 20, round * 1_000_000_000, Duration::from_millis(20));
+        for _ in 0..2 {
+            wait_for_more(&collector, "sink_closed_files_total");
+            // The next files get a block, and are frozen before they have a safe length: their cure is to be deleted.
+            load.wait_for_more(1000);
+            hdfs.daemons[daemon].signal(Signal::STOP);
+            wait_for("the pause", || {
+                collector.metric("sink_paused") == 1.0 && collector.run("status").contains(suspect)
+            });
+            hdfs.daemons[daemon].signal(Signal::CONT);
+            wait_for("the end of the pause", || collector.metric("sink_paused") == 0.0);
+        }
+        tallies.push(load.finish());
+        collector.wait_until_delivered();
+        // Tasks are left to the soak: some look for ten minutes at creates that may yet arrive.
+        let settled =
+            try_for(Duration::from_secs(40), || Usage::of(&collector).descriptors <= idle.descriptors + SLACK);
+        assert!(settled, "{:?}, from {idle:?}", Usage::of(&collector));
+    }
+    collector.drain();
+    hdfs.assert_exact("/t", &tallies);
 }
 
 #[test]

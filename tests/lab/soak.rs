@@ -4,33 +4,21 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::faults::{kills, running, terminations, wait_for_more};
+use crate::faults::{SLACK, Usage, kills, running, terminations, wait_for_more};
 use crate::support::collector::Collector;
 use crate::support::hdfs::Hdfs;
 use crate::support::sender::{BATCH, Load, Sender, Tally, numbered};
 use crate::support::{try_for, wait_for};
 
-fn usage(collector: &Collector) -> (f64, f64) {
-    (collector.metric("tasks"), collector.metric("process_open_fds"))
-}
-
-/// The slack is for the connection to the NameNode, and for looks at creates that may yet arrive.
-fn finish(mut collector: Collector, idle: (f64, f64), what: &str) {
+fn finish(mut collector: Collector, idle: Usage, what: &str) {
     let settled = || {
+        let usage = Usage::of(&collector);
         collector.metric("channel_undelivered_events") == 0.0
-            && usage(&collector).0 <= idle.0 + 8.0
-            && usage(&collector).1 <= idle.1 + 8.0
+            && usage.tasks <= idle.tasks + SLACK
+            && usage.descriptors <= idle.descriptors + SLACK
     };
-    assert!(
-        try_for(Duration::from_secs(1500), settled),
-        "tasks and descriptors are {:?}, and were {idle:?}",
-        usage(&collector)
-    );
-    println!(
-        "{what}: peak {:.0} MiB; tasks and descriptors {idle:?} before, {:?} after",
-        collector.peak_mib(),
-        usage(&collector)
-    );
+    assert!(try_for(Duration::from_secs(1500), settled), "{:?}, from {idle:?}", Usage::of(&collector));
+    println!("{what}: peak {:.0} MiB; {idle:?} before, {:?} after", collector.peak_mib(), Usage::of(&collector));
     assert!(collector.peak_mib() <= 256.0);
     collector.drain();
 }
@@ -55,7 +43,7 @@ fn twenty_thousand_buckets() {
     // A DataNode sets a whole block aside for each open file.
     let hdfs = Hdfs::new(1, 1).up("dfs.blocksize=1048576");
     let collector = running(&hdfs, "file", "/t", "k.hdfs.rollInterval=20");
-    let (idle, mut sender) = (usage(&collector), Sender::connect(collector.port).unwrap());
+    let (idle, mut sender) = (Usage::of(&collector), Sender::connect(collector.port).unwrap());
     let send = |batch: u64| {
         sender
             .send(&(batch * BATCH..(batch + 1) * BATCH).map(|number| numbered(number, 20_000)).collect::<Vec<_>>())
@@ -72,7 +60,7 @@ fn twenty_thousand_buckets() {
 fn two_thousand_connections() {
     let hdfs = Hdfs::new(1, 1).up("");
     let collector = running(&hdfs, "file", "/t", "k.hdfs.rollInterval=5");
-    let idle = usage(&collector);
+    let idle = Usage::of(&collector);
     let loads: Vec<_> =
         (0..2000).map(|index| Load::start(collector.port, 4, index * 1_000_000, Duration::from_secs(2))).collect();
     wait_for("every sender to send five times", || loads.iter().all(|load| load.acknowledged() >= 5 * BATCH));
@@ -88,7 +76,7 @@ fn two_thousand_connections() {
 fn hdfs_frozen_for_ten_minutes() {
     let hdfs = Hdfs::new(1, 1).up("");
     let collector = running(&hdfs, "memory", "/t", "k.hdfs.rollInterval=10; c.capacity=10000000");
-    let (idle, load) = (usage(&collector), Load::gentle(collector.port, 20));
+    let (idle, load) = (Usage::of(&collector), Load::gentle(collector.port, 20));
     wait_for_more(&collector, "sink_closed_files_total");
     hdfs.daemons.values().for_each(|daemon| daemon.signal(Signal::STOP));
     std::thread::sleep(Duration::from_secs(600));

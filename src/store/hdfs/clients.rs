@@ -1,0 +1,187 @@
+//! The clients of one store: the one that takes new calls, and replaced ones that still have work.
+//!
+//! `hdfs-native` never frees a client that has written, as the task that renews its leases keeps it alive. So each
+//! client gets a runtime of its own, whose end takes every task, socket and buffer with it.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use hdfs_native::ClientBuilder;
+use parking_lot::Mutex;
+use tokio::runtime::Runtime;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::store::{Error, Kind, Result};
+
+/// A file that never rolls would keep its client for ever.
+const MAX_REPLACED: usize = 8;
+/// They only checksum and send, and one does some 800 MB a second.
+const MAX_THREADS: usize = 4;
+
+/// For [`tasks`].
+static ALL: Mutex<Vec<Weak<Client>>> = Mutex::new(Vec::new());
+
+/// The tasks of every HDFS client of the process.
+pub fn tasks() -> usize {
+    let clients: Vec<_> = ALL.lock().iter().filter_map(Weak::upgrade).collect();
+    clients.iter().filter_map(|client| Some(client.runtime.lock().as_ref()?.metrics().num_alive_tasks())).sum()
+}
+
+/// To be held for as long as a call, a reader or a writer needs it.
+pub struct Client {
+    pub native: hdfs_native::Client,
+    born: Instant,
+    runtime: Mutex<Option<Runtime>>,
+    ended: CancellationToken,
+}
+
+impl Client {
+    fn start(builder: ClientBuilder) -> Result<Arc<Self>> {
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(threads)
+            .thread_name("hdfs")
+            .enable_all()
+            .build();
+        let runtime = runtime.map_err(|error| {
+            Error::refused(Kind::Store, format!("cannot start an HDFS client: {error}. Raise `ulimit -n`"))
+        })?;
+        let native = match builder.with_io_runtime(runtime.handle().clone()).build() {
+            Ok(native) => native,
+            Err(error) => {
+                runtime.shutdown_background();
+                return Err(Error::refused(Kind::Store, format!("{error:?}. Check Hadoop's XML files")));
+            }
+        };
+        let (runtime, ended) = (Mutex::new(Some(runtime)), CancellationToken::new());
+        let client = Arc::new(Self { native, born: Instant::now(), runtime, ended });
+        let mut all = ALL.lock();
+        all.retain(|client| client.strong_count() > 0);
+        all.push(Arc::downgrade(&client));
+        Ok(client)
+    }
+
+    /// Keeps work from going on without the runtime, where the client would panic. `kind` is what that error is about.
+    pub async fn guard<T>(&self, kind: Kind, work: impl Future<Output = T>) -> Result<T> {
+        tokio::select! {
+            biased;
+            () = self.ended.cancelled() => Err(Error::in_doubt(
+                kind,
+                format!("its HDFS client was closed, as {MAX_REPLACED} newer ones have failed since. Check the NameNode"),
+            )),
+            done = work => Ok(done),
+        }
+    }
+
+    fn end(&self) {
+        self.ended.cancel();
+        self.runtime.lock().take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
+#[derive(Default)]
+pub struct Clients {
+    current: Option<Arc<Client>>,
+    /// Oldest first.
+    replaced: VecDeque<Weak<Client>>,
+    replacements: usize,
+}
+
+impl Clients {
+    /// `builder` is told how many clients came before.
+    pub fn current(&mut self, builder: impl FnOnce(usize) -> ClientBuilder) -> Result<Arc<Client>> {
+        match &self.current {
+            Some(client) => Ok(client.clone()),
+            None => Ok(self.current.insert(Client::start(builder(self.replacements))?).clone()),
+        }
+    }
+
+    /// Spares a client younger than `min_age`, so that calls that stall together replace it once.
+    pub fn replace(&mut self, min_age: Duration) {
+        let Some(client) = self.current.take_if(|client| client.born.elapsed() >= min_age) else { return };
+        self.replacements += 1;
+        self.replaced.push_back(Arc::downgrade(&client));
+        drop(client);
+        self.replaced.retain(|client| client.strong_count() > 0);
+        if self.replaced.len() > MAX_REPLACED
+            && let Some(oldest) = self.replaced.pop_front().and_then(|client| client.upgrade())
+        {
+            oldest.end();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::sync::oneshot;
+
+    use super::*;
+
+    /// A client connects at its first call, and these make none.
+    fn current(clients: &mut Clients) -> Arc<Client> {
+        clients.current(|_| ClientBuilder::new().with_url("hdfs://127.0.0.1:1").with_config_dir("/dev/null")).unwrap()
+    }
+
+    /// Starts a task that never ends by itself, like the one that renews leases. The receiver hears of its end.
+    fn endless_task(client: &Client) -> oneshot::Receiver<()> {
+        let (alive, ended) = oneshot::channel();
+        client.runtime.lock().as_ref().unwrap().spawn(async move {
+            let _alive = alive;
+            std::future::pending::<()>().await
+        });
+        ended
+    }
+
+    async fn has_ended(task: oneshot::Receiver<()>) -> bool {
+        tokio::time::timeout(Duration::from_secs(60), task).await.is_ok()
+    }
+
+    #[tokio::test]
+    async fn a_replaced_client_ends_with_its_last_user() {
+        let mut clients = Clients::default();
+        let old = current(&mut clients);
+        let task = endless_task(&old);
+        clients.replace(Duration::MAX);
+        assert!(Arc::ptr_eq(&old, &current(&mut clients)), "a young client is spared");
+        clients.replace(Duration::ZERO);
+        assert!(!Arc::ptr_eq(&old, &current(&mut clients)));
+        assert!(old.guard(Kind::File, async {}).await.is_ok() && tasks() >= 1);
+        drop(old);
+        assert!(has_ended(task).await);
+    }
+
+    #[tokio::test]
+    async fn past_the_limit_the_oldest_client_in_use_is_closed() {
+        let mut clients = Clients::default();
+        let mut replace = || {
+            let client = current(&mut clients);
+            clients.replace(Duration::ZERO);
+            client
+        };
+        let in_use: Vec<_> = (0..MAX_REPLACED - 1).map(|_| replace()).collect();
+        let task = endless_task(&in_use[0]);
+        (0..2 * MAX_REPLACED).for_each(|_| drop(replace()));
+        let _last = replace();
+        assert!(in_use[0].guard(Kind::File, async {}).await.is_ok(), "those that have ended do not count");
+
+        let waiting = in_use[0].guard(Kind::File, std::future::pending::<()>());
+        let (waited, _one_too_many) = tokio::join!(waiting, async { replace() });
+        assert!(waited.is_err_and(|error| error.kind == Kind::File && error.in_doubt));
+        assert!(has_ended(task).await);
+        assert!(in_use[1].guard(Kind::File, async {}).await.is_ok());
+    }
+
+    #[tokio::test]
+    async fn a_client_that_cannot_be_built_is_an_error() {
+        let builder = |_| ClientBuilder::new().with_url("hdfs://nameless").with_config_dir("/dev/null");
+        assert!(Clients::default().current(builder).is_err_and(|error| error.message.contains("XML")));
+    }
+}

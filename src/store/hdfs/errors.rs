@@ -1,0 +1,88 @@
+//! What an error of the client is about, and its remedy.
+
+use std::io::ErrorKind;
+
+use hdfs_native::HdfsError;
+
+use crate::store::{Error, Kind};
+
+/// `otherwise` is what an error that says nothing more is about.
+pub fn sort(error: &HdfsError, otherwise: Kind) -> Error {
+    const LOGIN: &str = "Check the principal, the keytab, the proxy user and the KDC";
+    let first_line = |text: &str| text.lines().next().unwrap_or_default().trim_end_matches(['.', ' ']).to_owned();
+    let refused = |kind, cause: &str, remedy| Error::refused(kind, format!("{}. {remedy}", first_line(cause)));
+    match error {
+        HdfsError::AlreadyExists(text) if text.contains("lease") || text.contains("being created") => {
+            Error::refused(Kind::Leased, first_line(text))
+        }
+        HdfsError::AlreadyExists(text) => Error::refused(Kind::Exists, first_line(text)),
+        HdfsError::FileNotFound(path) => Error::refused(Kind::Missing, format!("{path} does not exist")),
+        HdfsError::RPCError(class, text) => match class.rsplit(['.', '$']).next().unwrap_or_default() {
+            "AccessControlException" => refused(Kind::Directory, text, "Let that user write to the directory"),
+            "DSQuotaExceededException" | "NSQuotaExceededException" | "QuotaByStorageTypeExceededException" => {
+                refused(Kind::Directory, text, "Raise the quota or delete files; an open file counts as a whole block")
+            }
+            "ParentNotDirectoryException"
+            | "InvalidPathException"
+            | "PathComponentTooLongException"
+            | "MaxDirectoryItemsExceededException"
+            | "SnapshotAccessControlException"
+            | "HadoopIllegalArgumentException" => {
+                refused(Kind::Directory, text, "Make the path usable, or correct hdfs.path")
+            }
+            "FileNotFoundException" => Error::refused(Kind::Missing, first_line(text)),
+            "RecoveryInProgressException" => Error::refused(Kind::File, first_line(text)),
+            "SafeModeException" | "RetriableException" => {
+                refused(Kind::Store, text, "Delivery resumes by itself when the NameNode has left safe mode")
+            }
+            "StandbyException" => {
+                refused(Kind::Store, text, "Make a NameNode active, and name the name service in hdfs.path")
+            }
+            _ if text.contains("could only be written to") || text.contains("could only be replicated to") => {
+                refused(Kind::Store, text, "Check that DataNodes are alive and have room")
+            }
+            _ => Error::in_doubt(otherwise, format!("{}. See the NameNode's log", first_line(text))),
+        },
+        HdfsError::FatalRPCError(_, text) | HdfsError::SASLError(text) | HdfsError::GSSAPIError(_, _, text) => {
+            refused(Kind::Store, text, LOGIN)
+        }
+        HdfsError::NoSASLMechanism => {
+            refused(Kind::Store, "HDFS demands Kerberos", "Set hdfs.kerberosPrincipal and hdfs.kerberosKeytab")
+        }
+        HdfsError::IOError(error) if error.kind() == ErrorKind::ConnectionRefused && otherwise == Kind::Store => {
+            refused(Kind::Store, &error.to_string(), "Check that the NameNode runs at that address")
+        }
+        HdfsError::OperationFailed(text) if text.contains("KMS") => {
+            Error::in_doubt(Kind::Directory, format!("{}. Check the KMS and the key's access list", first_line(text)))
+        }
+        other => {
+            let cause = match other {
+                HdfsError::IOError(error) => error.to_string(),
+                HdfsError::DataTransferError(text) | HdfsError::OperationFailed(text) => first_line(text),
+                _ => first_line(&format!("{other:?}")),
+            };
+            let suspect = if otherwise == Kind::Store { "NameNode's address" } else { "DataNodes" };
+            Error::in_doubt(otherwise, format!("{cause}. Check the {suspect} and the network"))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn errors_are_sorted_and_lose_their_stack_trace() {
+        for (class, kind) in [
+            ("org.apache.hadoop.security.AccessControlException", Kind::Directory),
+            ("org.apache.hadoop.hdfs.protocol.DSQuotaExceededException", Kind::Directory),
+            ("org.apache.hadoop.hdfs.protocol.FSLimitException$MaxDirectoryItemsExceededException", Kind::Directory),
+            ("org.apache.hadoop.hdfs.server.namenode.SafeModeException", Kind::Store),
+            ("java.io.IOException", Kind::File),
+        ] {
+            let error = sort(&HdfsError::RPCError(class.into(), "the cause.\n\tat org.apache.X".into()), Kind::File);
+            assert_eq!(error.kind, kind, "{class}");
+            assert!(error.message.starts_with("the cause. ") && !error.message.contains("org.apache"), "{error}");
+        }
+    }
+}

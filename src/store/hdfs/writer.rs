@@ -1,0 +1,98 @@
+//! One open file.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use hdfs_native::HdfsError;
+use hdfs_native::file::FileWriter;
+use tokio::time::Instant;
+
+use super::Shared;
+use super::clients::Client;
+use crate::store::{Error, Kind, Result, Writer};
+
+pub struct HdfsWriter {
+    file: FileWriter,
+    client: Arc<Client>,
+    shared: Arc<Shared>,
+    path: String,
+    replicas: u32,
+    proven: bool,
+    closed: bool,
+}
+
+impl HdfsWriter {
+    pub fn new(shared: &Arc<Shared>, client: Arc<Client>, file: FileWriter, path: &str, replicas: u32) -> Self {
+        Self { file, client, shared: shared.clone(), path: path.to_owned(), replicas, proven: false, closed: false }
+    }
+
+    /// A broken pipeline may show only at the first sync, which may then hang. So sync early, with a short limit.
+    async fn prove(&mut self, start: Bytes) -> Result<()> {
+        let shared = self.shared.clone();
+        let _turn = shared.proofs.acquire().await;
+        let patience = shared.ladder.lock().patience();
+        let proof = tokio::time::timeout(patience, async {
+            shared.on(&self.client, Kind::File, self.file.write_bytes(start)).await?;
+            self.sync().await.map(drop)
+        });
+        let result = proof.await.unwrap_or_else(|_| {
+            Err(Error::in_doubt(
+                Kind::File,
+                "the DataNodes of a new block did not answer. Look for a dead or frozen one",
+            ))
+        });
+        match &result {
+            Ok(()) => shared.ladder.lock().worked(),
+            Err(error) if error.kind == Kind::File => {
+                if let Some(replicas) = shared.ladder.lock().failed(self.replicas, Instant::now()) {
+                    tracing::warn!(
+                        cluster = shared.cluster,
+                        replicas,
+                        "new blocks keep failing, so files start with fewer replicas and get the rest after their close. \
+                         Look for a dead DataNode; hdfs.minBlockReplicas sets the fewest"
+                    );
+                }
+            }
+            Err(_) => {}
+        }
+        shared.stats.thin_files.add((result.is_ok() && self.replicas < shared.conf.replication).into());
+        result
+    }
+}
+
+#[async_trait]
+impl Writer for HdfsWriter {
+    async fn write(&mut self, mut bytes: Bytes) -> Result<()> {
+        if !self.proven && !bytes.is_empty() {
+            self.prove(bytes.split_to(bytes.len().min(64 << 10))).await?;
+            self.proven = true;
+        }
+        self.shared.on(&self.client, Kind::File, self.file.write_bytes(bytes)).await.map(drop)
+    }
+
+    async fn sync(&mut self) -> Result<bool> {
+        match self.client.guard(Kind::File, self.file.hsync()).await? {
+            Ok(()) => Ok(true),
+            Err(HdfsError::OperationFailed(text)) if text.contains("erasure-coded") => Ok(false),
+            Err(error) => Err(self.shared.sort(error, Kind::File)),
+        }
+    }
+
+    async fn close(&mut self) -> Result<()> {
+        self.shared.on(&self.client, Kind::File, self.file.close()).await?;
+        self.closed = true;
+        if self.replicas < self.shared.conf.replication {
+            self.shared.restore_replicas(&self.path).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for HdfsWriter {
+    fn drop(&mut self) {
+        if !self.closed {
+            self.shared.abandoned.lock().insert(std::mem::take(&mut self.path));
+        }
+    }
+}
