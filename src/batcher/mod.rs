@@ -104,10 +104,12 @@ impl Batcher {
     }
 
     async fn commit(&self, shares: Vec<Share>, received_ms: i64, since: Instant) -> Result<(), Refusal> {
+        let mut observed = Vec::new();
         for share in &shares {
             let Inlet { channel, tracks } = &*self.inlets[share.channel];
             // Before the wait, while the batch is in the processor's cache. A refused sender can be behind too.
-            tracks.read().iter().for_each(|track| track.observe(&share.batch, received_ms));
+            observed
+                .extend(tracks.read().iter().map(|track| (track.clone(), track.observe(&share.batch, received_ms))));
             channel.stats.put_attempts.add(share.batch.count.into());
             channel.admit(since).await.map_err(|full| Refusal::Full(channel.name.clone(), full))?;
         }
@@ -124,6 +126,7 @@ impl Batcher {
         }
         futures::future::join_all(records.iter().map(Appended::secure)).await;
         records.into_iter().for_each(Appended::publish);
+        observed.iter().for_each(|(track, lateness)| track.accepted(lateness));
         Ok(())
     }
 

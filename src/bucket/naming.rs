@@ -2,7 +2,7 @@
 
 use crate::journal::JournalId;
 use crate::journal::ledger::FinalName;
-use crate::store::{join_path, split_path};
+use crate::store::{is_hidden, join_path, split_path};
 use crate::template::Template;
 use crate::time::Zone;
 
@@ -36,7 +36,7 @@ impl Naming {
     pub fn names(&self, stem: &str, counter: i64, journal: JournalId, hidden: bool) -> (String, FinalName) {
         let (directory, name) = split_path(stem);
         let Self { ending, in_use_prefix, in_use_suffix, .. } = self;
-        let dot = if hidden && !in_use_prefix.starts_with(['.', '_']) { "." } else { "" };
+        let dot = if hidden && !is_hidden(in_use_prefix) { "." } else { "" };
         let in_use = format!("{dot}{in_use_prefix}{name}{counter}.{journal}{ending}{in_use_suffix}");
         let renamed = hidden || !in_use_prefix.is_empty() || !in_use_suffix.is_empty();
         let ending = if renamed { ending.clone() } else { format!(".{journal}{ending}") };

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::files::Access;
 use crate::format::read::Item;
 use crate::log::{printable, printable_json};
+use crate::store::is_hidden;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,7 +25,7 @@ pub fn run(args: Args) -> Result<()> {
     let (terminal, mut out, mut incomplete) = (io::stdout().is_terminal(), BufWriter::new(io::stdout().lock()), 0);
     for place in args.access.open(&args.paths)? {
         place.walk(
-            |name| !name.starts_with(['.', '_']),
+            |name| !is_hidden(name),
             |file| {
                 let mut print = |item: Item| {
                     match (args.json, terminal) {

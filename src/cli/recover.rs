@@ -8,11 +8,8 @@ use super::files::{Access, Place};
 use super::say;
 use crate::bucket::without_journal_id;
 use crate::journal::JournalId;
-use crate::store::{Kind, Stat, join_path, split_path};
+use crate::store::{Kind, Stat, is_hidden, join_path, split_path};
 use crate::template::STATE_DIR;
-
-/// Hadoop's readers skip names that begin with these.
-const HIDDEN: [char; 2] = ['.', '_'];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -81,7 +78,7 @@ impl Args {
         let has_counter = name.split(|letter: char| !letter.is_ascii_digit()).any(|digits| digits.len() >= 13);
         let (scratch, (folder, prefix)) = (name.starts_with(".millpond-"), self.prefix());
         // Files of late events have a dot before their name.
-        let late = journal.is_some() && folder.is_empty() && !prefix.starts_with(HIDDEN);
+        let late = journal.is_some() && folder.is_empty() && !is_hidden(prefix);
         let plain = name.strip_prefix('.').filter(|_| late).unwrap_or(&name).strip_prefix(prefix);
         let plain = plain.and_then(|name| name.strip_suffix(&self.in_use_suffix)).filter(|_| has_counter && !scratch);
         Some(match (journal, plain) {
@@ -92,7 +89,7 @@ impl Args {
             (None, _) if age_ms < self.older_than => {
                 Plan::Leave(format!("it changed {} s ago; see --older-than", age_ms / 1000))
             }
-            (_, Some(name)) if name.starts_with(HIDDEN) && self.in_use_prefix.is_none() => Plan::Leave(
+            (_, Some(name)) if is_hidden(name) && self.in_use_prefix.is_none() => Plan::Leave(
                 "it would stay hidden from readers. Give the sink's hdfs.inUsePrefix with --in-use-prefix".to_owned(),
             ),
             _ => plain.map_or(Plan::Delete, |name| Plan::Finish(name.to_owned())),

@@ -3,6 +3,7 @@
 use super::section::Section;
 use super::{Agent, Sink};
 use crate::batcher::interceptor::Interceptor;
+use crate::store::is_hidden;
 use crate::{bucket, partition};
 
 pub fn check(root: &Section, agent: &Agent) {
@@ -86,7 +87,7 @@ fn check_times(section: &Section, sink: &Sink, files: &bucket::Settings, agent: 
 
 fn check_visibility(section: &Section, files: &bucket::Settings) {
     let start = format!("{}{}", files.naming.in_use_prefix, files.naming.prefix);
-    if files.store.cluster.is_some() && !start.starts_with(['.', '_']) {
+    if files.store.cluster.is_some() && !is_hidden(&start) {
         section.warn(
             "hdfs.path",
             "Hive and Spark see files that are in use, and a job fails when one is renamed under it",
@@ -99,7 +100,7 @@ fn check_shared_path(section: &Section, sink: &Sink, earlier: &[Sink]) {
     fn partition(sink: &Sink) -> Option<&partition::Settings> {
         sink.files()?.partition.as_ref()
     }
-    let path = |sink: &Sink| sink.files().map(|files| files.store.url(&files.directory.to_string()));
+    let path = |sink: &Sink| sink.files().map(bucket::Settings::path);
     let waits = |sink| partition(sink).map(|own| (own.delay, own.quiet, own.max_delay, &own.marking));
     let marks = |sink| partition(sink).is_some_and(|own| own.marking.is_some());
     if let Some(other) = earlier.iter().find(|other| path(other) == path(sink) && waits(other) != waits(sink)) {

@@ -9,7 +9,7 @@ use libdeflater::{CompressionLvl, Compressor};
 use super::read::{MAX_UNIT, invalid, read_array, read_u32, read_vec};
 
 const LZOP_MAGIC: &[u8] = b"\x89LZO\x00\r\n\x1a\n";
-/// How much of a file [`Codec::of_file`] wants to see.
+/// How much of a file tells its codec, and whether it is text.
 pub const TELLING_BYTES: usize = 1024;
 /// The lowest level at which files stay within 5% of those of zlib's default.
 const DEFLATE_LEVEL: i32 = 4;

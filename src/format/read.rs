@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read};
 
+use super::codec::TELLING_BYTES;
 use super::{Codec, avro_codec, container, sequence};
 use crate::avro::{self, Shape};
 use crate::event::{Event, JsonEvent};
@@ -65,7 +66,7 @@ pub fn read(name: &str, input: impl Read, visit: Visit) -> Reading {
         let checksums = codec.read_header(&mut input)?;
         progress.trailer.set(codec.trailer());
         let mut units = Units { codec, checksums, input: &mut input, unit: io::Cursor::default(), progress: &progress };
-        let start = units.fill_buf()?.iter().copied().take(4).collect::<Vec<_>>();
+        let start = units.fill_buf()?.iter().copied().take(TELLING_BYTES).collect::<Vec<_>>();
         // A record that ends inside a unit is no place for a cut.
         let mark = || progress.whole.set(progress.drained.get().unwrap_or(progress.whole.get()));
         read_plain(&start, &mut units, visit, &mark)
@@ -95,7 +96,7 @@ struct Progress {
 
 fn peek(mut input: impl Read) -> io::Result<(Vec<u8>, impl BufRead)> {
     let mut start = Vec::new();
-    (&mut input).take(super::codec::TELLING_BYTES as u64).read_to_end(&mut start)?;
+    (&mut input).take(TELLING_BYTES as u64).read_to_end(&mut start)?;
     Ok((start.clone(), BufReader::with_capacity(1 << 20, io::Cursor::new(start).chain(input))))
 }
 

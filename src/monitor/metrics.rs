@@ -169,7 +169,7 @@ fn partition(families: &mut Families, view: &View, now_ms: i64) {
     histogram.set_sample_sum(view.lateness.seconds);
     out.add(
         "lateness_seconds",
-        "How long after the end of its period each event arrived.",
+        "How long after the end of its period each accepted event arrived.",
         MetricType::HISTOGRAM,
         |metric| metric.set_histogram(histogram),
     );

@@ -202,18 +202,19 @@ impl Track {
         self.channel.ledger(|ledger| ledger.periods.get(&self.path).map(read).unwrap_or_default())
     }
 
-    /// To be told of each batch before it is appended.
-    pub fn observe(&self, batch: &Batch, received_ms: i64) {
+    /// To be told of each batch before it is appended. The result is for [`Self::accepted`].
+    pub fn observe(&self, batch: &Batch, received_ms: i64) -> Lateness {
         let state = &mut *self.state.lock();
-        let closed = state.closed();
+        let (closed, mut lateness) = (state.closed(), Lateness::default());
         let mut note = |period_end: i64, events: u64| {
             state.readiness.heard(Some(period_end).filter(|end| *end > closed));
             let late_ms = received_ms.saturating_sub(period_end).max(0);
-            state.lateness.counts[LATENESS.partition_point(|bound| bound * 1000 < late_ms)] += events;
-            state.lateness.seconds += late_ms as f64 / 1000.0 * events as f64;
+            lateness.counts[LATENESS.partition_point(|bound| bound * 1000 < late_ms)] += events;
+            lateness.seconds += late_ms as f64 / 1000.0 * events as f64;
         };
         if self.settings.local_time {
-            return state.slots.of(received_ms).into_iter().for_each(|slot| note(slot.period_end, batch.count.into()));
+            state.slots.of(received_ms).into_iter().for_each(|slot| note(slot.period_end, batch.count.into()));
+            return lateness;
         }
         let (mut reader, mut run) = (crate::avro::Reader::new(&batch.bytes), (i64::MAX, 0));
         for _ in 0..batch.count {
@@ -229,6 +230,14 @@ impl Track {
             run.1 += 1;
         }
         note(run.0, run.1);
+        lateness
+    }
+
+    /// A refused batch comes again, and must count once.
+    pub fn accepted(&self, batch: &Lateness) {
+        let total = &mut self.state.lock().lateness;
+        total.counts.iter_mut().zip(batch.counts).for_each(|(total, count)| *total += count);
+        total.seconds += batch.seconds;
     }
 
     /// False until the collector knows which periods the others have completed. A bad state directory does not stop

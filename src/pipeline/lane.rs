@@ -158,11 +158,7 @@ impl Lane {
     /// Tells the other collectors of a path not to wait for this one any more, unless its events may still go there.
     async fn retire(&self, track: &Track, sinks: &[Sink]) -> Result<(), String> {
         let (name, path) = (self.parts.name(), track.settings.path());
-        let result = if sinks
-            .iter()
-            .filter_map(Sink::files)
-            .any(|files| files.store.url(&files.directory.to_string()) == path)
-        {
+        let result = if sinks.iter().filter_map(Sink::files).any(|files| files.path() == path) {
             Err("it still writes there, with other partition settings. All is well if every collector gets these"
                 .to_owned())
         } else if sinks.is_empty() && !self.parts.lock().leaving {

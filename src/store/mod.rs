@@ -14,6 +14,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
 pub use hdfs::tasks as client_tasks;
 pub use timed::{MAX_CALL, Timed};
@@ -193,6 +194,11 @@ pub fn split_path(path: &str) -> (&str, &str) {
     }
 }
 
+/// Hadoop's readers skip such a name.
+pub fn is_hidden(name: &str) -> bool {
+    name.starts_with(['.', '_'])
+}
+
 pub fn join_path(dir: &str, name: &str) -> String {
     if dir.is_empty() || dir.ends_with('/') { format!("{dir}{name}") } else { format!("{dir}/{name}") }
 }
@@ -211,10 +217,18 @@ pub trait Stores: Send + Sync {
     fn stats(&self) -> &Stats;
 }
 
+/// A store that nobody has asked for in this time may be of a past configuration.
+const UNUSED: Duration = Duration::from_secs(600);
+
 pub struct RealStores {
     hadoop: Arc<hadoop::Conf>,
     stats: Arc<Stats>,
-    known: Mutex<HashMap<Address, Arc<dyn Store>>>,
+    known: Mutex<HashMap<Address, Known>>,
+}
+
+struct Known {
+    store: Arc<dyn Store>,
+    used: Instant,
 }
 
 impl RealStores {
@@ -232,10 +246,33 @@ impl Stores for RealStores {
             };
             Arc::new(Timed::new(store, address.call_timeout, self.stats.clone()))
         };
-        self.known.lock().entry(address.clone()).or_insert_with(open).clone()
+        let (mut all, now) = (self.known.lock(), Instant::now());
+        if !all.contains_key(address) {
+            // Each has threads and a connection, which must not pile up over reloads.
+            all.retain(|_, known| now - known.used < UNUSED || Arc::strong_count(&known.store) > 1);
+        }
+        let known = all.entry(address.clone()).or_insert_with(|| Known { store: open(), used: now });
+        known.used = now;
+        known.store.clone()
     }
 
     fn stats(&self) -> &Stats {
         &self.stats
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_new_address_ends_the_stores_that_nobody_uses() {
+        let stores = RealStores::new(Arc::default());
+        let get = |seconds| stores.get(&Address { call_timeout: Duration::from_secs(seconds), ..Address::new(None) });
+        let (held, past, asked_for) = (get(1), Arc::downgrade(&get(2)), Arc::downgrade(&get(3)));
+        tokio::time::sleep(UNUSED).await;
+        get(3);
+        get(4);
+        assert!(past.upgrade().is_none() && asked_for.upgrade().is_some() && Arc::ptr_eq(&held, &get(1)));
     }
 }

@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use crate::support::collector::Collector;
 use crate::support::java::flume_json;
 use crate::support::sender::{Load, Sender, assert_exact, event, send};
-use crate::support::{Daemon, files_in, http, wait_for};
+use crate::support::{Daemon, files_in, free_port, http, wait_for};
 use crate::{configure, finished, running};
 
 #[test]
@@ -34,6 +34,21 @@ fn the_monitor_port_speaks_flume_and_prometheus() {
         ["/healthz", "/readyz", "/status", "/tail", "/drain"].map(|path| get(path, "").0),
         [200, 200, 404, 404, 404]
     );
+}
+
+#[test]
+fn a_refused_batch_is_not_in_the_histogram_of_lateness() {
+    let path = format!("hdfs://127.0.0.1:{}/t/%Y%m%d", free_port());
+    let collector =
+        running("memory", &format!("c.capacity=3; c.transactionCapacity=3; c.keep-alive=1; k.hdfs.path={path}"));
+    let (mut sender, events) =
+        (Sender::connect(collector.port).unwrap(), vec![event(&[("timestamp", "1")], "late"); 5]);
+    assert!(sender.send(&events).unwrap());
+    wait_for("the backlog", || {
+        collector.metric("sink_paused") == 1.0 && collector.metric("channel_backlog_events") == 5.0
+    });
+    assert!(!sender.send(&events).unwrap());
+    assert_eq!(collector.metric("partition_lateness_seconds_count"), 5.0);
 }
 
 #[test]
