@@ -66,7 +66,7 @@ pub fn read(name: &str, input: impl Read, visit: Visit) -> Reading {
         let checksums = codec.read_header(&mut input)?;
         progress.trailer.set(codec.trailer());
         let mut units = Units { codec, checksums, input: &mut input, unit: io::Cursor::default(), progress: &progress };
-        let start = units.fill_buf()?.iter().copied().take(TELLING_BYTES).collect::<Vec<_>>();
+        let start = units.fill_buf()?.iter().copied().take(4).collect::<Vec<_>>();
         // A record that ends inside a unit is no place for a cut.
         let mark = || progress.whole.set(progress.drained.get().unwrap_or(progress.whole.get()));
         read_plain(&start, &mut units, visit, &mark)
@@ -107,14 +107,16 @@ fn read_plain(start: &[u8], input: &mut dyn BufRead, visit: Visit, mark: &dyn Fn
     } else if start.starts_with(sequence::MAGIC) {
         read_sequence(input, visit, mark)
     } else {
-        read_lines(input, start.contains(&0), visit, mark)
+        read_lines(input, visit, mark)
     }
 }
 
-/// In `binary` content a line feed may be any byte of a record, so it is no place for a cut.
-fn read_lines(input: &mut dyn BufRead, binary: bool, visit: Visit, mark: &dyn Fn()) -> io::Result<()> {
-    let (mut line, mut has_lines) = (Vec::new(), false);
+/// A NUL near the start means binary content. There a line feed may be any byte of a record, so it is no place for a cut.
+fn read_lines(input: &mut dyn BufRead, visit: Visit, mark: &dyn Fn()) -> io::Result<()> {
+    let (mut line, mut has_lines, mut binary, mut telling) = (Vec::new(), false, false, TELLING_BYTES);
     while input.take(MAX_UNIT as u64).read_until(b'\n', &mut line)? > 0 {
+        binary |= line[..telling.min(line.len())].contains(&0);
+        telling = telling.saturating_sub(line.len());
         let ended = line.pop_if(|last| *last == b'\n').is_some();
         // A file without any line end was written with appendNewline = false.
         if !ended && has_lines && !binary {

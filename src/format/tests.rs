@@ -91,10 +91,10 @@ fn content_counts_for_more_than_a_name() {
 fn a_nul_near_the_start_keeps_an_unended_last_line_under_any_codec() {
     let serializer = Serializer::Text { headers: false, newline: false };
     for codec in [None, Some(Codec::Gzip), Some(Codec::Snappy)] {
-        for (offset, binary) in [(0, true), (codec::TELLING_BYTES - 1, true), (codec::TELLING_BYTES, false)] {
-            let body = [&b"x".repeat(offset), b"\0\nlast".as_slice()].concat();
-            let (name, units) = write(Layout { serializer, codec, from_file_channel: false }, &[body]);
-            assert_eq!(bodies(&name, &units[0]).1.stopped.is_none(), binary, "{codec:?} {offset}");
+        for (offset, binary) in [(1, true), (codec::TELLING_BYTES - 1, true), (codec::TELLING_BYTES, false)] {
+            let written = [b"\n".repeat(offset), b"\0\nlast".to_vec()];
+            let (name, units) = write(Layout { serializer, codec, from_file_channel: false }, &written);
+            assert_eq!(bodies(&name, &units.concat()).1.stopped.is_none(), binary, "{codec:?} {offset}");
         }
     }
 }

@@ -85,8 +85,8 @@ pub trait Store: Send + Sync {
     async fn rename(&self, from: &str, to: &str, overwrite: bool) -> Result<()>;
     /// Succeeds also if there is no such file.
     async fn delete(&self, path: &str) -> Result<()>;
-    /// A call got no answer in time.
-    fn stalled(&self) {}
+    /// A call that began at `_started` got no answer in time.
+    fn stalled(&self, _started: Instant) {}
 }
 
 /// Not to be used again after an error.
@@ -227,7 +227,7 @@ pub struct RealStores {
 }
 
 struct Known {
-    store: Arc<dyn Store>,
+    store: Timed,
     used: Instant,
 }
 
@@ -239,21 +239,20 @@ impl RealStores {
 
 impl Stores for RealStores {
     fn get(&self, address: &Address) -> Arc<dyn Store> {
-        let open = || -> Arc<dyn Store> {
+        let open = || {
             let store: Arc<dyn Store> = match &address.cluster {
                 Some(cluster) => Arc::new(hdfs::Hdfs::new(cluster, address, self.hadoop.clone(), self.stats.clone())),
                 None => Arc::new(local::Local { umask: self.hadoop.umask }),
             };
-            Arc::new(Timed::new(store, address.call_timeout, self.stats.clone()))
+            Timed::new(store, address.call_timeout, self.stats.clone())
         };
         let (mut all, now) = (self.known.lock(), Instant::now());
-        if !all.contains_key(address) {
-            // Each has threads and a connection, which must not pile up over reloads.
-            all.retain(|_, known| now - known.used < UNUSED || Arc::strong_count(&known.store) > 1);
-        }
         let known = all.entry(address.clone()).or_insert_with(|| Known { store: open(), used: now });
         known.used = now;
-        known.store.clone()
+        let store = Arc::new(known.store.clone());
+        // Each has threads and a connection, which must not pile up over reloads.
+        all.retain(|_, known| now - known.used < UNUSED || known.store.is_shared());
+        store
     }
 
     fn stats(&self) -> &Stats {
@@ -266,13 +265,16 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn a_new_address_ends_the_stores_that_nobody_uses() {
+    async fn a_store_that_nobody_uses_is_forgotten() {
         let stores = RealStores::new(Arc::default());
         let get = |seconds| stores.get(&Address { call_timeout: Duration::from_secs(seconds), ..Address::new(None) });
-        let (held, past, asked_for) = (get(1), Arc::downgrade(&get(2)), Arc::downgrade(&get(3)));
+        let _held = get(1);
+        get(2);
+        get(3);
         tokio::time::sleep(UNUSED).await;
         get(3);
-        get(4);
-        assert!(past.upgrade().is_none() && asked_for.upgrade().is_some() && Arc::ptr_eq(&held, &get(1)));
+        let mut left: Vec<_> = stores.known.lock().keys().map(|address| address.call_timeout.as_secs()).collect();
+        left.sort_unstable();
+        assert_eq!(left, [1, 3]);
     }
 }

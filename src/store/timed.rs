@@ -65,14 +65,14 @@ impl Timed {
                 result
             }
             Ok(Err(_)) => {
-                shared.store.stalled();
+                shared.store.stalled(started);
                 Err(Error::in_doubt(kind, format!("the HDFS client broke down in {call:?}; a new one takes over")))
             }
             Err(_) => {
                 shared.stats.timeouts.add(1);
                 shared.strikes[call as usize].store(strikes + u32::from(limit < MAX_CALL), Relaxed);
                 if !on_data {
-                    shared.store.stalled();
+                    shared.store.stalled(started);
                 }
                 let suspect = if on_data { "DataNodes" } else { "NameNode" };
                 Err(Error::in_doubt(
@@ -81,6 +81,11 @@ impl Timed {
                 ))
             }
         }
+    }
+
+    /// Whether a clone or a writer exists.
+    pub fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
     }
 
     fn wrap(&self, writer: Box<dyn Writer>) -> Box<dyn Writer> {

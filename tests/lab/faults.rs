@@ -187,11 +187,10 @@ fn freezes_leave_no_socket_behind() {
         }
         tallies.push(load.finish());
         collector.wait_until_delivered();
-        // Tasks are left to the soak: some look for ten minutes at creates that may yet arrive.
-        let settled =
-            try_for(Duration::from_secs(40), || Usage::of(&collector).descriptors <= idle.descriptors + SLACK);
-        assert!(settled, "{:?}, from {idle:?}", Usage::of(&collector));
     }
+    // Tasks are left to the soak: some look for ten minutes at creates that may yet arrive.
+    let settled = try_for(Duration::from_secs(150), || Usage::of(&collector).descriptors <= idle.descriptors + SLACK);
+    assert!(settled, "{:?}, from {idle:?}", Usage::of(&collector));
     collector.drain();
     hdfs.assert_exact("/t", &tallies);
 }

@@ -5,7 +5,6 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
 use hdfs_native::ClientBuilder;
 use parking_lot::Mutex;
@@ -17,29 +16,32 @@ use crate::store::{Error, Kind, Result};
 
 /// A file that never rolls would keep its client for ever.
 const MAX_REPLACED: usize = 8;
-/// They only checksum and send, and one does some 800 MB a second.
+/// They only checksum and send, and must leave cores for the rest.
 const MAX_THREADS: usize = 4;
 
+/// Empty once its client has ended.
+type Slot = Mutex<Option<Runtime>>;
+
 /// For [`tasks`].
-static ALL: Mutex<Vec<Weak<Client>>> = Mutex::new(Vec::new());
+static RUNTIMES: Mutex<Vec<Weak<Slot>>> = Mutex::new(Vec::new());
 
 /// The tasks of every HDFS client of the process.
 pub fn tasks() -> usize {
-    let clients: Vec<_> = ALL.lock().iter().filter_map(Weak::upgrade).collect();
-    clients.iter().filter_map(|client| Some(client.runtime.lock().as_ref()?.metrics().num_alive_tasks())).sum()
+    let tasks = |slot: &Weak<Slot>| Some(slot.upgrade()?.lock().as_ref()?.metrics().num_alive_tasks());
+    RUNTIMES.lock().iter().filter_map(tasks).sum()
 }
 
 /// To be held for as long as a call, a reader or a writer needs it.
 pub struct Client {
     pub native: hdfs_native::Client,
-    born: Instant,
-    runtime: Mutex<Option<Runtime>>,
+    pub born: Instant,
+    runtime: Arc<Slot>,
     ended: CancellationToken,
 }
 
 impl Client {
     fn start(builder: ClientBuilder) -> Result<Arc<Self>> {
-        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+        let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get() / 2).clamp(1, MAX_THREADS);
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(threads)
             .thread_name("hdfs")
@@ -55,12 +57,10 @@ impl Client {
                 return Err(Error::refused(Kind::Store, format!("{error:?}. Check Hadoop's XML files")));
             }
         };
-        let (runtime, ended) = (Mutex::new(Some(runtime)), CancellationToken::new());
-        let client = Arc::new(Self { native, born: Instant::now(), runtime, ended });
-        let mut all = ALL.lock();
-        all.retain(|client| client.strong_count() > 0);
-        all.push(Arc::downgrade(&client));
-        Ok(client)
+        let (runtime, mut all) = (Arc::new(Mutex::new(Some(runtime))), RUNTIMES.lock());
+        all.retain(|slot| slot.strong_count() > 0);
+        all.push(Arc::downgrade(&runtime));
+        Ok(Arc::new(Self { native, born: Instant::now(), runtime, ended: CancellationToken::new() }))
     }
 
     /// Keeps work from going on without the runtime, where the client would panic. `kind` is what that error is about.
@@ -93,6 +93,7 @@ pub struct Clients {
     /// Oldest first.
     replaced: VecDeque<Weak<Client>>,
     replacements: usize,
+    last_replacement: Option<Instant>,
 }
 
 impl Clients {
@@ -104,10 +105,17 @@ impl Clients {
         }
     }
 
-    /// Spares a client younger than `min_age`, so that calls that stall together replace it once.
-    pub fn replace(&mut self, min_age: Duration) {
-        let Some(client) = self.current.take_if(|client| client.born.elapsed() >= min_age) else { return };
+    /// A call that began before the last replacement says nothing about the client of now.
+    pub fn stalled(&mut self, started: Instant) {
+        if self.last_replacement.is_none_or(|time| time <= started) {
+            self.replace_if(|_| true);
+        }
+    }
+
+    pub fn replace_if(&mut self, at_fault: impl FnOnce(&Arc<Client>) -> bool) {
+        let Some(client) = self.current.take_if(|client| at_fault(client)) else { return };
         self.replacements += 1;
+        self.last_replacement = Some(Instant::now());
         self.replaced.push_back(Arc::downgrade(&client));
         drop(client);
         self.replaced.retain(|client| client.strong_count() > 0);
@@ -121,6 +129,8 @@ impl Clients {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use tokio::sync::oneshot;
 
     use super::*;
@@ -149,13 +159,24 @@ mod tests {
         let mut clients = Clients::default();
         let old = current(&mut clients);
         let task = endless_task(&old);
-        clients.replace(Duration::MAX);
-        assert!(Arc::ptr_eq(&old, &current(&mut clients)), "a young client is spared");
-        clients.replace(Duration::ZERO);
+        clients.replace_if(|_| true);
         assert!(!Arc::ptr_eq(&old, &current(&mut clients)));
         assert!(old.guard(Kind::File, async {}).await.is_ok() && tasks() >= 1);
         drop(old);
         assert!(has_ended(task).await);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn calls_that_stall_together_replace_the_client_once() {
+        let (mut clients, started) = (Clients::default(), Instant::now());
+        for _ in 0..3 {
+            current(&mut clients);
+            tokio::time::sleep(Duration::from_secs(30)).await;
+            clients.stalled(started);
+            assert_eq!(clients.replacements, 1);
+        }
+        clients.stalled(Instant::now());
+        assert_eq!(clients.replacements, 2);
     }
 
     #[tokio::test]
@@ -163,7 +184,7 @@ mod tests {
         let mut clients = Clients::default();
         let mut replace = || {
             let client = current(&mut clients);
-            clients.replace(Duration::ZERO);
+            clients.replace_if(|_| true);
             client
         };
         let in_use: Vec<_> = (0..MAX_REPLACED - 1).map(|_| replace()).collect();

@@ -5,8 +5,8 @@ mod errors;
 mod replicas;
 mod writer;
 
-use std::collections::{BTreeMap, HashSet};
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -35,8 +35,10 @@ const DEFAULTS: [(&str, &str); 2] = [
     ("dfs.client.socket-timeout", "5000"),
 ];
 
-/// How long the client would use a reader's connection again, and a little more.
-const CONNECTION_LIFE: Duration = Duration::from_secs(4);
+/// Between two logins that fail.
+const LOGIN_PAUSE: Duration = Duration::from_secs(5);
+/// Longer than a round of the markers. Their reads sweep by themselves, and a DataNode may log a read that only begins.
+const SWEEP_AFTER: Duration = Duration::from_secs(70);
 
 pub struct Hdfs(Arc<Shared>);
 
@@ -49,7 +51,7 @@ struct Shared {
     /// Keeps a burst of new files from making each other miss the short limit on a new pipeline.
     proofs: Semaphore,
     /// Files whose writer was dropped with its block open. It sends heartbeats until their lease is recovered.
-    abandoned: Mutex<HashSet<String>>,
+    abandoned: Mutex<HashMap<String, Weak<Client>>>,
     sweeper: Mutex<Option<AbortOnDropHandle<()>>>,
     stats: Arc<Stats>,
 }
@@ -119,15 +121,11 @@ impl Shared {
         settings
     }
 
-    fn replace_client(&self) {
-        self.clients.lock().replace(self.address.call_timeout.min(Duration::from_secs(5)));
-    }
-
     fn sort(&self, error: HdfsError, otherwise: Kind) -> Error {
         let mut sorted = errors::sort(&error, otherwise);
         if matches!(error, HdfsError::FatalRPCError(..) | HdfsError::SASLError(_) | HdfsError::GSSAPIError(..)) {
             // A new client logs in again, from the keytab as it is now.
-            self.replace_client();
+            self.clients.lock().replace_if(|client| client.born.elapsed() >= LOGIN_PAUSE);
             sorted.message += &match &self.address.login {
                 Some(login) => {
                     format!(". The login is {}, which `klist -k {}` must show", login.principal, login.keytab)
@@ -155,19 +153,27 @@ impl Shared {
     /// The client keeps the sockets of finished reads, and closes stale ones only as another read begins. So begin one.
     fn sweep_after(&self, client: Arc<Client>, reader: FileReader) {
         *self.sweeper.lock() = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-            tokio::time::sleep(CONNECTION_LIFE).await;
+            tokio::time::sleep(SWEEP_AFTER).await;
             client.guard(Kind::File, reader.read_range(0, 1)).now_or_never();
         })));
     }
 
     async fn begin_recovery(&self, path: &str) -> Result<bool> {
         let result = self.call(async |client| client.recover_lease(path).await).await;
-        let failure = result.as_ref().err().map(|error| error.kind);
-        if failure != Some(Kind::Store) && self.abandoned.lock().remove(path) && failure == Some(Kind::Missing) {
-            // Someone has removed the file, so only the end of its client stops the writer.
-            self.replace_client();
+        match &result {
+            Ok(_) => drop(self.abandoned.lock().remove(path)),
+            Err(error) if error.kind == Kind::Missing => self.gone(path),
+            Err(_) => {}
         }
         result
+    }
+
+    /// Once a file is gone with its lease, only the end of its client stops an abandoned writer.
+    fn gone(&self, path: &str) {
+        let owner = self.abandoned.lock().remove(path);
+        if let Some(owner) = owner {
+            self.clients.lock().replace_if(|client| owner.ptr_eq(&Arc::downgrade(client)));
+        }
     }
 
     async fn restore_replicas(&self, path: &str) -> Result<()> {
@@ -244,15 +250,15 @@ impl Store for Hdfs {
 
     async fn delete(&self, path: &str) -> Result<()> {
         // DataNodes hear of a deleted open block only at their next block report, hours later.
-        if self.0.abandoned.lock().contains(path) {
+        if self.0.abandoned.lock().contains_key(path) {
             let _ = self.0.begin_recovery(path).await;
         }
         self.0.call(async |client| client.delete(path, false).await).await?;
-        self.0.abandoned.lock().remove(path);
+        self.0.gone(path);
         Ok(())
     }
 
-    fn stalled(&self) {
-        self.0.replace_client();
+    fn stalled(&self, started: Instant) {
+        self.0.clients.lock().stalled(started);
     }
 }

@@ -92,7 +92,7 @@ impl Writer for HdfsWriter {
 impl Drop for HdfsWriter {
     fn drop(&mut self) {
         if !self.closed {
-            self.shared.abandoned.lock().insert(std::mem::take(&mut self.path));
+            self.shared.abandoned.lock().insert(std::mem::take(&mut self.path), Arc::downgrade(&self.client));
         }
     }
 }
