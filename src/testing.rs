@@ -1,14 +1,44 @@
 //! Helpers for seeded tests.
 
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
 use fastrand::Rng;
 
-/// Names its seed if the test fails while it is in use.
+/// Seeded inputs are small, so a larger allocation has believed a length that they only claim.
+const MAX_ALLOCATION: usize = 16 << 20;
+
+thread_local! {
+    static LARGEST_ALLOCATION: Cell<usize> = const { Cell::new(0) };
+}
+
+struct Watched;
+
+#[global_allocator]
+static ALLOCATOR: Watched = Watched;
+
+// SAFETY: it only passes calls on to the system's allocator.
+unsafe impl GlobalAlloc for Watched {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        LARGEST_ALLOCATION.set(LARGEST_ALLOCATION.get().max(layout.size()));
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+/// Names its seed if the test fails while it is in use, and fails it for an outsized allocation.
 pub struct Seeded(u64, Rng);
 
 impl Drop for Seeded {
     fn drop(&mut self) {
+        let (seed, largest) = (self.0, LARGEST_ALLOCATION.take());
         if std::thread::panicking() {
-            eprintln!("failed with seed {0}; SEED={0} replays it", self.0);
+            eprintln!("failed with seed {seed}; SEED={seed} replays it");
+        } else {
+            assert!(largest <= MAX_ALLOCATION, "seed {seed} allocated {largest} bytes at once; SEED={seed} replays it");
         }
     }
 }
@@ -77,4 +107,12 @@ pub fn context() -> crate::config::Context {
 
 pub fn ms(time: &str) -> i64 {
     chrono::DateTime::parse_from_rfc3339(time).expect("a time").timestamp_millis()
+}
+
+#[test]
+#[should_panic = "bytes at once"]
+fn an_outsized_allocation_fails_its_seed() {
+    for _seed in seeds(1) {
+        std::hint::black_box(Vec::<u8>::with_capacity(MAX_ALLOCATION + 1));
+    }
 }

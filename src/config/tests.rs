@@ -119,6 +119,15 @@ fn the_default_rolls_and_visible_files_are_pointed_out() {
 }
 
 #[test]
+fn the_keys_for_faults_reach_the_store() {
+    let keys =
+        "K.hdfs.minBlockReplicas = 1\nK.hdfs.callTimeout = 4000\nK.hdfs.retryInterval = 1\nK.hdfs.closeTries = 1";
+    let loaded = changed(keys, &context());
+    let store = &loaded.agent.sinks[0].files().unwrap().store;
+    assert_eq!((loaded.errors(), store.min_replicas, store.call_timeout.as_millis()), (0, Some(1), 4000));
+}
+
+#[test]
 fn references_are_replaced_as_in_flume() {
     let mut context = context();
     context.variables.extend([("A".to_owned(), "x$1".to_owned()), ("NAME".to_owned(), "A".to_owned())]);

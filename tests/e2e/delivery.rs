@@ -109,6 +109,35 @@ fn a_full_channel_refuses_whole_batches_and_the_next_start_delivers() {
 }
 
 #[test]
+fn damage_to_the_journal_is_named_and_the_rest_is_delivered() {
+    let mut collector = Collector::new();
+    collector.configure(&format!(
+        "r.type=avro; r.bind=127.0.0.1; r.port={}; r.channels=c; c.type=file; c.minimumRequiredSpace=1",
+        collector.port
+    ));
+    collector.start();
+    ["before", "damaged", "after"].into_iter().for_each(|body| send(collector.port, &[event(&[], body)]));
+    collector.stop();
+    let find =
+        |ending| files_in(collector.home.path()).into_iter().find(|path| path.to_string_lossy().ends_with(ending));
+    let segment = find(".segment").unwrap();
+    let mut bytes = std::fs::read(&segment).unwrap();
+    let body = memchr::memmem::find(&bytes, b"damaged").unwrap();
+    bytes[body] ^= 1;
+    std::fs::write(&segment, bytes).unwrap();
+    std::fs::write(find("ledger.a").unwrap(), "garbage").unwrap();
+
+    configure(&collector, "file", "");
+    collector.start();
+    collector.drain();
+    assert_eq!(finished(&collector, "out"), "before\nafter\n");
+    let (log, kept) = (collector.log(), segment.with_extension("damaged"));
+    let says = |words: &[&str]| log.lines().any(|line| words.iter().all(|words| line.contains(words)));
+    assert!(says(&["ledger.a", "Nothing is affected"]), "{log}");
+    assert!(says(&["its events are lost", "events=1", kept.to_str().unwrap()]) && kept.exists(), "{log}");
+}
+
+#[test]
 fn a_parked_directory_is_written_in_order_once_it_is_mended() {
     let mut collector = running("file", "");
     std::fs::create_dir(collector.path("out")).unwrap();
