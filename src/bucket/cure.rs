@@ -10,13 +10,10 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::keeper::{Keeper, Unfinished};
 use crate::journal::ledger::{FileEntry, FileId, Stage};
-use crate::store::{Kind, Result, Store, back_off, split_path};
+use crate::store::{COPY_BYTES, Kind, Result, Store, back_off, split_path};
 
 /// How long a create with an unknown outcome may still take effect.
 const DOUBT: Duration = Duration::from_secs(600);
-
-/// The most that one copy has in memory, between what it has read and the queue of its writer.
-pub const COPY_BYTES: u64 = 8 << 20;
 
 enum Outcome {
     Done,

@@ -61,7 +61,7 @@ impl Keeper {
             cures: TaskTracker::new(),
             renames: Semaphore::new(64),
             cuts: Semaphore::new(64),
-            copying: Semaphore::new(4 * cure::COPY_BYTES as usize),
+            copying: Semaphore::new(4 * store::COPY_BYTES as usize),
             troubles: Mutex::default(),
             turn: Default::default(),
         })

@@ -14,7 +14,7 @@ pub const URL_HEADER: &str = "flume.avro.schema.url";
 pub const LITERAL_HEADER: &str = "flume.avro.schema.literal";
 const MAX_BYTES: usize = MIB;
 const MAX_CACHED_BYTES: usize = 4 * MIB;
-const FETCH_LIMIT: Duration = Duration::from_secs(10);
+const DOWNLOAD_LIMIT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct SchemaSettings {
@@ -97,9 +97,7 @@ impl SchemaSettings {
 }
 
 pub async fn fetch(env: &Env, store: &Address, settings: &SchemaSettings, url: &str) -> Fetched {
-    let text = tokio::time::timeout(FETCH_LIMIT, read(env, store, settings, url)).await;
-    let text = text.map_err(|_| format!("no answer in {FETCH_LIMIT:?}. Check the schema's server"))??;
-    match text.and_then(|text| Shape::parse(&text).map(Arc::new)) {
+    match read(env, store, settings, url).await?.and_then(|text| Shape::parse(&text).map(Arc::new)) {
         // The operator can mend their own URL, so its events wait.
         Err(why) if settings.default_url.as_deref() == Some(url) => Err(format!("{why}. Check serializer.schemaURL")),
         verdict => Ok(verdict.map_err(|why| format!("the schema at {} is of no use: {why}", excerpt(url.as_bytes())))),
@@ -112,8 +110,9 @@ type Text = Result<Vec<u8>, String>;
 async fn read(env: &Env, store: &Address, settings: &SchemaSettings, url: &str) -> Result<Text, String> {
     let (scheme, rest) = url.split_once(':').unwrap_or_default();
     if matches!(scheme, "http" | "https") {
-        return download(url)
+        return tokio::time::timeout(DOWNLOAD_LIMIT, download(url))
             .await
+            .map_err(|_| format!("no answer in {DOWNLOAD_LIMIT:?}. Check the schema's server"))?
             .map_err(|error| format!("{:#}. Check the schema's server", anyhow::Error::from(error.without_url())));
     }
     let (authority, path) =
@@ -124,12 +123,15 @@ async fn read(env: &Env, store: &Address, settings: &SchemaSettings, url: &str) 
         _ => Address { cluster: Some(format!("{scheme}://{authority}")), ..store.clone() },
     };
     let store = env.stores.get(&address);
-    match store.read(path, 0, MAX_BYTES + 1).await {
+    // Unlike a read, a stat finds its way past a frozen NameNode.
+    let bytes = match store.stat(path).await {
+        Ok(Some(stat)) if stat.is_dir => return Ok(Err("it is a directory".to_owned())),
+        Ok(_) => store.read(path, 0, MAX_BYTES + 1).await,
+        Err(error) => Err(error),
+    };
+    match bytes {
         Ok(bytes) => Ok(Ok(bytes.into())),
         Err(error) if error.kind == Kind::Missing => Ok(Err("it does not exist".to_owned())),
-        Err(_) if store.stat(path).await.is_ok_and(|stat| stat.is_some_and(|stat| stat.is_dir)) => {
-            Ok(Err("it is a directory".to_owned()))
-        }
         Err(error) if error.kind == Kind::Directory => Ok(Err(error.message)),
         Err(error) => Err(error.message),
     }

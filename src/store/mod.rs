@@ -85,6 +85,10 @@ pub trait Store: Send + Sync {
     async fn rename(&self, from: &str, to: &str, overwrite: bool) -> Result<()>;
     /// Succeeds also if there is no such file.
     async fn delete(&self, path: &str) -> Result<()>;
+    /// How many stalls it may take to find the one that answers.
+    fn namenodes(&self) -> usize {
+        1
+    }
     /// A call that began at `_started` got no answer in time.
     fn stalled(&self, _started: Instant) {}
 }
@@ -97,6 +101,11 @@ pub trait Writer: Send {
     async fn sync(&mut self) -> Result<bool>;
     async fn close(&mut self) -> Result<()>;
 }
+
+/// A copy reads this much at a time, and syncs after two reads.
+const COPY_STEP: u64 = 2 << 20;
+/// The most that one copy has in memory: what it has not synced, and a read with the client's buffer for it.
+pub const COPY_BYTES: u64 = 4 * COPY_STEP;
 
 /// The wait after so many failures in a row.
 pub fn back_off(failures: u32) -> Duration {
@@ -130,8 +139,14 @@ impl dyn Store {
     /// Writes a part of `from`, and then `trailer`, and closes the writer.
     pub async fn copy(&self, from: &str, part: Range<u64>, trailer: &[u8], mut to: Box<dyn Writer>) -> Result<()> {
         let Range { start: mut offset, end: len } = part;
+        let mut synced = offset;
         while offset < len {
-            let bytes = self.read(from, offset, (len - offset).min(2 << 20) as usize).await?;
+            if offset - synced >= 2 * COPY_STEP {
+                // A write returns once it is queued, so a slow DataNode would let reads pile up.
+                to.sync().await?;
+                synced = offset;
+            }
+            let bytes = self.read(from, offset, (len - offset).min(COPY_STEP) as usize).await?;
             if bytes.is_empty() {
                 return Err(Error::refused(Kind::File, format!("{from} ended at {offset} of {len} bytes")));
             }
@@ -263,6 +278,35 @@ impl Stores for RealStores {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// Notes the bytes written before each sync, and before the close.
+    struct Unsynced(Arc<Mutex<Vec<u64>>>, u64);
+
+    #[async_trait]
+    impl Writer for Unsynced {
+        async fn write(&mut self, bytes: Bytes) -> Result<()> {
+            self.1 += bytes.len() as u64;
+            Ok(())
+        }
+
+        async fn sync(&mut self) -> Result<bool> {
+            self.0.lock().push(std::mem::take(&mut self.1));
+            Ok(true)
+        }
+
+        async fn close(&mut self) -> Result<()> {
+            self.sync().await.map(drop)
+        }
+    }
+
+    #[tokio::test]
+    async fn a_copy_waits_for_its_writer() {
+        let (from, unsynced) = (tempfile::NamedTempFile::new().unwrap(), Arc::<Mutex<_>>::default());
+        from.as_file().set_len(10 << 20).unwrap();
+        let (store, to) = (RealStores::new(Arc::default()).get(&Address::new(None)), Unsynced(unsynced.clone(), 0));
+        store.copy(from.path().to_str().unwrap(), 1 << 20..10 << 20, b"end", Box::new(to)).await.unwrap();
+        assert_eq!(*unsynced.lock(), [4 << 20, 4 << 20, (1 << 20) + 3]);
+    }
 
     #[tokio::test(start_paused = true)]
     async fn a_store_that_nobody_uses_is_forgotten() {

@@ -83,6 +83,17 @@ impl Timed {
         }
     }
 
+    /// For a call that changes nothing. It is put to each NameNode in turn, as a command has no later try.
+    async fn ask<T, F: Future<Output = Result<T>>>(&self, call: Call, question: impl Fn() -> F) -> Result<T> {
+        for _ in 1..self.0.store.namenodes() {
+            match self.call(call, question()).await {
+                Err(error) if error.kind == Kind::Store && error.in_doubt => {}
+                answer => return answer,
+            }
+        }
+        self.call(call, question()).await
+    }
+
     /// Whether a clone or a writer exists.
     pub fn is_shared(&self) -> bool {
         Arc::strong_count(&self.0) > 1
@@ -104,11 +115,11 @@ impl Store for Timed {
     }
 
     async fn stat(&self, path: &str) -> Result<Option<Stat>> {
-        self.call(Call::Stat, self.0.store.stat(path)).await
+        self.ask(Call::Stat, || self.0.store.stat(path)).await
     }
 
     async fn list(&self, dir: &str) -> Result<Vec<Stat>> {
-        self.call(Call::List, self.0.store.list(dir)).await
+        self.ask(Call::List, || self.0.store.list(dir)).await
     }
 
     async fn read(&self, path: &str, offset: u64, len: usize) -> Result<Bytes> {

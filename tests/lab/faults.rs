@@ -6,7 +6,7 @@ use rustix::process::Signal;
 
 use crate::support::collector::Collector;
 use crate::support::hdfs::Hdfs;
-use crate::support::sender::{Load, Sender, numbered};
+use crate::support::sender::{Load, Sender, event, numbered, send};
 use crate::support::{try_for, usual, wait_for};
 
 /// What a collector may have more of once it has used HDFS: its one client takes a few tasks and descriptors.
@@ -211,6 +211,50 @@ fn a_name_service_fails_over() {
     let tally = load.finish();
     collector.drain();
     hdfs.assert_exact("/t", &[tally]);
+}
+
+#[test]
+#[ignore = "needs Java: tests/second-tier"]
+fn sinks_schemas_and_commands_leave_a_frozen_first_namenode() {
+    let hdfs = Hdfs::new(2, 1).up("");
+    std::fs::write(hdfs.path("text.avsc"), "\"string\"").unwrap();
+    hdfs.tool(&format!("FsShell -put {} /", hdfs.path("text.avsc").display()));
+    hdfs.tool("DFSHAAdmin -failover nn0 nn1");
+    hdfs.daemons["nn0"].signal(Signal::STOP);
+
+    // It makes no other call until it has its schema.
+    let avro = "k.serializer=org.apache.flume.sink.hdfs.AvroEventSerializer$Builder; k.serializer.schemaURL=hdfs://lab/text.avsc";
+    let mut with_schema = running(&hdfs, "memory", "/avro", avro);
+    send(with_schema.port, &[event(&[], b"\x04hi")]);
+    let mut plain = running(&hdfs, "memory", "/t", "k.hdfs.callTimeout=5000");
+    let load = Load::gentle(plain.port, 4);
+    plain.run("check -f flume.conf --connect");
+    wait_for("stored events", || plain.metric("sink_stored_events_total") > 0.0);
+    let tally = load.finish();
+    plain.drain();
+    with_schema.drain();
+
+    hdfs.daemons["nn0"].signal(Signal::CONT);
+    assert_eq!(plain.run("cat /avro"), "\"hi\"\n");
+    hdfs.assert_exact("/t", &[tally]);
+}
+
+#[test]
+#[ignore = "needs Java: tests/second-tier"]
+fn a_final_name_that_is_taken_gives_way_to_the_next() {
+    let hdfs = Hdfs::new(1, 1).up("");
+    // HDFS repeats the path in its error, which must not be read as one about a lease.
+    let mut collector = running(&hdfs, "memory", "/releases", "");
+    send(collector.port, &[event(&[("b", "0")], "ours")]);
+    collector.wait_until_delivered();
+    let names = || -> Vec<String> {
+        hdfs.list("/releases/0").iter().map(|file| file["pathSuffix"].as_str().unwrap().to_owned()).collect()
+    };
+    let counter: u64 = names()[0].split('.').nth(1).unwrap().parse().unwrap();
+    hdfs.tool(&format!("FsShell -touchz /releases/0/FlumeData.{counter}"));
+    collector.stop();
+    assert_eq!(names(), [counter, counter + 1].map(|counter| format!("FlumeData.{counter}")));
+    assert_eq!(collector.run(&format!("cat /releases/0/FlumeData.{}", counter + 1)), "ours\n");
 }
 
 #[test]

@@ -92,29 +92,29 @@ pub struct Clients {
     current: Option<Arc<Client>>,
     /// Oldest first.
     replaced: VecDeque<Weak<Client>>,
-    replacements: usize,
+    stalls: usize,
     last_replacement: Option<Instant>,
 }
 
 impl Clients {
-    /// `builder` is told how many clients came before.
+    /// `builder` is told how many clients have stalled before.
     pub fn current(&mut self, builder: impl FnOnce(usize) -> ClientBuilder) -> Result<Arc<Client>> {
         match &self.current {
             Some(client) => Ok(client.clone()),
-            None => Ok(self.current.insert(Client::start(builder(self.replacements))?).clone()),
+            None => Ok(self.current.insert(Client::start(builder(self.stalls))?).clone()),
         }
     }
 
     /// A call that began before the last replacement says nothing about the client of now.
     pub fn stalled(&mut self, started: Instant) {
-        if self.last_replacement.is_none_or(|time| time <= started) {
+        if self.current.is_some() && self.last_replacement.is_none_or(|time| time <= started) {
+            self.stalls += 1;
             self.replace_if(|_| true);
         }
     }
 
     pub fn replace_if(&mut self, at_fault: impl FnOnce(&Arc<Client>) -> bool) {
         let Some(client) = self.current.take_if(|client| at_fault(client)) else { return };
-        self.replacements += 1;
         self.last_replacement = Some(Instant::now());
         self.replaced.push_back(Arc::downgrade(&client));
         drop(client);
@@ -173,10 +173,13 @@ mod tests {
             current(&mut clients);
             tokio::time::sleep(Duration::from_secs(30)).await;
             clients.stalled(started);
-            assert_eq!(clients.replacements, 1);
+            assert_eq!(clients.stalls, 1);
         }
         clients.stalled(Instant::now());
-        assert_eq!(clients.replacements, 2);
+        assert_eq!(clients.stalls, 2);
+        current(&mut clients);
+        clients.replace_if(|_| true);
+        assert_eq!(clients.stalls, 2, "another fault is no reason to go back to a frozen NameNode");
     }
 
     #[tokio::test]

@@ -12,9 +12,7 @@ pub fn sort(error: &HdfsError, otherwise: Kind) -> Error {
     let first_line = |text: &str| text.lines().next().unwrap_or_default().trim_end_matches(['.', ' ']).to_owned();
     let refused = |kind, cause: &str, remedy| Error::refused(kind, format!("{}. {remedy}", first_line(cause)));
     match error {
-        HdfsError::AlreadyExists(text) if text.contains("lease") || text.contains("being created") => {
-            Error::refused(Kind::Leased, first_line(text))
-        }
+        // It also stands for a file that is being written. Its words cannot tell, as they include the path.
         HdfsError::AlreadyExists(text) => Error::refused(Kind::Exists, first_line(text)),
         HdfsError::FileNotFound(path) => Error::refused(Kind::Missing, format!("{path} does not exist")),
         HdfsError::RPCError(class, text) => match class.rsplit(['.', '$']).next().unwrap_or_default() {
@@ -84,5 +82,11 @@ mod tests {
             assert_eq!(error.kind, kind, "{class}");
             assert!(error.message.starts_with("the cause. ") && !error.message.contains("org.apache"), "{error}");
         }
+    }
+
+    #[test]
+    fn words_in_a_path_do_not_change_what_an_error_is_about() {
+        let taken = HdfsError::AlreadyExists("rename destination /releases/being created/1 already exists".into());
+        assert_eq!(sort(&taken, Kind::Store).kind, Kind::Exists);
     }
 }

@@ -35,6 +35,9 @@ const DEFAULTS: [(&str, &str); 2] = [
     ("dfs.client.socket-timeout", "5000"),
 ];
 
+/// Before the name of a name service.
+const NAMENODES: &str = "dfs.ha.namenodes.";
+
 /// Between two logins that fail.
 const LOGIN_PAUSE: Duration = Duration::from_secs(5);
 /// Longer than a round of the markers. Their reads sweep by themselves, and a DataNode may log a read that only begins.
@@ -88,17 +91,15 @@ impl Shared {
         })
     }
 
-    /// Each new client begins with the next NameNode, as the old one never leaves a frozen one.
+    /// A client never leaves a frozen NameNode, so after each stall the new one begins with the next.
     fn settings(&self, rotation: usize) -> BTreeMap<String, String> {
         let mut settings: BTreeMap<_, _> =
             DEFAULTS.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
         settings.extend(self.conf.values.clone());
-        let mut namenodes = 1;
         for (key, value) in &mut settings {
-            if key.starts_with("dfs.ha.namenodes.") {
+            if key.starts_with(NAMENODES) {
                 let mut names: Vec<_> = value.split(',').map(str::trim).collect();
                 let count = names.len();
-                namenodes = namenodes.max(count);
                 names.rotate_left(rotation % count);
                 *value = names.join(",");
             } else if key.starts_with("fs.viewfs.mounttable.")
@@ -108,7 +109,7 @@ impl Shared {
             }
         }
         // Try each NameNode and then report the real error: waiting and retrying is the sink's job.
-        settings.insert("dfs.client.failover.max.attempts".to_owned(), namenodes.to_string());
+        settings.insert("dfs.client.failover.max.attempts".to_owned(), self.namenodes().to_string());
         settings.insert("dfs.client.failover.sleep.base.millis".to_owned(), "50".to_owned());
         if let Some(table) = self.cluster.strip_prefix("viewfs://") {
             // The client insists on a fallback. No NameNode accepts this one, so unmounted paths fail as in Java.
@@ -121,11 +122,19 @@ impl Shared {
         settings
     }
 
-    fn sort(&self, error: HdfsError, otherwise: Kind) -> Error {
+    /// The most that any name service has.
+    fn namenodes(&self) -> usize {
+        let lists = self.conf.values.iter().filter(|(key, _)| key.starts_with(NAMENODES));
+        lists.map(|(_, names)| names.split(',').count()).max().unwrap_or(1)
+    }
+
+    fn sort(&self, client: &Client, error: HdfsError, otherwise: Kind) -> Error {
         let mut sorted = errors::sort(&error, otherwise);
         if matches!(error, HdfsError::FatalRPCError(..) | HdfsError::SASLError(_) | HdfsError::GSSAPIError(..)) {
             // A new client logs in again, from the keytab as it is now.
-            self.clients.lock().replace_if(|client| client.born.elapsed() >= LOGIN_PAUSE);
+            if client.born.elapsed() >= LOGIN_PAUSE {
+                self.clients.lock().replace_if(|current| std::ptr::eq(&**current, client));
+            }
             sorted.message += &match &self.address.login {
                 Some(login) => {
                     format!(". The login is {}, which `klist -k {}` must show", login.principal, login.keytab)
@@ -142,7 +151,7 @@ impl Shared {
         kind: Kind,
         work: impl Future<Output = hdfs_native::Result<T>>,
     ) -> Result<T> {
-        client.guard(kind, work).await?.map_err(|error| self.sort(error, kind))
+        client.guard(kind, work).await?.map_err(|error| self.sort(client, error, kind))
     }
 
     async fn call<T>(&self, call: impl AsyncFnOnce(hdfs_native::Client) -> hdfs_native::Result<T>) -> Result<T> {
@@ -205,8 +214,11 @@ impl Store for Hdfs {
 
     async fn append(&self, path: &str) -> Result<Box<dyn Writer>> {
         let (client, replicas) = (self.0.client()?, self.0.conf.replication);
-        let file = self.0.on(&client, Kind::Store, client.native.append(path)).await?;
-        Ok(Box::new(HdfsWriter::new(&self.0, client, file, path, replicas)))
+        match self.0.on(&client, Kind::Store, client.native.append(path)).await {
+            Ok(file) => Ok(Box::new(HdfsWriter::new(&self.0, client, file, path, replicas))),
+            Err(error) if error.kind == Kind::Exists => Err(Error { kind: Kind::Leased, ..error }),
+            Err(error) => Err(error),
+        }
     }
 
     async fn stat(&self, path: &str) -> Result<Option<Stat>> {
@@ -256,6 +268,10 @@ impl Store for Hdfs {
         self.0.call(async |client| client.delete(path, false).await).await?;
         self.0.gone(path);
         Ok(())
+    }
+
+    fn namenodes(&self) -> usize {
+        self.0.namenodes()
     }
 
     fn stalled(&self, started: Instant) {

@@ -75,7 +75,7 @@ impl Writer for HdfsWriter {
         match self.client.guard(Kind::File, self.file.hsync()).await? {
             Ok(()) => Ok(true),
             Err(HdfsError::OperationFailed(text)) if text.contains("erasure-coded") => Ok(false),
-            Err(error) => Err(self.shared.sort(error, Kind::File)),
+            Err(error) => Err(self.shared.sort(&self.client, error, Kind::File)),
         }
     }
 
