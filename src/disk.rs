@@ -6,9 +6,12 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
+/// What the kernel reads and writes as a whole.
+pub const PAGE: u64 = 4096;
+
 pub trait Disk: Send + Sync {
     /// Creates the directory if need be and locks it until the result is dropped. `WouldBlock` if it is in use.
-    fn lock(&self, dir: &Path) -> io::Result<Box<dyn Send + Sync>>;
+    fn lock(&self, dir: &Path) -> io::Result<Arc<dyn Directory>>;
     /// Names and lengths.
     fn list(&self, dir: &Path) -> io::Result<Vec<(String, u64)>>;
     fn open(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>>;
@@ -16,8 +19,12 @@ pub trait Disk: Send + Sync {
     fn create(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn remove(&self, path: &Path) -> io::Result<()>;
-    fn sync_dir(&self, dir: &Path) -> io::Result<()>;
     fn free_bytes(&self, dir: &Path) -> io::Result<u64>;
+}
+
+/// It stays open, so that a sync cannot fail for want of a descriptor.
+pub trait Directory: Send + Sync {
+    fn sync(&self) -> io::Result<()>;
 }
 
 pub trait DiskFile: Send + Sync {
@@ -32,19 +39,34 @@ pub trait DiskFile: Send + Sync {
 
 pub struct RealDisk;
 
+struct Locked {
+    directory: File,
+    _lock: File,
+}
+
+impl Directory for Locked {
+    fn sync(&self) -> io::Result<()> {
+        self.directory.sync_all()
+    }
+}
+
+pub fn sync_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
+}
+
 /// Creates a directory and its parents, so that they survive a power loss.
 pub fn create_dirs(dir: &Path, mode: u32) -> io::Result<()> {
     let missing: Vec<&Path> = dir.ancestors().take_while(|path| !path.exists()).collect();
     fs::DirBuilder::new().recursive(true).mode(mode).create(dir)?;
-    missing.iter().filter_map(|path| path.parent()).try_for_each(|parent| RealDisk.sync_dir(parent))
+    missing.into_iter().try_for_each(sync_parent)
 }
 
 impl Disk for RealDisk {
-    fn lock(&self, dir: &Path) -> io::Result<Box<dyn Send + Sync>> {
+    fn lock(&self, dir: &Path) -> io::Result<Arc<dyn Directory>> {
         create_dirs(dir, 0o700)?;
         let file = File::create(dir.join("lock"))?;
         file.try_lock()?;
-        Ok(Box::new(file))
+        Ok(Arc::new(Locked { directory: File::open(dir)?, _lock: file }))
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<(String, u64)>> {
@@ -70,10 +92,6 @@ impl Disk for RealDisk {
 
     fn remove(&self, path: &Path) -> io::Result<()> {
         fs::remove_file(path)
-    }
-
-    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        File::open(dir)?.sync_all()
     }
 
     fn free_bytes(&self, dir: &Path) -> io::Result<u64> {

@@ -46,11 +46,17 @@ pub struct Sizes {
     /// Bytes on their way to the stores, before the allowance for each open file.
     pub store_budget: usize,
     pub open_files: usize,
+    /// Of all sources.
+    pub connections: usize,
 }
 
 impl Sizes {
-    pub fn with_open_files(open_files: usize) -> Self {
-        Self { segment: 32 * MIB, ledger: 4 * MIB, recent: 6 * MIB, store_budget: 12 * MIB, open_files }
+    /// Neither senders nor files may take the descriptors that journals, NameNodes and the monitor need.
+    pub fn for_descriptors(limit: u32) -> Self {
+        let limit = limit as usize;
+        let (open_files, reserve) = ((limit / 3).min(2048), (limit / 6).min(512));
+        let connections = limit - open_files - reserve;
+        Self { segment: 32 * MIB, ledger: 4 * MIB, recent: 6 * MIB, store_budget: 12 * MIB, open_files, connections }
     }
 }
 

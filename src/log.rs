@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 use std::fmt::{Debug, Write as _};
-use std::io::Write as _;
+use std::io::{self, Write as _};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::{Map, Value};
 use tracing::callsite::Identifier;
 use tracing::field::{Field, Visit};
@@ -18,6 +19,8 @@ use tracing_subscriber::util::SubscriberInitExt;
 const WINDOW: Duration = Duration::from_secs(30);
 /// Different lines that one place in the code may print in a window.
 const BURST: usize = 20;
+/// What a pipe that has any room takes without waiting.
+const PIPE_BUF: usize = 4096;
 
 #[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
 pub enum Format {
@@ -27,7 +30,7 @@ pub enum Format {
 }
 
 pub fn start(format: Format, level: LevelFilter) {
-    let log = Log { format, places: Arc::default() };
+    let log = Log { format, places: Arc::default(), dropped: Arc::default() };
     let sweeper = log.clone();
     std::thread::spawn(move || {
         loop {
@@ -74,6 +77,8 @@ fn escaped(text: &str, escape: fn(char) -> String) -> String {
 struct Log {
     format: Format,
     places: Arc<Mutex<HashMap<Identifier, Window>>>,
+    /// Lines that found no room since the last that did.
+    dropped: Arc<Mutex<u64>>,
 }
 
 struct Window {
@@ -114,9 +119,21 @@ impl Log {
         ended.filter_map(|(_, window)| window.folded).map(summary).collect()
     }
 
+    /// A log that is closed, full or not read must not stop the collector.
     fn print(&self, line: &Line) {
+        let (mut text, mut dropped) = (self.text(line), self.dropped.lock());
+        if *dropped > 0 {
+            let message = "lines are missing here, as the log took no more. Check its reader, or its disk".to_owned();
+            let fields = Map::from_iter([("lines".to_owned(), (*dropped).into())]);
+            text = self.text(&Line { level: Level::WARN, message, fields }) + &text;
+        }
+        let patience = Timespec { tv_sec: (*dropped == 0).into(), tv_nsec: 0 };
+        *dropped = if write_within(patience, &text).is_ok() { 0 } else { *dropped + 1 };
+    }
+
+    fn text(&self, line: &Line) -> String {
         let time = chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Millis, true);
-        let mut text = match self.format {
+        let text = match self.format {
             Format::Json => {
                 let head = [("time", time), ("level", line.level.to_string()), ("message", line.message.clone())];
                 let head = head.into_iter().map(|(key, value)| (key.to_owned(), value.into()));
@@ -133,10 +150,18 @@ impl Log {
                 printable(&text)
             }
         };
-        text = without_logins(&text).into_owned() + "\n";
-        // A closed or full log must not stop the collector.
-        let _ = std::io::stderr().write_all(text.as_bytes());
+        without_logins(&text).into_owned() + "\n"
     }
+}
+
+fn write_within(patience: Timespec, text: &str) -> io::Result<()> {
+    let mut out = io::stderr().lock();
+    text.as_bytes().chunks(PIPE_BUF).try_for_each(|part| {
+        match rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&out, PollFlags::OUT)], Some(&patience)))? {
+            0 => Err(io::ErrorKind::TimedOut.into()),
+            _ => out.write_all(part),
+        }
+    })
 }
 
 impl<S: Subscriber> Layer<S> for Log {

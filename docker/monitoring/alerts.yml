@@ -77,7 +77,7 @@ groups:
           summary: The journal of channel {{ $labels.channel }} on {{ $labels.instance }} is running out of room
           description: >-
             At the limit, senders are refused. `millpond status` shows what takes the room: a backlog, parked events
-            or the reject file. Mend the cause, move the reject file away, or add space. Never delete a segment.
+            or the reject file. Mend the cause, rename the reject file, or add space. Never delete a segment.
 
       - alert: MillpondRejectsEvents
         expr: millpond_channel_reject_file_bytes > 0

@@ -23,7 +23,6 @@ use crate::{config, rpc};
 use watch::Watcher;
 
 const SHUTDOWN: Duration = Duration::from_secs(22);
-const MAX_OPEN_FILES: u64 = 2048;
 
 pub struct Options {
     pub origin: Origin,
@@ -44,7 +43,7 @@ pub async fn run(options: Options) -> Result<()> {
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?);
     let files = options.origin.read()?;
     let agent = load(&files, options.name.as_deref(), &options.context)?;
-    let sizes = Sizes::with_open_files((raise_descriptor_limit() / 3).min(MAX_OPEN_FILES) as usize);
+    let sizes = Sizes::for_descriptors(raise_descriptor_limit());
     let env = Env {
         machine: Arc::new(RealMachine),
         disk: Arc::new(RealDisk),
@@ -189,8 +188,8 @@ fn load(files: &[config::File], name: Option<&str>, context: &Context) -> Result
 }
 
 /// Returns the new limit.
-fn raise_descriptor_limit() -> u64 {
+fn raise_descriptor_limit() -> u32 {
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+    getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok()).unwrap_or(u32::MAX)
 }

@@ -17,6 +17,8 @@ use crate::store::{self, Address, Kind, Store, Writer, join_path};
 const DAY_MS: i64 = 86_400_000;
 /// With this many failing cures in a directory, they stand in for its probe, which would only add one more.
 const MAX_TROUBLES: usize = 32;
+/// Files that take no more events and are not finished, on top of the open ones.
+pub(super) const MAX_CLOSING: usize = 256;
 
 pub struct Keeper {
     pub channel: Arc<Channel>,
@@ -101,6 +103,11 @@ impl Keeper {
     /// Files that are being cured or renamed.
     pub fn curing(&self) -> usize {
         self.cures.len()
+    }
+
+    /// Whether no more files may be begun until some are finished.
+    pub(super) fn is_swamped(&self) -> bool {
+        self.curing() >= self.channel.env.sizes.open_files + MAX_CLOSING
     }
 
     /// Why a file cannot be finished for now.

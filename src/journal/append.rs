@@ -23,7 +23,7 @@ pub enum Full {
     )]
     Backlog(u64),
     #[error(
-        "its journal has reached maxJournalBytes = {0}. Mend paused sinks and parked directories, move the reject file away, or raise the limit"
+        "its journal has reached maxJournalBytes = {0}. Mend paused sinks and parked directories, rename the reject file, or raise the limit"
     )]
     Journal(u64),
     #[error("its disk has less than minimumRequiredSpace = {0} bytes free. Free some space")]
@@ -172,6 +172,13 @@ impl Channel {
         state.change += 1;
     }
 
+    /// Closes the sealed segments, which otherwise waits for the next batch. An open one keeps its space when deleted.
+    pub(super) async fn close_sealed(&self) {
+        if !self.tail.lock().unsynced.is_empty() {
+            self.sync_through(u64::MAX).await;
+        }
+    }
+
     /// One `fdatasync` covers every batch that was appended while the one before it ran.
     async fn sync_through(&self, end: u64) {
         let mut synced = self.synced.lock().await;
@@ -182,12 +189,11 @@ impl Channel {
             let mut tail = self.tail.lock();
             let mut files = std::mem::take(&mut tail.unsynced);
             files.extend(tail.active.as_ref().map(|active| active.file.clone()));
-            (files, std::mem::take(&mut tail.names_changed).then(|| self.dir.clone()), tail.next)
+            (files, std::mem::take(&mut tail.names_changed).then(|| self.directory.clone()), tail.next)
         };
-        let disk = self.env.disk.clone();
         let sync = move || {
             files.iter().try_for_each(|file| file.sync())?;
-            dir.map_or(Ok(()), |dir| disk.sync_dir(&dir))
+            dir.map_or(Ok(()), |dir| dir.sync())
         };
         if let Err(error) = self.env.offload(sync).await {
             // The kernel may have dropped the pages, and a second sync would succeed without them.

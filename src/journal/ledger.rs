@@ -11,7 +11,7 @@ use bytes::{Buf, BufMut};
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
-use crate::disk::{Disk, DiskFile};
+use crate::disk::{Disk, DiskFile, PAGE};
 use crate::store::Address;
 
 const MAGIC: &[u8; 8] = b"MPledgr1";
@@ -218,8 +218,11 @@ impl Copies {
         if wanted > self.allocated * 2 && self.files.iter().all(|file| file.allocate(wanted).is_ok()) {
             self.allocated = wanted;
         }
+        // To write a part of a page, the kernel must read the rest, which a bad sector would fail for ever.
+        let len = bytes.len() as u64;
+        let padding = vec![0; len.next_multiple_of(PAGE).min(self.allocated).saturating_sub(len) as usize];
         for _ in 0..2 {
-            self.files[0].write(0, &[bytes]).map_err(SaveError::Write)?;
+            self.files[0].write(0, &[bytes, &padding]).map_err(SaveError::Write)?;
             self.files[0].sync().map_err(SaveError::Sync)?;
             self.files.swap(0, 1);
         }

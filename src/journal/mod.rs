@@ -31,6 +31,7 @@ pub use rejects::{REJECT_FILE, Reject};
 pub use take::{Hold, Owned, Replay, Taken};
 
 use crate::counter::Counter;
+use crate::disk::Directory;
 use crate::env::Env;
 use ledger::{Copies, FileEntry, FileId, Ledger, SaveError};
 use record::Record;
@@ -104,7 +105,8 @@ pub struct Channel {
     readable: Notify,
     room: Notify,
     closed: CancellationToken,
-    _lock: Box<dyn Send + Sync>,
+    /// Holds the lock.
+    directory: Arc<dyn Directory>,
 }
 
 struct State {

@@ -19,7 +19,7 @@ const VERSION: u32 = 1;
 impl Channel {
     pub fn open(env: &Env, settings: &Settings) -> io::Result<Arc<Self>> {
         let (disk, dir, name) = (&*env.disk, &*settings.dir, &settings.name);
-        let lock = disk.lock(dir)?;
+        let directory = disk.lock(dir)?;
         let listing = disk.list(dir)?;
         let id = identify(env, dir, &listing)?;
         let mut segments = segments_in(&listing);
@@ -59,7 +59,7 @@ impl Channel {
         copies
             .write(&ledger.encode(copies.generation))
             .map_err(|(SaveError::Write(error) | SaveError::Sync(error))| error)?;
-        disk.sync_dir(dir)?;
+        directory.sync()?;
 
         let next = ledger.next;
         let state = State {
@@ -96,7 +96,7 @@ impl Channel {
             readable: Default::default(),
             room: Default::default(),
             closed: Default::default(),
-            _lock: lock,
+            directory,
         });
         channel.stats.lost.add(missing);
         channel.spawn(channel.clone().keep_up());

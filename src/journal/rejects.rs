@@ -4,6 +4,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Channel, Owned};
@@ -38,24 +39,28 @@ pub(super) fn settle(disk: &dyn Disk, dir: &Path, len_before: Option<u64>) -> io
 impl Channel {
     /// Appends the lines, and counts their events as delivered. The file is opened anew, as operators move it away.
     pub async fn reject(self: &Arc<Self>, lines: Vec<u8>, events: &mut Owned) -> io::Result<()> {
-        let _turn = self.rejecting.lock().await;
-        let (channel, unfinished) = (self.clone(), self.ledger(|ledger| ledger.rejects_len));
-        let open = move || {
-            settle(&*channel.env.disk, &channel.dir, unfinished)?;
-            let file = channel.env.disk.create(&channel.dir.join(REJECT_FILE))?;
-            file.size().map(|len| (file, len))
-        };
-        let (file, len) = self.env.offload(open).await?;
-        self.amend(|ledger| ledger.rejects_len = Some(len));
-        self.save().await;
-        let channel = self.clone();
-        let append = move || {
-            file.write(len, &[&lines]).inspect_err(|_| drop(file.truncate(len)))?;
-            file.sync()?;
-            channel.env.disk.sync_dir(&channel.dir)
-        };
-        self.env.offload(append).await?;
-        self.stats.rejected.add(events.deliver(|ledger| ledger.rejects_len = None));
-        Ok(())
+        let (_turn, lines) = (self.rejecting.lock().await, Bytes::from(lines));
+        loop {
+            let (channel, unfinished) = (self.clone(), self.ledger(|ledger| ledger.rejects_len));
+            let len = self.env.offload(move || settle(&*channel.env.disk, &channel.dir, unfinished)).await?;
+            self.amend(|ledger| ledger.rejects_len = Some(len));
+            self.save().await;
+            let (channel, lines) = (self.clone(), lines.clone());
+            if self.env.offload(move || channel.append_rejects(len, &lines)).await? {
+                self.stats.rejected.add(events.deliver(|ledger| ledger.rejects_len = None));
+                return Ok(());
+            }
+        }
+    }
+
+    /// False if the file has been moved away since it had this length.
+    fn append_rejects(&self, len: u64, lines: &[u8]) -> io::Result<bool> {
+        let file = self.env.disk.create(&self.dir.join(REJECT_FILE))?;
+        if file.size()? != len {
+            return Ok(false);
+        }
+        file.write(len, &[lines]).inspect_err(|_| drop(file.truncate(len)))?;
+        file.sync()?;
+        self.directory.sync().map(|()| true)
     }
 }

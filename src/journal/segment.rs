@@ -7,10 +7,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::record::{HEADER_LEN, Header, MAGIC, Record};
-use crate::disk::{Disk, DiskFile};
+use crate::disk::{Disk, DiskFile, PAGE};
 
 const WINDOW: u64 = 16 << 10;
-const PAGE: u64 = 4096;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Segment {

@@ -146,6 +146,8 @@ impl Channel {
     ) -> io::Result<Option<Taken>> {
         let mut state = self.state.lock();
         let Some(number) = owned.as_deref().unwrap_or(&state.waiting).min() else { return Ok(None) };
+        // What is appended during the read is no part of a gap that it finds.
+        let end = state.segment_end(number);
         let found = match state.recent.remove(&number) {
             Some(record) => {
                 state.recent_bytes -= record.weight();
@@ -158,7 +160,11 @@ impl Channel {
         };
         let range = match &found {
             Found::Record(record) => record.numbers.clone(),
-            Found::Gap { until } => number..until.unwrap_or(u64::MAX).min(state.segment_end(number)),
+            Found::Gap { until } => {
+                // The cursor remembers what it could not read.
+                self.keep_aside(&mut state, number).inspect_err(|_| *cursor = None)?;
+                number..until.unwrap_or(u64::MAX).min(end)
+            }
         };
         let source = owned.unwrap_or(&mut state.waiting);
         let mut mine = RoaringTreemap::new();
@@ -206,17 +212,20 @@ impl Channel {
         }
     }
 
-    /// Keeps the segment aside, reports what it cost, and goes on without those events.
+    /// A disk that cannot even do this has failed as a whole, and may come back with every event.
+    fn keep_aside(&self, state: &mut State, number: u64) -> io::Result<()> {
+        let Some((_, segment)) = state.segments.range_mut(..=number).next_back() else { return Ok(()) };
+        let aside = Segment { damaged: true, ..*segment };
+        match self.env.disk.rename(&segment.path(&self.dir), &aside.path(&self.dir)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            result => result.map(|()| *segment = aside),
+        }
+    }
+
+    /// Reports what a gap cost, and goes on without those events.
     fn write_off(&self, lost: &RoaringTreemap, number: u64) {
         let mut state = self.state.lock();
-        let mut path = self.dir.clone();
-        if let Some((_, segment)) = state.segments.range_mut(..=number).next_back() {
-            let aside = Segment { damaged: true, ..*segment };
-            if self.env.disk.rename(&segment.path(&self.dir), &aside.path(&self.dir)).is_ok() {
-                *segment = aside;
-            }
-            path = segment.path(&self.dir);
-        }
+        let path = state.segment_of(number).map_or_else(|| self.dir.clone(), |segment| segment.path(&self.dir));
         state.ledger.undelivered -= lost;
         state.change += 1;
         drop(state);

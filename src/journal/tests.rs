@@ -18,7 +18,7 @@ fn open(world: &Arc<World>, platter: &Arc<Mutex<Platter>>) -> (Arc<Process>, Arc
 
 fn open_with(world: &Arc<World>, platter: &Arc<Mutex<Platter>>, segment: usize) -> (Arc<Process>, Arc<Channel>) {
     let process = Process::new(world, Arc::default());
-    let sizes = Sizes { segment, ledger: 512, recent: 0, store_budget: 0, open_files: 0 };
+    let sizes = Sizes { segment, ledger: 512, recent: 0, store_budget: 0, open_files: 0, connections: 0 };
     let env = Env {
         machine: process.clone(),
         disk: Arc::new(FakeDisk(platter.clone(), process.clone())),
@@ -132,6 +132,65 @@ fn one_copy_of_the_ledger_is_enough_and_without_any_nothing_is_lost() {
 }
 
 #[test]
+fn a_bad_sector_in_one_copy_of_the_ledger_is_written_over() {
+    simulate(0, 0, async |world| {
+        let platter = filled(&world).await;
+        let copy = platter.lock().file(Path::new("/j/ledger.a")).unwrap();
+        copy.lock().bad = Some(10);
+        assert_eq!(deliver(&open(&world, &platter).1, |_| true).0, (0..48).collect::<Vec<_>>());
+        assert_eq!(copy.lock().bad, None);
+    });
+}
+
+#[test]
+fn a_disk_that_fails_as_a_whole_and_comes_back_costs_no_event() {
+    simulate(0, 0, async |world| {
+        let platter = filled(&world).await;
+        let channel = open(&world, &platter).1;
+        let segment = platter.lock().file(Path::new("/j/00000000000000000000.segment")).unwrap();
+        (segment.lock().bad, platter.lock().refuses_renames) = (Some(0), true);
+        assert!(channel.take().is_err());
+        (segment.lock().bad, platter.lock().refuses_renames) = (None, false);
+        assert_eq!(deliver(&channel, |_| true).0, (0..48).collect::<Vec<_>>());
+    });
+}
+
+#[test]
+fn a_reject_file_that_is_moved_away_gets_no_more_lines() {
+    simulate(0, 0, async |world| {
+        let platter = filled(&world).await;
+        let channel = open(&world, &platter).1;
+        let reject = async |line: &[u8]| channel.reject(line.into(), &mut channel.own_nothing()).await.unwrap();
+        reject(b"first\n").await;
+        let (file, moved, saving) =
+            (channel.dir.join(REJECT_FILE), channel.dir.join("moved"), channel.saved.lock().await);
+        let operator = async {
+            world.until("the append to begin", || channel.ledger(|ledger| ledger.rejects_len.is_some())).await;
+            channel.env.disk.rename(&file, &moved).unwrap();
+            drop(saving);
+        };
+        futures::join!(reject(b"second\n"), operator);
+        let text = |path: &Path| platter.lock().file(path).unwrap().lock().now.clone();
+        assert_eq!([text(&moved), text(&file)], [&b"first\n"[..], b"second\n"]);
+    });
+}
+
+#[test]
+fn a_journal_that_is_nearly_full_keeps_its_segment() {
+    simulate(0, 0, async |world| {
+        let platter = filled(&world).await;
+        let channel = open(&world, &platter).1;
+        channel.set_limits(Limits { max_bytes: Some(channel.overview().bytes + 90), ..LIMITS });
+        let mut batch = BatchBuilder::default();
+        batch.push(&[("k", "v")], b"x");
+        channel.append(batch.finish(), 0).unwrap().publish();
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        let state = channel.state.lock();
+        assert!(state.short_of_disk() && state.full().is_none() && state.active.is_some());
+    });
+}
+
+#[test]
 fn a_few_parked_events_pin_little_space_and_keep_their_numbers() {
     simulate(0, 0, async |world| {
         let platter = filled(&world).await;
@@ -176,7 +235,7 @@ fn a_later_format_is_refused_by_name() {
         machine: Arc::new(crate::env::RealMachine),
         disk: Arc::new(RealDisk),
         stores: Arc::new(RealStores::new(Arc::default())),
-        sizes: Sizes::with_open_files(1),
+        sizes: Sizes::for_descriptors(1024),
     };
     let opened =
         Channel::open(&env, &Settings { name: "c".into(), dir: dir.path().into(), kind: Kind::File, limits: LIMITS });

@@ -8,7 +8,7 @@ use roaring::RoaringTreemap;
 use tokio::time::Instant;
 
 use super::segment::{Cursor, Found, Segment};
-use super::{Channel, REJECT_FILE};
+use super::{Channel, Full, REJECT_FILE};
 
 const BUSY: Duration = Duration::from_millis(200);
 const IDLE: Duration = Duration::from_secs(1);
@@ -22,9 +22,13 @@ impl Channel {
         // The journal's end, two and one periods of `STALE` ago.
         let mut marks = (0, self.end(), Instant::now());
         loop {
-            let (end, short) = {
+            let (end, short, refusing) = {
                 let state = self.state.lock();
-                (state.ledger.next, state.short_of_disk())
+                (
+                    state.ledger.next,
+                    state.short_of_disk(),
+                    matches!(state.full(), Some(Full::Disk(_) | Full::Journal(_))),
+                )
             };
             if end != busy.0 {
                 busy = (end, Instant::now());
@@ -33,8 +37,9 @@ impl Channel {
                 marks = (marks.1, end, Instant::now());
             }
             let idle = busy.1.elapsed() >= Duration::from_secs(10);
-            if short || idle {
+            if refusing || idle {
                 self.seal();
+                self.close_sealed().await;
             }
             self.save().await;
             let channel = self.clone();

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 
 use crate::batcher::{self, Batcher};
 use crate::bucket::Pool;
@@ -27,6 +28,8 @@ pub struct Pipeline {
     pub env: Env,
     pub pool: Arc<Pool>,
     started_ms: i64,
+    /// For all sources together.
+    connections: Arc<Semaphore>,
     sources: Mutex<Vec<Source>>,
     /// By the journal's directory.
     lanes: Mutex<BTreeMap<PathBuf, Arc<Lane>>>,
@@ -43,6 +46,7 @@ impl Pipeline {
     pub fn new(env: Env, cores: usize) -> Arc<Self> {
         Arc::new(Self {
             started_ms: env.now_ms(),
+            connections: Arc::new(Semaphore::new(env.sizes.connections)),
             env,
             pool: Pool::new(cores),
             sources: Mutex::default(),
@@ -80,7 +84,8 @@ impl Pipeline {
                 source.batcher.channels.iter().filter_map(|name| Some(lanes.get(name)?.inlet.clone())).collect();
             let batcher = Batcher::new(self.env.clone(), source.batcher.clone(), inlets, stats.clone());
             let server = kept.map(|kept| kept.server).unwrap_or_else(|| {
-                let server = Server::new(&self.env, &source.name, source.rpc.clone(), batcher.clone());
+                let server =
+                    Server::new(&self.env, &source.name, source.rpc.clone(), batcher.clone(), self.connections.clone());
                 fresh.push(server.clone());
                 server
             });

@@ -148,7 +148,10 @@ fn read_events(message: &Bytes, reader: &mut Reader, count: u32) -> Result<Batch
     for _ in 0..count {
         Event::scan(reader, |_, _| ())?;
     }
-    Ok(Batch { count, bytes: message.slice(start..message.len() - reader.rest.len()) })
+    let bytes = message.slice(start..message.len() - reader.rest.len());
+    // A slice keeps its whole frame in memory, and is counted by its own length.
+    let in_place = bytes.len() >= message.len() / 2;
+    Ok(Batch { count, bytes: if in_place { bytes } else { Bytes::copy_from_slice(&bytes) } })
 }
 
 pub fn error_reply(text: &str) -> Vec<u8> {

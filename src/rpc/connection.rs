@@ -30,8 +30,7 @@ pub async fn serve(server: &Server, socket: TcpStream, peer: SocketAddr, sender:
 
 async fn open(server: &Server, socket: TcpStream, peer: SocketAddr) -> io::Result<Option<Box<dyn Stream>>> {
     let settings = &server.settings;
-    let rules = settings.filter.clone();
-    if !rules.is_empty() && !server.env.offload(move || filter::allows(&rules, peer.ip())).await {
+    if !settings.filter.is_empty() && !is_allowed(server, peer).await {
         server.stats.denied_connections.add(1);
         tracing::warn!(source = server.name, peer = %peer.ip(), "a connection is denied by ipFilterRules");
         return Ok(None);
@@ -56,6 +55,11 @@ async fn open(server: &Server, socket: TcpStream, peer: SocketAddr) -> io::Resul
         stream = Box::new(secured.map_err(failed)?);
     }
     Ok(Some(if settings.deflate && !zlib_outside { Box::new(Deflated::new(stream, None)) } else { stream }))
+}
+
+async fn is_allowed(server: &Server, peer: SocketAddr) -> bool {
+    let (rules, _turn) = (server.settings.filter.clone(), server.lookups.acquire().await);
+    server.env.offload(move || filter::allows(&rules, peer.ip())).await
 }
 
 async fn converse(server: &Server, mut stream: Box<dyn Stream>, peer: SocketAddr, sender: &Sender) -> io::Result<()> {

@@ -22,12 +22,16 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::batcher::Batcher;
 use crate::counter::Counter;
 use crate::env::Env;
+
+/// A lookup keeps its thread while DNS is down, and the journal needs threads of the same pool.
+const MAX_LOOKUPS: usize = 16;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
@@ -75,6 +79,8 @@ pub struct Server {
     pub listening: Mutex<Result<SocketAddr, String>>,
     pub senders: Mutex<BTreeMap<(SocketAddr, u64), Arc<Sender>>>,
     env: Env,
+    connections: Arc<Semaphore>,
+    lookups: Semaphore,
     protocols: call::Protocols,
     budget: reader::Budget,
     certificates: tls::Renewing,
@@ -83,7 +89,13 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(env: &Env, name: &str, settings: Settings, batcher: Arc<Batcher>) -> Arc<Self> {
+    pub fn new(
+        env: &Env,
+        name: &str,
+        settings: Settings,
+        batcher: Arc<Batcher>,
+        connections: Arc<Semaphore>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             name: name.to_owned(),
             settings,
@@ -92,6 +104,8 @@ impl Server {
             listening: Mutex::new(Err("it has not started".to_owned())),
             senders: Mutex::default(),
             env: env.clone(),
+            connections,
+            lookups: Semaphore::new(MAX_LOOKUPS),
             protocols: Default::default(),
             budget: Default::default(),
             certificates: Default::default(),
@@ -133,17 +147,22 @@ impl Server {
     async fn accept(self: Arc<Self>, listener: TcpListener) {
         for serial in 0.. {
             match listener.accept().await {
-                Ok((_, peer)) if self.senders.lock().len() >= self.settings.max_connections => {
-                    self.stats.denied_connections.add(1);
-                    tracing::warn!(source = self.name, peer = %peer.ip(), "a connection is refused, as there are {}. Raise maxConnections", self.settings.max_connections);
-                }
                 Ok((socket, peer)) => {
+                    let place = match self.place() {
+                        Ok(place) => place,
+                        Err(why) => {
+                            self.stats.denied_connections.add(1);
+                            tracing::warn!(source = self.name, peer = %peer.ip(), "a connection is refused, as {why}");
+                            continue;
+                        }
+                    };
                     let (server, sender) = (self.clone(), Arc::<Sender>::default());
                     let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
                     self.senders.lock().insert((peer, serial), sender.clone());
                     self.env.spawn(self.tasks.track_future(async move {
                         connection::serve(&server, socket, peer, &sender).await;
                         server.senders.lock().remove(&(peer, serial));
+                        drop(place);
                     }));
                 }
                 Err(error) => {
@@ -155,6 +174,16 @@ impl Server {
                 }
             }
         }
+    }
+
+    /// For one more connection.
+    fn place(&self) -> Result<OwnedSemaphorePermit, String> {
+        let (own, all) = (self.settings.max_connections, self.env.sizes.connections);
+        if self.senders.lock().len() >= own {
+            return Err(format!("there are {own}. Raise maxConnections"));
+        }
+        let place = self.connections.clone().try_acquire_owned();
+        place.map_err(|_| format!("all sources together have {all}. Raise the limit on open files (ulimit -Hn)"))
     }
 
     /// Why senders should go elsewhere.

@@ -63,6 +63,18 @@ fn a_handshake_has_three_outcomes() {
 }
 
 #[test]
+fn a_batch_keeps_its_frame_in_memory_only_if_it_is_most_of_it() {
+    for (padding, kept) in [(0, true), (9000, false)] {
+        let mut event = vec![0];
+        put_bytes(&mut event, &[1; 1000]);
+        event.resize(event.len() + padding, 0);
+        let message = hello(HASH, None, HASH, "append", &event);
+        let (_, call) = Session::default().receive(&message, &Protocols::default()).unwrap();
+        assert_eq!((events(&call).len(), !message.is_unique()), (1, kept));
+    }
+}
+
+#[test]
 fn a_clients_own_schema_is_honoured() {
     let text = r#"{"protocol":"P","namespace":"n","types":[{"type":"record","name":"E","fields":[{"name":"body","type":"bytes"},
         {"name":"extra","type":["null","long"]},{"name":"headers","type":{"type":"map","values":"string"}}]}],

@@ -167,6 +167,7 @@ async fn run(world: Arc<World>) -> usize {
         format: world.pick(&formats),
     };
     let sizes = Sizes {
+        connections: 0,
         segment: world.pick(&[300, 4096]),
         ledger: 16 << 10,
         recent: world.pick(&[0, 8192]),

@@ -72,7 +72,14 @@ impl Node {
 
 impl Cluster {
     pub fn new(world: Arc<World>, nodes: usize) -> Self {
-        let sizes = Sizes { segment: 4096, ledger: 16 << 10, recent: 8192, store_budget: 1 << 20, open_files: 64 };
+        let sizes = Sizes {
+            segment: 4096,
+            ledger: 16 << 10,
+            recent: 8192,
+            store_budget: 1 << 20,
+            open_files: 64,
+            connections: 0,
+        };
         Self {
             world,
             hdfs: Arc::default(),

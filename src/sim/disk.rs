@@ -8,7 +8,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{Process, World};
-use crate::disk::{Disk, DiskFile};
+use crate::disk::{Directory, Disk, DiskFile, PAGE};
 
 type Names = BTreeMap<PathBuf, Arc<Mutex<Content>>>;
 
@@ -18,12 +18,14 @@ pub struct Platter {
     /// The names as they were at the last sync of a directory, and after each change since.
     history: Vec<Names>,
     pub full: bool,
+    /// As after the kernel has given up on a device.
+    pub refuses_renames: bool,
 }
 
 #[derive(Default)]
 pub struct Content {
     pub now: Vec<u8>,
-    /// A read of this byte fails.
+    /// A read of this byte fails, and so does a write of a part of its page. A write of all of it mends it.
     pub bad: Option<u64>,
     synced: Vec<u8>,
     unsynced: Vec<Change>,
@@ -88,6 +90,8 @@ impl Platter {
 #[derive(Clone)]
 pub struct FakeDisk(pub Arc<Mutex<Platter>>, pub Arc<Process>);
 
+struct FakeDirectory(FakeDisk, PathBuf);
+
 struct FakeFile(FakeDisk, Arc<Mutex<Content>>);
 
 impl FakeDisk {
@@ -105,8 +109,8 @@ impl FakeDisk {
 }
 
 impl Disk for FakeDisk {
-    fn lock(&self, _: &Path) -> io::Result<Box<dyn Send + Sync>> {
-        Ok(Box::new(()))
+    fn lock(&self, dir: &Path) -> io::Result<Arc<dyn Directory>> {
+        Ok(Arc::new(FakeDirectory(self.clone(), dir.to_owned())))
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<(String, u64)>> {
@@ -131,6 +135,9 @@ impl Disk for FakeDisk {
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         self.step("disk rename", to)?;
         self.content(from)?;
+        if self.0.lock().refuses_renames {
+            return Err(io::ErrorKind::ReadOnlyFilesystem.into());
+        }
         self.0
             .lock()
             .change_names(|names| drop(names.remove(from).and_then(|content| names.insert(to.to_owned(), content))));
@@ -143,12 +150,14 @@ impl Disk for FakeDisk {
         Ok(())
     }
 
-    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        self.step("disk sync", dir).map(|()| self.0.lock().history.clear())
-    }
-
     fn free_bytes(&self, _: &Path) -> io::Result<u64> {
         Ok(if self.0.lock().full { 0 } else { 1 << 40 })
+    }
+}
+
+impl Directory for FakeDirectory {
+    fn sync(&self) -> io::Result<()> {
+        self.0.step("disk sync", &self.1).map(|()| self.0.0.lock().history.clear())
     }
 }
 
@@ -157,6 +166,18 @@ impl FakeFile {
         let mut content = self.1.lock();
         change.apply(&mut content.now);
         content.unsynced.push(change);
+    }
+
+    fn write_over_bad_sector(&self, written: std::ops::Range<u64>) -> io::Result<()> {
+        let mut content = self.1.lock();
+        let Some(start) = content.bad.map(|bad| bad / PAGE * PAGE) else { return Ok(()) };
+        let end = (start + PAGE).min(content.now.len() as u64);
+        if written.start <= start && end <= written.end {
+            content.bad = None;
+        } else if written.start < end && start < written.end {
+            return Err(rustix::io::Errno::IO.into());
+        }
+        Ok(())
     }
 
     fn step(&self) -> io::Result<()> {
@@ -183,6 +204,7 @@ impl DiskFile for FakeFile {
 
     fn write(&self, offset: u64, parts: &[&[u8]]) -> io::Result<()> {
         let (mut bytes, process) = (parts.concat(), &self.0.1);
+        self.write_over_bad_sector(offset..offset + bytes.len() as u64)?;
         let was_alive = process.alive();
         let full = self.0.0.lock().full && offset + bytes.len() as u64 > self.size()?;
         let result = self.step().and(if full { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) });

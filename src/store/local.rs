@@ -9,15 +9,25 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use rustix::fs::{CWD, RenameFlags};
+use tokio::sync::Semaphore;
 
 use super::{Error, Kind, Result, Stat, Store, Writer};
-use crate::disk::{Disk, RealDisk, create_dirs};
+use crate::disk::{create_dirs, sync_parent};
+
+/// A call to a hung mount keeps its thread, and the journal needs threads of the same pool.
+const MAX_CALLS: usize = 64;
+static CALLS: Semaphore = Semaphore::const_new(MAX_CALLS);
 
 pub struct Local {
     pub umask: u32,
 }
 
 async fn run<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> Result<T> {
+    let turn = CALLS.acquire().await;
+    let work = move || {
+        let _turn = turn;
+        work()
+    };
     let result = tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(io::Error::other(error)));
     result.map_err(|error| {
         let (kind, remedy) = match error.kind() {
@@ -44,10 +54,6 @@ async fn run<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 's
 async fn on<T: Send + 'static>(path: &str, work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static) -> Result<T> {
     let path = path.to_owned();
     run(move || work(Path::new(&path))).await
-}
-
-fn sync_parent(path: &Path) -> io::Result<()> {
-    path.parent().map_or(Ok(()), |dir| RealDisk.sync_dir(dir))
 }
 
 fn stat(path: &Path) -> io::Result<Option<Stat>> {
@@ -174,5 +180,36 @@ impl Writer for LocalWriter {
 
     async fn close(&mut self) -> Result<()> {
         self.sync().await.map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn calls_that_hang_leave_threads_for_the_rest() {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .max_blocking_threads(MAX_CALLS + 1)
+            .enable_time()
+            .build()
+            .unwrap();
+        let mount = Arc::new(parking_lot::RwLock::new(()));
+        let _hung = mount.write();
+        runtime.block_on(async {
+            for mount in vec![mount.clone(); 2 * MAX_CALLS] {
+                // Each is given up on at once, as after its time limit.
+                let call = run(move || {
+                    drop(mount.read());
+                    Ok(())
+                });
+                assert!(tokio::task::unconstrained(call).now_or_never().is_none());
+            }
+            assert!(tokio::time::timeout(Duration::from_secs(60), tokio::task::spawn_blocking(|| ())).await.is_ok());
+        });
     }
 }

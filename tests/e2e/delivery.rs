@@ -109,6 +109,18 @@ fn a_full_channel_refuses_whole_batches_and_the_next_start_delivers() {
 }
 
 #[test]
+fn a_full_journal_gives_its_space_back_without_another_batch() {
+    let collector = running("file", "c.maxJournalBytes=1048576");
+    send(collector.port, &[event(&[], vec![b'x'; 2 << 20])]);
+    wait_for("the segment to be deleted and closed", || {
+        let open = std::fs::read_dir(format!("/proc/{}/fd", collector.id())).unwrap();
+        let open = open.filter_map(|link| link.ok()?.path().read_link().ok());
+        !open.chain(files_in(&collector.path("state"))).any(|path| path.to_string_lossy().contains(".segment"))
+    });
+    send(collector.port, &[event(&[], "again")]);
+}
+
+#[test]
 fn damage_to_the_journal_is_named_and_the_rest_is_delivered() {
     let mut collector = Collector::new();
     collector.configure(&format!(

@@ -185,3 +185,26 @@ fn flumes_service_script_works_through_a_link() {
         .collect();
     assert!(messages.iter().any(|message| message.ends_with(": other\"")) && !collector.log().contains("hush"));
 }
+
+#[test]
+fn a_log_that_nobody_reads_stops_nothing_and_says_what_is_missing() {
+    let mut collector = Collector::new();
+    configure(&collector, "memory", "k.type=logger");
+    rustix::fs::mkfifoat(rustix::fs::CWD, collector.path("log"), 0o600.into()).unwrap();
+    let pipe = std::fs::File::options().read(true).write(true).open(collector.path("log")).unwrap();
+    collector.spawn(&format!("agent -f flume.conf --monitor 127.0.0.1:{}", collector.monitor));
+    // A failing test would wait for the end of a pipe to show its log.
+    std::fs::remove_file(collector.path("log")).unwrap();
+    wait_for("the collector to listen", || crate::support::listens(collector.port));
+    send(collector.port, &vec![event(&[], "a line of the log"); 20_000]);
+    collector.wait_until_delivered();
+    let reader = std::thread::spawn(move || {
+        std::io::BufRead::lines(std::io::BufReader::new(pipe)).any(|line| line.unwrap().contains("lines are missing"))
+    });
+    wait_for("the notice", || {
+        send(collector.port, &[event(&[], "one more")]);
+        reader.is_finished()
+    });
+    assert!(reader.join().unwrap());
+    collector.stop();
+}

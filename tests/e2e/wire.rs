@@ -54,6 +54,20 @@ fn a_stranger_costs_only_its_own_connection_and_one_line() {
 }
 
 #[test]
+fn senders_cannot_take_the_descriptors_that_delivery_needs() {
+    let mut collector = Collector::new();
+    collector.descriptors = 240;
+    configure(&collector, "file", "");
+    collector.start();
+    let mut senders: Vec<_> = (0..300).map(|_| Sender::connect(collector.port).unwrap()).collect();
+    wait_for("the refusals", || collector.metric("source_denied_connections_total") == 180.0);
+    assert!(senders[0].send(&[event(&[], "fine")]).unwrap());
+    collector.drain();
+    assert!(collector.log().contains("together have 120. Raise the limit on open files"));
+    assert_eq!(finished(&collector, "out"), "fine\n");
+}
+
+#[test]
 fn the_ip_filter_knows_networks() {
     let denying = running("memory", "r.ipFilter=true; r.ipFilterRules=allow:ip:10.0.0.0/8,deny:ip:*");
     assert!(is_closed(TcpStream::connect(("127.0.0.1", denying.port)).unwrap()));

@@ -155,6 +155,10 @@ impl Sink {
             }
             return;
         }
+        // While the store is out of reach, each probe would leave one more file to be cured.
+        if keeper.is_swamped() {
+            return;
+        }
         for (name, obstacle) in self.parking.due(now) {
             let (keeper, settings) = (keeper.clone(), settings.clone());
             self.errand(async move {

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::Sink;
 use crate::bucket::Numbering;
 use crate::bucket::filling::Filling;
-use crate::bucket::keeper::Unfinished;
+use crate::bucket::keeper::{MAX_CLOSING, Unfinished};
 use crate::bucket::naming::opening_time;
 use crate::bucket::route::Route;
 use crate::env::MIB;
@@ -20,7 +20,6 @@ use crate::journal::ledger::FileEntry;
 const SYNC_AFTER: Duration = Duration::from_secs(1);
 /// A small file gets its sync before the large ones once it has waited this long.
 const STARVED: Duration = Duration::from_secs(30);
-const MAX_CLOSING: usize = 256;
 /// For the buffers of all open files together, on top of the fixed budget.
 const MAX_FILE_BUFFERS: usize = 48 * MIB;
 
@@ -86,7 +85,7 @@ impl Sink {
         }
         if self.live.len() - self.open >= MAX_CLOSING
             || self.live.len() > affordable + affordable / 16
-            || self.context.keeper.curing() >= slots + MAX_CLOSING
+            || self.context.keeper.is_swamped()
         {
             return false;
         }
