@@ -72,6 +72,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if args.dryrun {
         return check::run(check::Args { configuration: args.configuration, json: false, connect: false });
     }
+    // Before flume-env.sh is run: glibc never sees what that sets.
+    share_one_arena();
     let context = args.configuration.context()?;
     let java_level =
         context.properties.get("flume.root.logger").and_then(|logger| logger.split(',').next()?.parse().ok());
@@ -95,6 +97,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
         },
     );
     Ok(result.inspect_err(|error| tracing::error!("{error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS))
+}
+
+/// glibc gives each thread an arena that stays as large as it ever was. Buffers move between threads, so each arena
+/// would grow towards the whole budget.
+fn share_one_arena() {
+    #[cfg(target_env = "gnu")]
+    if std::env::var_os("MALLOC_ARENA_MAX").is_none() {
+        // SAFETY: no other thread runs yet.
+        unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
+    }
 }
 
 fn flume_monitor(properties: &BTreeMap<String, String>) -> Result<Option<(String, u16)>> {
