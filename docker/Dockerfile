@@ -10,7 +10,7 @@ RUN cargo install --locked --path . --root /usr/local
 FROM debian:bookworm-slim
 # The Kerberos library is loaded at run time. The certificates are for a KMS or schemas behind https.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends ca-certificates libgssapi-krb5-2 \
+    && apt-get install -y --no-install-recommends ca-certificates libgssapi-krb5-2 tzdata \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --home-dir /var/lib/millpond --create-home millpond
 COPY --from=build /usr/local/bin/millpond /usr/local/bin/

@@ -1,5 +1,6 @@
-//! A number that only the monitor reads.
+//! Numbers and texts that only the monitor reads.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 #[derive(Default, Debug, serde::Serialize, serde::Deserialize)]
@@ -18,5 +19,27 @@ impl Counter {
 
     pub fn get(&self) -> u64 {
         self.0.load(Relaxed)
+    }
+}
+
+/// The last sample of something that is counted.
+#[derive(Default, Debug, serde::Serialize, serde::Deserialize)]
+pub struct Latest(Mutex<Option<String>>);
+
+impl Clone for Latest {
+    fn clone(&self) -> Self {
+        Self(self.get().into())
+    }
+}
+
+impl Latest {
+    pub fn set(&self, text: String) {
+        if let Ok(mut latest) = self.0.lock() {
+            *latest = Some(text);
+        }
+    }
+
+    pub fn get(&self) -> Option<String> {
+        self.0.lock().ok()?.clone()
     }
 }

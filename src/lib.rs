@@ -15,6 +15,7 @@ mod env;
 mod event;
 mod format;
 mod host;
+mod java_regex;
 mod journal;
 mod log;
 mod monitor;

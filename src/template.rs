@@ -194,6 +194,8 @@ fn put_time(out: &mut String, letter: char, Moment { ms, shown }: Moment) {
         'l' => "%-I".to_owned(),
         'c' => "%a %b %-d %H:%M:%S %Y".to_owned(),
         't' => ms.to_string(),
+        // Java's division rounds towards zero.
+        's' => (shown.timestamp_millis() / 1000).to_string(),
         // chrono would put a plus before a year of five digits.
         'Y' => shown.year().to_string(),
         _ => format!("%{letter}"),
@@ -312,6 +314,14 @@ mod tests {
             ("a/b/", "a/b"),
         ] {
             assert_eq!(expand(text, "%Y").as_deref(), Ok(path));
+        }
+    }
+
+    #[test]
+    fn seconds_before_1970_round_towards_zero() {
+        for (ms, seconds) in [(-1, "0"), (-999, "0"), (-1000, "-1"), (-1001, "-1")] {
+            let moment = Moment { ms, shown: Zone::UTC.at(ms).unwrap() };
+            assert_eq!(Template::parse("%s").unwrap().expand(Some(moment), &|_| None).unwrap(), seconds);
         }
     }
 

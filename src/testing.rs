@@ -100,7 +100,7 @@ pub fn context() -> crate::config::Context {
         state_dir: Some("/state".into()),
         home: "/home/u".into(),
         working_dir: "/cwd".into(),
-        zone: crate::time::Zone::UTC,
+        zone: crate::time::MachineZone { zone: crate::time::Zone::UTC, name: "UTC".into(), origin: "TZ".into() },
         hadoop: Default::default(),
     }
 }

@@ -58,16 +58,17 @@ pub async fn run(options: Options) -> Result<()> {
         drain: Default::default(),
     });
     tracing::info!(
-        agent = agent.name,
-        most_open_files = sizes.open_files,
-        "Millpond {} starts",
-        env!("CARGO_PKG_VERSION")
-    );
+            agent = agent.name,
+            most_open_files = sizes.open_files,
+    time_zone = %options.context.zone,
+            "Millpond {} starts",
+            env!("CARGO_PKG_VERSION")
+        );
 
     // The journals come first, as their lock gives the clearest word about a second start.
     let servers = pipeline.apply_intake(&agent).await.map_err(|why| anyhow!(why))?;
     if let Some((host, port)) = &options.monitor {
-        let listener = rpc::listen_on(host, *port)
+        let listener = rpc::listen_on(host, *port, options.context.ipv4_only())
             .await
             .with_context(|| format!("cannot open the monitor port {host}:{port}. Free it, or choose another"))?;
         tracing::info!("metrics and health are on http://{}/", listener.local_addr()?);
@@ -152,8 +153,8 @@ async fn reload(pipeline: &Pipeline, new: &Agent, draining: bool) -> Result<()> 
     }
     // A source that works must not give way to one that cannot listen.
     let ours: Vec<_> = pipeline.servers().iter().map(|server| server.settings.port).collect();
-    for rpc::Settings { bind, port, .. } in new.sources.iter().map(|source| &source.rpc) {
-        let trial = rpc::listen_on(bind, if ours.contains(port) { 0 } else { *port }).await;
+    for rpc::Settings { bind, port, ipv4_only, .. } in new.sources.iter().map(|source| &source.rpc) {
+        let trial = rpc::listen_on(bind, if ours.contains(port) { 0 } else { *port }, *ipv4_only).await;
         trial.with_context(|| {
             format!("cannot listen on {bind}:{port}. Free it and send SIGHUP, or change bind and port")
         })?;

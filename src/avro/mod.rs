@@ -1,8 +1,10 @@
 //! Avro's binary encoding, read in place.
 
 mod datum;
+mod schema;
 
-pub use datum::Shape;
+pub use datum::{Datum, values_allowed};
+pub use schema::{BadSchema, Schema};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]

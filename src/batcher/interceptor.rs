@@ -4,10 +4,9 @@ use std::borrow::Cow;
 
 use encoding_rs::Encoding;
 
-use super::Stats;
-use super::event_time::EventTime;
-use super::java_regex::{JavaRegex, Replacement};
-use crate::event::{Draft, excerpt};
+use super::event_time::{BadTime, EventTime, Field, OnFailure};
+use crate::event::{Draft, TIMESTAMP, TooManyHeaders, excerpt, text_of};
+use crate::java_regex::{GaveUp, JavaRegex, ReplaceError, Replacement};
 use crate::time::{Pattern, Zone};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -29,7 +28,7 @@ pub enum Interceptor {
     /// A header for each group, in order.
     Extract {
         regex: JavaRegex,
-        headers: Vec<(String, Option<(Pattern, Zone)>)>,
+        headers: Vec<Extraction>,
     },
     Replace {
         regex: JavaRegex,
@@ -38,6 +37,34 @@ pub enum Interceptor {
     },
     EventTime(EventTime),
 }
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Extraction {
+    pub header: String,
+    /// Set if the group is a date, which the header gives in milliseconds.
+    pub date: Option<Pattern>,
+    pub zone: Zone,
+}
+
+/// Why an event goes to the reject file instead of its channels.
+#[derive(Debug, thiserror::Error)]
+pub enum Rejection {
+    #[error(transparent)]
+    TooManyHeaders(#[from] TooManyHeaders),
+    #[error(transparent)]
+    GaveUp(#[from] GaveUp),
+    #[error(transparent)]
+    Replace(#[from] ReplaceError),
+    #[error("{sample} does not fit the date pattern for header {header}")]
+    Date { sample: String, header: String },
+    #[error("event_time: {0}")]
+    Time(BadTime),
+    #[error("the interceptors made its batch too large. Send smaller batches")]
+    BatchTooLarge,
+}
+
+/// What the `event_time` interceptors have made of one event so far. `None` before the first of them.
+pub type TimeOutcome = Option<Result<(), BadTime>>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
@@ -88,7 +115,7 @@ impl Charset {
 pub struct Context<'a> {
     pub received_ms: i64,
     pub stamp: &'a str,
-    pub stats: &'a Stats,
+
     pub max_bytes: usize,
 }
 
@@ -97,11 +124,11 @@ impl Interceptor {
     pub fn may_backtrack(&self) -> bool {
         match self {
             Self::Filter { regex, .. } | Self::Extract { regex, .. } | Self::Replace { regex, .. } => {
-                regex.backtracks()
+                regex.may_backtrack()
             }
-            Self::Remove { matching, .. } => matching.as_ref().is_some_and(JavaRegex::backtracks),
+            Self::Remove { matching, .. } => matching.as_ref().is_some_and(JavaRegex::may_backtrack),
             Self::EventTime(time) => {
-                matches!(&time.place, super::event_time::Place::Group(regex, _) if regex.backtracks())
+                matches!(&time.field, Field::Group { regex, .. } if regex.may_backtrack())
             }
             Self::Set { .. } => false,
         }
@@ -110,14 +137,19 @@ impl Interceptor {
     pub fn sets(&self, name: &str) -> bool {
         match self {
             Self::Set { header, .. } => header == name,
-            Self::Extract { headers, .. } => headers.iter().any(|(header, _)| header == name),
+            Self::Extract { headers, .. } => headers.iter().any(|one| one.header == name),
             Self::EventTime(_) => name == "timestamp",
             _ => false,
         }
     }
 
     /// False drops the event. An error sends it to the reject file.
-    pub fn apply<'a>(&'a self, draft: &mut Draft<'a>, context: &Context<'a>) -> Result<bool, String> {
+    pub fn apply<'a>(
+        &'a self,
+        draft: &mut Draft<'a>,
+        context: &Context<'a>,
+        time_outcome: &mut TimeOutcome,
+    ) -> Result<bool, Rejection> {
         match self {
             Self::Set { header, preserve: true, .. } if draft.get(header.as_bytes()).is_some() => {}
             Self::Set { header, value, .. } => draft.set(
@@ -142,14 +174,14 @@ impl Interceptor {
             Self::Extract { regex, headers } => {
                 let body = std::mem::take(&mut draft.body);
                 let text = text_of(&body);
-                for (group, (header, time)) in regex.groups(&text)?.into_iter().skip(1).zip(headers) {
+                for (group, Extraction { header, date, zone }) in regex.groups(&text)?.into_iter().skip(1).zip(headers)
+                {
                     let Some(group) = group else { continue };
-                    let value = match time {
-                        Some((pattern, zone)) => pattern.read(group, *zone).map(|ms| ms.to_string()),
+                    let value = match date {
+                        Some(pattern) => pattern.read(group, *zone).map(|ms| ms.to_string()),
                         None => Some(group.to_owned()),
                     };
-                    let misfit =
-                        || format!("{} does not fit the date pattern for header {header}", excerpt(group.as_bytes()));
+                    let misfit = || Rejection::Date { sample: excerpt(group.as_bytes()), header: header.clone() };
                     draft.set(header.as_bytes(), value.ok_or_else(misfit)?.into_bytes());
                 }
                 draft.body = body;
@@ -158,12 +190,19 @@ impl Interceptor {
                 draft.body =
                     charset.encode(regex.replace_all(&charset.decode(&draft.body), with, context.max_bytes)?).into();
             }
-            Self::EventTime(time) => time.apply(draft, context)?,
+            Self::EventTime(time) => {
+                let outcome = time.apply(draft, context.received_ms)?;
+                // A line of one kind is no fault of the interceptor that serves another kind.
+                if time.on_failure != OnFailure::Keep || *time_outcome != Some(Ok(())) {
+                    *time_outcome = Some(outcome.clone());
+                }
+                match (outcome, time.on_failure) {
+                    (Err(_), OnFailure::Receipt) => draft.set(TIMESTAMP, context.stamp.as_bytes()),
+                    (Err(why), OnFailure::Reject) => return Err(Rejection::Time(why)),
+                    (Ok(()), _) | (_, OnFailure::Keep) => {}
+                }
+            }
         }
         Ok(true)
     }
-}
-
-pub(super) fn text_of(bytes: &[u8]) -> Cow<'_, str> {
-    Charset::Other(encoding_rs::UTF_8).decode(bytes)
 }

@@ -2,7 +2,7 @@
 
 pub mod event_time;
 pub mod interceptor;
-pub mod java_regex;
+
 pub mod selector;
 
 use std::sync::Arc;
@@ -11,12 +11,13 @@ use std::sync::atomic::AtomicUsize;
 use parking_lot::RwLock;
 use tokio::time::Instant;
 
-use crate::counter::Counter;
+use crate::counter::{Counter, Latest};
 use crate::env::{Env, MIB};
 use crate::event::{Batch, BatchBuilder, Draft, JavaMap};
 use crate::journal::{Appended, Channel, Full};
 use crate::partition::Track;
-use interceptor::{Context, Interceptor};
+use event_time::BadTime;
+use interceptor::{Context, Interceptor, Rejection, TimeOutcome};
 use selector::Selector;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -45,6 +46,9 @@ pub struct Stats {
     pub skipped: Counter,
     pub unreadable_times: Counter,
     pub distant_times: Counter,
+    /// What was wrong with the last of these times.
+    #[serde(default)]
+    pub bad_time: Latest,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -153,20 +157,40 @@ impl Batcher {
     /// The events as they leave the interceptors, and those that an interceptor gave up on.
     fn intercept(&self, batch: &Batch, received_ms: i64) -> (Batch, Batch) {
         let stamp = received_ms.to_string();
-        let context =
-            Context { received_ms, stamp: &stamp, stats: &self.stats, max_bytes: batch.bytes.len() * 2 + 32 * MIB };
+        let context = Context { received_ms, stamp: &stamp, max_bytes: batch.bytes.len() * 2 + 32 * MIB };
         let (mut kept, mut rejected, mut draft) = (BatchBuilder::default(), BatchBuilder::default(), Draft::default());
         kept.bytes.reserve(batch.bytes.len() + batch.count as usize * 24 * self.settings.interceptors.len());
+        let mut last_bad_time = None;
         for event in batch.events() {
-            let outcome = draft.load(event).and_then(|()| self.apply(&mut draft, &context));
+            let mut time_outcome = None;
+            let outcome = draft
+                .load(event)
+                .map_err(Rejection::from)
+                .and_then(|()| self.apply(&mut draft, &context, &mut time_outcome));
             match outcome {
                 Ok(true) if kept.bytes.len() > context.max_bytes => {
-                    rejected.copy_rejected(event, "the interceptors made its batch too large. Send smaller batches")
+                    rejected.copy_rejected(event, &Rejection::BatchTooLarge.to_string())
                 }
                 Ok(true) => kept.push(&draft.headers, &draft.body),
                 Ok(false) => {}
-                Err(why) => rejected.copy_rejected(event, &why),
+                Err(why) => rejected.copy_rejected(event, &why.to_string()),
             }
+            if let Some(Err(why)) = time_outcome {
+                if matches!(why, BadTime::Distant { .. }) {
+                    &self.stats.distant_times
+                } else {
+                    &self.stats.unreadable_times
+                }
+                .add(1);
+                last_bad_time = Some(why);
+            }
+        }
+        if let Some(why) = last_bad_time {
+            tracing::warn!(
+                channels = self.settings.channels.join(" "),
+                "event_time has no time for an event: {why}. Check its keys against that line"
+            );
+            self.stats.bad_time.set(why.to_string());
         }
         self.stats.filtered.add((batch.count - kept.count - rejected.count).into());
         if kept.bytes.len() < kept.bytes.capacity() / 4 * 3 {
@@ -175,10 +199,15 @@ impl Batcher {
         (kept.finish(), rejected.finish())
     }
 
-    fn apply<'a>(&'a self, draft: &mut Draft<'a>, context: &Context<'a>) -> Result<bool, String> {
+    fn apply<'a>(
+        &'a self,
+        draft: &mut Draft<'a>,
+        context: &Context<'a>,
+        time_outcome: &mut TimeOutcome,
+    ) -> Result<bool, Rejection> {
         let map = self.settings.orders_headers.then(|| JavaMap::receive(draft));
         for interceptor in &self.settings.interceptors {
-            if !interceptor.apply(draft, context)? {
+            if !interceptor.apply(draft, context, time_outcome)? {
                 return Ok(false);
             }
         }

@@ -88,7 +88,7 @@ async fn attempt(keeper: &Arc<Keeper>, id: FileId, entry: &FileEntry) -> Result<
     rename(keeper, id, &*store, entry).await?;
     // An append that was given up on can open the file again up to its rename.
     if let Some(name) = keeper.entry(id).filter(|file| file.reopen.is_some()).and_then(|file| file.name) {
-        match store.take_lease(&name.path()).await {
+        match store.fence(&name.path()).await {
             Err(error) if error.kind != Kind::Missing => return Err(error),
             _ => {}
         }
@@ -103,7 +103,7 @@ pub async fn cut(keeper: &Arc<Keeper>, id: FileId, store: &(dyn Store + 'static)
         // An earlier rename of it may still be on its way, and must find nothing.
         store.delete(copy).await?;
     }
-    let len = match store.take_lease(path).await {
+    let len = match store.fence(path).await {
         Ok(()) => store.stat(path).await?.map(|stat| stat.len),
         Err(error) if error.kind == Kind::Missing => None,
         Err(error) => return Err(error),

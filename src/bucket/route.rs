@@ -9,7 +9,7 @@ use super::filling::Filling;
 use super::naming::opening_time;
 use super::schema::{LITERAL_HEADER, Lookup, Schemas, URL_HEADER};
 use super::{Numbering, Settings};
-use crate::avro::{Malformed, Reader, Shape};
+use crate::avro::{Malformed, Reader, Schema};
 use crate::env::MIB;
 use crate::event::{Event, REJECTED, TIMESTAMP, excerpt, parse_long};
 use crate::journal::JournalId;
@@ -27,7 +27,7 @@ pub struct Bucket {
     /// The expanded `hdfs.path`, which is where a marker goes.
     pub directory: String,
     pub late: bool,
-    pub schema: Option<Arc<Shape>>,
+    pub schema: Option<Arc<Schema>>,
     pub file: Option<Box<Filling>>,
     /// The counter of the last file, if that was closed for being full. The next then continues from it, as in Flume.
     pub previous: Option<i64>,
@@ -133,7 +133,8 @@ impl Router {
             late = late_until.is_some_and(|until| slot.period_end <= until);
             period_end = (late_until.is_some() && !late).then_some(slot.period_end);
             self.key.extend_from_slice(&slot.start.to_le_bytes());
-            self.key.push(late.into());
+            // Before 1970, `%s` gives the first millisecond of a second another number than the rest of it.
+            self.key.extend_from_slice(&[late.into(), (time_ms < 0 && time_ms == slot.start).into()]);
         }
         for value in &headers.values {
             self.key.extend_from_slice(&value.map_or(u32::MAX, |value| value.len() as u32).to_le_bytes());
@@ -183,7 +184,7 @@ impl Router {
         Ok(Target::Bucket(index))
     }
 
-    pub fn bucket(&mut self, stem: String, late: bool, schema: Option<Arc<Shape>>) -> usize {
+    pub fn bucket(&mut self, stem: String, late: bool, schema: Option<Arc<Schema>>) -> usize {
         let key = (stem.clone(), late, schema.as_ref().map(|schema| schema.text.clone()));
         let bucket = || {
             self.buckets.insert(Bucket {

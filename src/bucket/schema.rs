@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use crate::avro::Shape;
+use crate::avro::Schema;
 use crate::env::{Env, MIB};
 use crate::event::excerpt;
 use crate::store::{Address, Kind};
@@ -26,7 +26,7 @@ pub struct SchemaSettings {
 }
 
 /// A schema, or why events that name it are rejected.
-type Verdict = Result<Arc<Shape>, String>;
+type Verdict = Result<Arc<Schema>, String>;
 /// The outer error may pass, and leaves the events parked.
 pub type Fetched = Result<Verdict, String>;
 
@@ -59,7 +59,7 @@ impl Schemas {
         match if is_text { &self.by_text } else { &self.by_url }.get(key) {
             Some(verdict) => Lookup::Known(verdict.clone()),
             None if is_text => {
-                let verdict = Shape::parse(key).map(Arc::new);
+                let verdict = Schema::parse(key).map(Arc::new).map_err(|why| why.to_string());
                 self.make_room(key, &verdict);
                 self.by_text.insert(key.to_vec(), verdict.clone());
                 Lookup::Known(verdict)
@@ -77,7 +77,7 @@ impl Schemas {
         if self.bytes > MAX_CACHED_BYTES {
             *self = Self::default();
         }
-        self.bytes += key.len() + verdict.as_ref().map_or(200, |shape| shape.text.len());
+        self.bytes += key.len() + verdict.as_ref().map_or(200, |schema| schema.text.len());
     }
 }
 
@@ -97,7 +97,10 @@ impl SchemaSettings {
 }
 
 pub async fn fetch(env: &Env, store: &Address, settings: &SchemaSettings, url: &str) -> Fetched {
-    match read(env, store, settings, url).await?.and_then(|text| Shape::parse(&text).map(Arc::new)) {
+    match read(env, store, settings, url)
+        .await?
+        .and_then(|text| Schema::parse(&text).map(Arc::new).map_err(|why| why.to_string()))
+    {
         // The operator can mend their own URL, so its events wait.
         Err(why) if settings.default_url.as_deref() == Some(url) => Err(format!("{why}. Check serializer.schemaURL")),
         verdict => Ok(verdict.map_err(|why| format!("the schema at {} is of no use: {why}", excerpt(url.as_bytes())))),

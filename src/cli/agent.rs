@@ -8,18 +8,19 @@ use anyhow::{Context, Result, ensure};
 use tracing_subscriber::filter::LevelFilter;
 
 use super::check;
-use super::launch::Configuration;
+use super::launch::{Configuration, StrayWords};
 use crate::agent::{self, Options, Origin};
 use crate::log;
 
 /// System properties that Millpond acts on, by their start.
-const HONOURED: [&str; 10] = [
+const HONOURED: [&str; 11] = [
     "flume.monitoring.",
     "flume.root.logger",
     "flume.ssl.",
     "javax.net.ssl.",
     "propertiesImplementation",
     "user.timezone",
+    "java.net.preferIPv4Stack",
     "user.home",
     "java.security.krb5.conf",
     "HADOOP_USER_NAME",
@@ -30,6 +31,8 @@ const HONOURED: [&str; 10] = [
 pub struct Args {
     #[command(flatten)]
     configuration: Configuration,
+    #[command(flatten)]
+    stray: StrayWords,
     /// Serve metrics and health checks on HOST:PORT, or on a PORT of all interfaces
     #[arg(long, value_name = "ADDR", value_parser = host_and_port)]
     monitor: Option<(String, u16)>,
@@ -70,14 +73,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
         std::env::args_os().next().is_some_and(|program| std::path::Path::new(&program).ends_with("flume-ng"));
     ensure!(!as_flume || !args.configuration.files.is_empty(), "name the configuration file with -f FILE");
     if args.dryrun {
-        return check::run(check::Args { configuration: args.configuration, json: false, connect: false });
+        return check::run(check::Args {
+            configuration: args.configuration,
+            stray: args.stray,
+            json: false,
+            connect: false,
+        });
     }
+    let stray_words = args.stray.warning(&args.configuration)?;
     // Before flume-env.sh is run: glibc never sees what that sets.
     share_one_arena();
     let context = args.configuration.context()?;
     let java_level =
         context.properties.get("flume.root.logger").and_then(|logger| logger.split(',').next()?.parse().ok());
     log::start(args.log_format, args.log_level.or(java_level).unwrap_or(LevelFilter::INFO));
+    stray_words.iter().for_each(|warning| tracing::warn!("{warning}"));
     let unused: Vec<_> =
         context.properties.keys().filter(|key| !HONOURED.iter().any(|start| key.starts_with(start))).cloned().collect();
     if !unused.is_empty() {

@@ -29,19 +29,26 @@ pub fn run(args: Args) -> Result<()> {
             |file| {
                 let mut print = |item: Item| {
                     match (args.json, terminal) {
-                        (true, _) => {
-                            out.write_all(printable_json(&serde_json::to_string(&item.json()?)?).as_bytes())?
-                        }
+                        (true, _) => out.write_all(printable_json(&serde_json::to_string(&item.json())?).as_bytes())?,
                         (false, true) => out.write_all(
-                            printable(&String::from_utf8_lossy(&item.text()?)).replace("\\t", "\t").as_bytes(),
+                            printable(&String::from_utf8_lossy(&item.text())).replace("\\t", "\t").as_bytes(),
                         )?,
-                        (false, false) => out.write_all(&item.text()?)?,
+                        (false, false) => out.write_all(&item.text())?,
                     }
                     out.write_all(b"\n")
                 };
                 let url = place.address.url(&file.path);
                 let reading = place.read(&file.path, &mut print).with_context(|| url.clone())?;
                 out.flush()?;
+                if let Some(error) = reading.undecoded {
+                    incomplete += 1;
+                    writeln!(
+                        io::stderr(),
+                        "millpond: {} has blocks that cannot be decoded: {}",
+                        printable(&url),
+                        printable(&error.to_string())
+                    )?;
+                }
                 match reading.stopped {
                     Some(error) if error.kind() == io::ErrorKind::BrokenPipe => return Err(error.into()),
                     Some(error) => {
@@ -61,7 +68,7 @@ pub fn run(args: Args) -> Result<()> {
     }
     ensure!(
         incomplete == 0,
-        "{incomplete} file(s) are in use, torn or damaged. `millpond recover` finishes those that nobody writes"
+        "{incomplete} file(s) are in use, torn, damaged or of an unknown kind. `millpond recover` finishes those that nobody writes"
     );
     Ok(())
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::launch::Configuration;
+use super::launch::{Configuration, StrayWords};
 use super::say;
 use crate::bucket;
 use crate::config::{Agent, Finding, Output, Sink};
@@ -18,6 +18,8 @@ use crate::store::{self, RealStores, Stores, join_path, split_path};
 pub struct Args {
     #[command(flatten)]
     pub configuration: Configuration,
+    #[command(flatten)]
+    pub stray: StrayWords,
     /// Print the result as JSON
     #[arg(long)]
     pub json: bool,
@@ -31,9 +33,22 @@ struct Verdict<'a> {
     ok: bool,
     agent: &'a str,
     findings: &'a [Finding],
+    time_zone: String,
+    hadoop: HadoopView<'a>,
     sources: Vec<SourceFlow<'a>>,
     channels: Vec<ChannelFlow<'a>>,
     connections: Vec<Connection<'a>>,
+}
+
+/// What is taken from Hadoop's XML.
+#[derive(Serialize)]
+struct HadoopView<'a> {
+    files: &'a [std::path::PathBuf],
+    default_fs: String,
+    replication: u32,
+    block_size: u64,
+    umask: String,
+    kms: Option<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -69,11 +84,14 @@ struct Connection<'a> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    if let Some(warning) = args.stray.warning(&args.configuration)? {
+        writeln!(io::stderr(), "millpond: {}", crate::log::printable(&warning))?;
+    }
     let (loaded, context) = args.configuration.load()?;
     let agent = &loaded.agent;
     let mut connections = Vec::new();
     if args.connect {
-        let (runtime, stores) = (super::runtime()?, RealStores::new(context.hadoop));
+        let (runtime, stores) = (super::runtime()?, RealStores::new(context.hadoop.clone()));
         let sinks = agent.sinks.iter().filter_map(|sink| Some((sink, sink.files()?)));
         connections =
             runtime.block_on(futures::future::join_all(sinks.map(|(sink, files)| connect(&stores, sink, files))));
@@ -83,6 +101,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
         ok: errors == 0,
         agent: &agent.name,
         findings: &loaded.findings,
+        time_zone: context.zone.to_string(),
+        hadoop: HadoopView {
+            files: &context.hadoop.files,
+            default_fs: crate::log::without_logins(&context.hadoop.default_fs()).into_owned(),
+            replication: context.hadoop.replication,
+            block_size: context.hadoop.block_size,
+            umask: format!("{:03o}", context.hadoop.umask),
+            kms: context.hadoop.kms(),
+        },
         sources: sources(agent),
         channels: channels(agent),
         connections,
@@ -167,6 +194,13 @@ fn draw(verdict: &Verdict) -> io::Result<()> {
         }
         say("")?;
     }
+    say(format!("The machine's time zone is {}.", verdict.time_zone))?;
+    let files: Vec<_> = verdict.hadoop.files.iter().map(|file| file.display().to_string()).collect();
+    say(if files.is_empty() {
+        "No XML of Hadoop's is found.".to_owned()
+    } else {
+        format!("Hadoop's XML is {}.", files.join(", "))
+    })?;
     verdict.connections.iter().try_for_each(|Connection { sink, directory, error }| match error {
         Some(error) => say(format!("error: sink {sink} cannot write to {directory}: {error}")),
         None => say(format!("sink {sink} can write to {directory}")),

@@ -4,13 +4,14 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use bytes::{Buf, Bytes};
 use tokio::runtime::Runtime;
 
 use super::launch::Launch;
 use crate::format::read::{self, Reading, Visit};
 use crate::host;
+use crate::store::hadoop::Location;
 use crate::store::{Address, Login, RealStores, Stat, Store, Stores, join_path, split_path};
 
 #[derive(clap::Args)]
@@ -45,10 +46,10 @@ impl Access {
             .zip(self.keytab.clone())
             .map(|(principal, keytab)| Login { principal: host::in_principal(principal), keytab });
         let place = |url: &String| {
-            let (cluster, path) = if Path::new(url).exists() {
-                (None, url.as_str())
+            let Location { cluster, path } = if Path::new(url).exists() {
+                Location { cluster: None, path: url }
             } else {
-                hadoop.locate(url).map_err(|why| anyhow!(why))?
+                hadoop.locate(url).with_context(|| crate::log::without_logins(url).into_owned())?
             };
             let root =
                 if cluster.is_none() { std::path::absolute(path)?.display().to_string() } else { path.to_owned() };

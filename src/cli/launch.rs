@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result, anyhow, ensure};
+use anyhow::{Context as _, Result, ensure};
 
 use crate::agent::Origin;
 use crate::config::{self, Context, Loaded};
 use crate::store::hadoop;
-use crate::time::Zone;
+use crate::time::MachineZone;
 
 #[derive(clap::Args)]
 pub struct Launch {
@@ -112,23 +112,27 @@ impl Launch {
                 set_variable(variable.as_ref(), value.as_ref());
             }
         }
-        let look_up = |name: &str| {
-            name.strip_prefix("env.").map_or_else(|| properties.get(name), |name| variables.get(name)).cloned()
-        };
-        let hadoop = hadoop::Conf::load(&self.hadoop_dirs(&variables), &look_up).map_err(|why| anyhow!(why))?;
-        let zone = properties
-            .get("user.timezone")
-            .or(variables.get("TZ"))
-            .cloned()
-            .or_else(|| iana_time_zone::get_timezone().ok());
         let working_dir = std::env::current_dir().context("the working directory is gone")?;
+        let home = properties
+            .get("user.home")
+            .map(PathBuf::from)
+            .or_else(std::env::home_dir)
+            .unwrap_or_else(|| working_dir.clone());
+        let mut with_javas_own = BTreeMap::from(
+            [("user.home", &home), ("user.dir", &working_dir), ("java.io.tmpdir", &"/tmp".into())]
+                .map(|(name, path)| (name.to_owned(), path.display().to_string())),
+        );
+        with_javas_own.extend(variables.get("USER").map(|user| ("user.name".to_owned(), user.clone())));
+        with_javas_own.extend(properties.clone());
+        let hadoop = hadoop::Conf::load(
+            &self.hadoop_dirs(&variables),
+            &hadoop::Variables { properties: &with_javas_own, environment: &variables },
+        )?;
+        let [property, variable] =
+            [properties.get("user.timezone"), variables.get("TZ")].map(|text| text.map(String::as_str));
         Ok(Context {
-            home: properties
-                .get("user.home")
-                .map(PathBuf::from)
-                .or_else(std::env::home_dir)
-                .unwrap_or_else(|| working_dir.clone()),
-            zone: zone.and_then(|name| Zone::parse(name.trim_start_matches(':'))).unwrap_or(Zone::UTC),
+            home,
+            zone: MachineZone::find(property, variable, Path::new("/etc"))?,
             properties,
             variables,
             state_dir: None,
@@ -144,14 +148,45 @@ impl Launch {
             .chain(variables.get("FLUME_CLASSPATH"))
             .flat_map(|path| path.split(':'))
             .filter(|dir| !dir.is_empty());
-        let homes = variables
-            .get("HADOOP_HOME")
-            .into_iter()
-            .flat_map(|home| ["etc/hadoop", "conf"].map(|dir| Path::new(home).join(dir)));
         let named = class_path.chain(variables.get("HADOOP_CONF_DIR").map(String::as_str)).map(PathBuf::from);
-        // The last is where the `hadoop` command of a distribution would have led Flume.
-        self.conf.clone().into_iter().chain(named).chain(homes).chain(["/etc/hadoop/conf".into()]).collect()
+        let mut dirs: Vec<_> = self.conf.clone().into_iter().chain(named).collect();
+        if !["core-site.xml", "hdfs-site.xml"].iter().all(|name| dirs.iter().any(|dir| dir.join(name).exists())) {
+            dirs.extend(installed_hadoop(variables));
+        }
+        dirs
     }
+}
+
+/// `flume-ng` asks the `hadoop` command for its class path. That fails once Java is gone, so the places where the
+/// command would have looked follow.
+fn installed_hadoop(variables: &BTreeMap<String, String>) -> Vec<PathBuf> {
+    let mut homes: Vec<_> = ["HADOOP_HOME", "HADOOP_PREFIX"]
+        .into_iter()
+        .filter_map(|name| variables.get(name))
+        .filter(|home| !home.is_empty())
+        .map(PathBuf::from)
+        .collect();
+    let on_path = variables.get("PATH").into_iter().flat_map(std::env::split_paths).filter(|dir| dir.is_absolute());
+    let command = homes
+        .iter()
+        .map(|home| home.join("bin"))
+        .chain(on_path)
+        .map(|dir| dir.join("hadoop"))
+        .find(|path| path.is_file());
+    let mut dirs = Vec::new();
+    if let Some(command) = command {
+        let output = std::process::Command::new(&command).arg("classpath").stdin(Stdio::null()).output();
+        if let Some(output) = output.ok().filter(|output| output.status.success()) {
+            dirs.extend(
+                std::env::split_paths(String::from_utf8_lossy(&output.stdout).lines().last().unwrap_or_default())
+                    .filter(|dir| dir.is_dir()),
+            );
+        }
+        homes.extend(command.canonicalize().ok().and_then(|real| Some(real.parent()?.parent()?.to_owned())));
+    }
+    dirs.extend(homes.iter().flat_map(|home| ["etc/hadoop", "conf"].map(|dir| home.join(dir))));
+    dirs.push("/etc/hadoop/conf".into());
+    dirs
 }
 
 /// Runs the script as `flume-ng` does, and takes over the environment that it leaves.
@@ -164,7 +199,7 @@ fn source(script: &Path) -> Result<()> {
     let run = if text.as_bytes() == bytes { ". \"$0\"" } else { "eval \"$1\"" };
     let mut bash = std::process::Command::new("bash");
     bash.arg("-c").arg(format!(
-        "{run} >&2; export JAVA_OPTS FLUME_JAVA_OPTS FLUME_CLASSPATH HADOOP_HOME HADOOP_CONF_DIR; env -0"
+        "{run} >&2; export JAVA_OPTS FLUME_JAVA_OPTS FLUME_CLASSPATH HADOOP_HOME HADOOP_PREFIX HADOOP_CONF_DIR; env -0"
     ));
     let output = bash.arg(std::path::absolute(script)?).arg(text).stderr(Stdio::inherit()).output();
     let output = output.with_context(|| format!("cannot run bash for {}", script.display()))?;
@@ -186,4 +221,21 @@ fn source(script: &Path) -> Result<()> {
 fn set_variable(name: &OsStr, value: &OsStr) {
     // SAFETY: commands call `prepare` first, before the runtime or the log starts a thread.
     unsafe { std::env::set_var(name, value) }
+}
+
+/// Words that belong to no option. Flume ignores them, as the last one in `-Dflume.root.logger=INFO, console`.
+#[derive(clap::Args)]
+pub struct StrayWords {
+    #[arg(hide = true)]
+    words: Vec<String>,
+}
+
+impl StrayWords {
+    /// Without a file, the word is more likely the file, and the demo configuration must not run in its place.
+    pub fn warning(&self, configuration: &Configuration) -> Result<Option<String>> {
+        let Some(word) = self.words.first() else { return Ok(None) };
+        ensure!(!configuration.files.is_empty(), "`{word}` is no option. The configuration file is named with -f FILE");
+        let remedy = "If they belong to a -D option, remove the blank before them";
+        Ok(Some(format!("these words on the command line are ignored: {}. {remedy}", self.words.join(" "))))
+    }
 }

@@ -1,15 +1,20 @@
 //! `millpond recover`.
 
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use futures::StreamExt;
 
 use super::files::{Access, Place};
 use super::say;
 use crate::bucket::without_journal_id;
 use crate::journal::JournalId;
-use crate::store::{Kind, Stat, is_hidden, join_path, split_path};
+use crate::store::{Kind, Stat, Writing, is_hidden, join_path, split_path};
 use crate::template::STATE_DIR;
+
+/// A live writer renews its lease twice a minute, and HDFS lets that of a dead one lapse after a minute.
+const LEASE_LAPSES: Duration = Duration::from_secs(62);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -102,44 +107,41 @@ pub fn run(args: &Args) -> Result<()> {
         args.in_use_prefix.as_ref().is_some_and(|prefix| !prefix.is_empty()) || !args.in_use_suffix.is_empty(),
         "without an in-use prefix or suffix, no name tells that a file is in use"
     );
-    let (now_ms, mut found, mut left, mut failed) = (chrono::Utc::now().timestamp_millis(), 0, 0, 0);
+    let (now_ms, mut tally) = (chrono::Utc::now().timestamp_millis(), Tally::default());
     for place in args.access.open(&args.paths)? {
+        let mut files = Vec::new();
         // Jobs keep their own unfinished files in the last two.
         let wanted = |name: &str| name != STATE_DIR && name != "_temporary" && !name.starts_with(".hive-staging");
         place.walk(wanted, |file| {
             let (directory, name) = split_path(&file.path);
-            let Some((home, mut plan)) = args.home(directory).zip(args.plan(name, (now_ms - file.modified_ms).max(0)))
+            let Some((home, plan)) = args.home(directory).zip(args.plan(name, (now_ms - file.modified_ms).max(0)))
             else {
                 return Ok(());
             };
-            let mut outcome = Ok(String::new());
-            if args.apply && matches!(plan, Plan::Finish(_)) {
-                match take_over(&place, &file.path) {
-                    Ok(true) => {}
-                    Ok(false) => plan = Plan::Leave("its writer is alive, or died less than a minute ago".to_owned()),
-                    Err(error) => outcome = Err(error),
+            let outcome = match plan {
+                Plan::Leave(why) => Outcome::Left(why),
+                Plan::Delete if !args.apply => {
+                    Outcome::Done("would be deleted; it is a lost collector's scratch file".to_owned())
                 }
-            }
-            *if matches!(plan, Plan::Leave(_)) { &mut left } else { &mut found } += 1;
-            let outcome = outcome.and_then(|_| match plan {
-                Plan::Leave(why) => Ok(format!("left alone: {why}")),
-                Plan::Delete if !args.apply => Ok("would be deleted; it is a lost collector's scratch file".to_owned()),
-                Plan::Finish(name) if !args.apply => Ok(format!(
+                Plan::Finish(name) if !args.apply => Outcome::Done(format!(
                     "would be closed, cut after its last whole record and renamed to {name}, unless its writer is alive"
                 )),
-                Plan::Delete => {
-                    Ok(place.runtime.block_on(place.store.delete(&file.path)).map(|()| "deleted".to_owned())?)
+                Plan::Delete => place
+                    .runtime
+                    .block_on(place.store.delete(&file.path))
+                    .map(|()| "deleted".to_owned())
+                    .map_err(Into::into)
+                    .into(),
+                Plan::Finish(name) => {
+                    files.push(InUse { home: home.to_owned(), name, path: file.path });
+                    return Ok(());
                 }
-                Plan::Finish(name) => finish(&place, &file.path, home, &name, args.no_cut),
-            });
-            failed += usize::from(outcome.is_err());
-            Ok(say(format!(
-                "{}: {}",
-                place.address.url(&file.path),
-                outcome.unwrap_or_else(|error| format!("FAILED: {error:#}"))
-            ))?)
+            };
+            tally.report(&place, &file.path, outcome)
         })?;
+        finish_all(&place, files, args.no_cut, &mut tally)?;
     }
+    let Tally { found, left, failed } = tally;
     ensure!(
         failed == 0,
         "{failed} of {found} files could not be recovered. Nothing of them is lost, and it is safe to run this again"
@@ -153,28 +155,93 @@ pub fn run(args: &Args) -> Result<()> {
     })?)
 }
 
-/// Closes the file. False if its writer is alive.
-fn take_over(place: &Place, path: &str) -> Result<bool> {
-    if place.address.cluster.is_none() && is_open_here(path) {
-        return Ok(false);
-    }
-    // Unlike a lease recovery, an append is refused while the writer lives.
-    match place.runtime.block_on(place.store.append(path)) {
-        Ok(mut writer) => drop(place.runtime.block_on(writer.close())),
-        Err(error) if error.kind == Kind::Leased => return Ok(false),
-        Err(error) if error.kind == Kind::File => {}
-        Err(error) => bail!(error),
-    }
-    place.runtime.block_on(place.store.take_lease(path))?;
-    Ok(true)
+struct InUse {
+    path: String,
+    /// The directory and the name that it is to get.
+    home: String,
+    name: String,
 }
 
-/// Flume takes no lock on a local file, so only its descriptor shows that it is alive.
-fn is_open_here(path: &str) -> bool {
-    let entries = |dir: PathBuf| std::fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut descriptors = entries("/proc".into()).flat_map(|process| entries(process.join("fd")));
-    std::fs::canonicalize(path)
-        .is_ok_and(|path| descriptors.any(|link| link.read_link().is_ok_and(|target| target == path)))
+enum Outcome {
+    Done(String),
+    Left(String),
+    Failed(anyhow::Error),
+}
+
+impl From<Result<String>> for Outcome {
+    fn from(result: Result<String>) -> Self {
+        result.map_or_else(Self::Failed, Self::Done)
+    }
+}
+
+#[derive(Default)]
+struct Tally {
+    found: usize,
+    left: usize,
+    failed: usize,
+}
+
+impl Tally {
+    fn report(&mut self, place: &Place, path: &str, outcome: Outcome) -> Result<()> {
+        *if matches!(outcome, Outcome::Left(_)) { &mut self.left } else { &mut self.found } += 1;
+        self.failed += usize::from(matches!(outcome, Outcome::Failed(_)));
+        let text = match outcome {
+            Outcome::Done(what) => what,
+            Outcome::Left(why) => format!("left alone: {why}"),
+            Outcome::Failed(error) => format!("FAILED: {error:#}"),
+        };
+        Ok(say(format!("{}: {text}", place.address.url(path)))?)
+    }
+}
+
+/// Finishes each file whose writer is dead.
+///
+/// HDFS keeps one lease for all files of a writer, and renews it whenever one of them is taken over. So the rest look
+/// alive again, and only the writer's name tells that they are not.
+fn finish_all(place: &Place, mut files: Vec<InUse>, no_cut: bool, tally: &mut Tally) -> Result<()> {
+    let (mut dead_writers, mut has_waited) = (BTreeSet::new(), place.address.cluster.is_none());
+    loop {
+        let (mut abandoned, mut held, mut renewed_unnamed) = (Vec::new(), Vec::new(), false);
+        for file in files {
+            match place.runtime.block_on(place.store.writing(&file.path)) {
+                Ok(Writing::Leased { writer }) if writer.as_ref().is_none_or(|name| !dead_writers.contains(name)) => {
+                    held.push(file)
+                }
+                Ok(Writing::Lapsed { writer }) => {
+                    renewed_unnamed |= writer.is_none();
+                    dead_writers.extend(writer);
+                    abandoned.push(file);
+                }
+                Ok(_) => abandoned.push(file),
+                Err(error) if error.kind == Kind::Missing => {
+                    tally.report(place, &file.path, Outcome::Done("someone else has finished it".to_owned()))?
+                }
+                Err(error) => tally.report(place, &file.path, Outcome::Failed(error.into()))?,
+            }
+        }
+        let lapses = std::time::Instant::now() + LEASE_LAPSES;
+        let fences = futures::stream::iter(&abandoned).map(|file| place.store.fence(&file.path)).buffered(64);
+        for (file, fenced) in abandoned.iter().zip(place.runtime.block_on(fences.collect::<Vec<_>>())) {
+            let finished =
+                fenced.map_err(Into::into).and_then(|()| finish(place, &file.path, &file.home, &file.name, no_cut));
+            tally.report(place, &file.path, finished.into())?;
+        }
+        if held.is_empty() || has_waited && !renewed_unnamed {
+            return held
+                .iter()
+                .try_for_each(|file| tally.report(place, &file.path, Outcome::Left("its writer is alive".to_owned())));
+        }
+        say(format!(
+            "{} file(s) are still leased. Waiting a minute, in which the lease of a dead writer lapses.",
+            held.len()
+        ))?;
+        std::thread::sleep(if renewed_unnamed {
+            LEASE_LAPSES
+        } else {
+            lapses.saturating_duration_since(std::time::Instant::now())
+        });
+        (files, has_waited) = (held, true);
+    }
 }
 
 fn finish(place: &Place, path: &str, directory: &str, name: &str, no_cut: bool) -> Result<String> {
@@ -183,13 +250,16 @@ fn finish(place: &Place, path: &str, directory: &str, name: &str, no_cut: bool) 
     let (mut whole_len, mut trailer, mut remark) = (len, &[][..], String::new());
     if !no_cut {
         let reading = place.read(path, &mut |_| Ok(()))?;
-        if let Some(error) = reading.stopped.filter(|_| reading.read_len < len) {
-            bail!(
+        match &reading.stopped {
+            Some(error) if !reading.is_torn() && reading.whole_len == 0 => {
+                remark = format!("; nothing is cut, as its content is of an unknown kind: {error}");
+            }
+            Some(error) if !reading.is_torn() => bail!(
                 "it is closed now, but damaged after byte {} of {len}, which is more than a torn end: {error}. --no-cut renames it as it is",
                 reading.whole_len
-            );
+            ),
+            _ => (whole_len, trailer) = (reading.whole_len, reading.trailer),
         }
-        (whole_len, trailer) = (reading.whole_len, reading.trailer);
     }
     runtime.block_on(async {
         if whole_len < len {

@@ -118,6 +118,10 @@ impl Page<'_> {
             source.senders.len(),
             source.stats.refused.get()
         ));
+        if let Some(sample) = source.routing.bad_time.get() {
+            let events = source.routing.unreadable_times.get() + source.routing.distant_times.get();
+            self.lines.push(format!("  UNREADABLE TIMES in {} events. The last: {sample}", HumanCount(events)));
+        }
         let mut senders: Vec<_> = source.senders.iter().collect();
         senders.sort_by_key(|sender| std::cmp::Reverse(sender.events));
         let last =

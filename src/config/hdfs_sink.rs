@@ -8,6 +8,7 @@ use super::{Context, partitions};
 use crate::bucket::{Naming, Numbering, Rolls, SchemaSettings, Settings};
 use crate::format::{Codec, Layout, Serializer};
 use crate::host;
+use crate::store::hadoop::{self, Location};
 use crate::store::{Address, Login, MAX_CALL};
 use crate::template::{Directory, Template};
 use crate::time::{Calendar, Grain, Rounding, Zone};
@@ -40,7 +41,7 @@ pub fn read(section: &Section, from_file_channel: bool, context: &Context, now_m
     let layout = layout(section, from_file_channel);
     let schemas = schemas(&section.child("serializer"), layout.map(|layout| layout.serializer), &store, context);
     let (naming, clock, rolls) =
-        (naming(section, layout.and_then(|layout| layout.codec)), clock(section, context.zone), rolls(section));
+        (naming(section, layout.and_then(|layout| layout.codec)), clock(section, context.zone.zone), rolls(section));
     let local_time = section.flag("hdfs.useLocalTimeStamp", false);
     let max_open_files = section.number("hdfs.maxOpenFiles", ANY).unwrap_or(5000).max(1) as usize;
     let batch_size = section.number("hdfs.batchSize", POSITIVE).unwrap_or(100) as u64;
@@ -68,6 +69,7 @@ pub fn read(section: &Section, from_file_channel: bool, context: &Context, now_m
         partition: None,
         late,
     };
+    check_hadoop(section, &settings, &context.hadoop);
     settings.partition = partitions::read(section, &settings, clock, context);
     let example = settings.example(now_ms).and_then(|(in_use, _)| {
         match in_use.contains(':') && settings.store.cluster.is_some() {
@@ -76,6 +78,53 @@ pub fn read(section: &Section, from_file_channel: bool, context: &Context, now_m
         }
     });
     section.parsed("hdfs.path", example, "Change the path, the prefix or the suffix").map(|()| settings)
+}
+
+/// Says where the same XML does not give what it gives Flume.
+fn check_hadoop(section: &Section, sink: &Settings, hadoop: &hadoop::Conf) {
+    let buffer_key = match sink.layout.codec {
+        Some(Codec::Snappy) => Some("io.compression.codec.snappy.buffersize"),
+        Some(Codec::Lz4) => Some("io.compression.codec.lz4.buffersize"),
+        _ => None,
+    };
+    if let Some(key) = buffer_key.filter(|key| hadoop.number(key).is_some_and(|bytes| bytes < 256 << 10)) {
+        let message = format!("{key} in Hadoop's XML is too small for readers to take Millpond's blocks");
+        section.error("hdfs.codeC", message, "Remove that key, for the readers too, or choose another codec");
+    }
+    if sink.store.cluster.is_none() {
+        return;
+    }
+    if hadoop.number("dfs.client.socket-timeout").is_some_and(|ms| (1..=30_000).contains(&ms)) {
+        let message = "dfs.client.socket-timeout in Hadoop's XML is 30 s or less. DataNodes that have it too drop out of \
+quiet files, as Millpond sends them a heartbeat only every 30 s";
+        section.warn("hdfs.path", message, "Raise it to 60000 on the DataNodes");
+    }
+    match (hadoop.kms(), hadoop.get(hadoop::KEY_PROVIDER)) {
+        (Some(kms), _) => {
+            if kms.starts_with("kms://https@") {
+                let remedy = "Add the authority of its certificate there, or name a PEM file in SSL_CERT_FILE";
+                section.warn(
+                    "hdfs.path",
+                    "the KMS is trusted by the system's store of certificates, and not by ssl-client.xml",
+                    remedy,
+                );
+            }
+            if sink.store.proxy_user.is_some() && sink.store.login.is_some() {
+                let remedy = "In an encryption zone, give the login user DECRYPT_EEK on the key";
+                section.warn("hdfs.proxyUser", "the KMS sees the login user, and not hdfs.proxyUser", remedy);
+            }
+        }
+        (None, Some(_)) => {
+            let message =
+                format!("{} in Hadoop's XML names no KMS, so encryption zones cannot be written", hadoop::KEY_PROVIDER);
+            section.warn(
+                "hdfs.path",
+                message,
+                "If this path lies in none, all is well. If it does, name a kms://http@ or kms://https@ address",
+            );
+        }
+        (None, None) => {}
+    }
 }
 
 fn template(section: &Section, key: &str, text: &str) -> Option<Template> {
@@ -93,7 +142,7 @@ fn template(section: &Section, key: &str, text: &str) -> Option<Template> {
 /// The cluster, and the path on it.
 pub fn directory(section: &Section, key: &str, url: &str, context: &Context) -> Option<(Option<String>, Directory)> {
     let remedy = "Write hdfs://HOST:PORT/PATH or file:///PATH. Hadoop's XML files come from -c DIR, HADOOP_CONF_DIR or HADOOP_HOME";
-    let (cluster, path) = section.parsed(key, context.hadoop.locate(url), remedy)?;
+    let Location { cluster, path } = section.parsed(key, context.hadoop.locate(url), remedy)?;
     if cluster.is_none() && !url.to_lowercase().starts_with("file:") {
         section.warn(
             key,
@@ -212,13 +261,13 @@ pub fn schemas(
 ) -> Option<SchemaSettings> {
     let Some(Serializer::Avro { bodies: true, .. }) = serializer else { return None };
     let default_cluster =
-        context.hadoop.locate("hdfs:///").ok().and_then(|(cluster, _)| cluster).or_else(|| store.cluster.clone());
+        context.hadoop.locate("hdfs:///").ok().and_then(|location| location.cluster).or_else(|| store.cluster.clone());
     let mut allowed: Vec<_> = options.list("allowedSchemaURLs").into_iter().map(str::to_owned).collect();
     if let (true, Some(cluster)) = (allowed.is_empty(), &store.cluster) {
         // The ways in which a URL can name the sink's own cluster.
         let portless = cluster.rsplit_once(':').map(|(host, _)| host).into_iter().chain([cluster.as_str(), "hdfs:"]);
         let same = |prefix: &&str| {
-            context.hadoop.locate(&format!("{prefix}/")).is_ok_and(|(other, _)| other.as_ref() == Some(cluster))
+            context.hadoop.locate(&format!("{prefix}/")).is_ok_and(|other| other.cluster.as_ref() == Some(cluster))
         };
         allowed = portless
             .filter(same)

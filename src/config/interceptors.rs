@@ -2,11 +2,11 @@
 
 use super::section::{POSITIVE, Section, is};
 use super::{Context, way_out};
-use crate::batcher::event_time::{EventTime, Format, Place};
-use crate::batcher::interceptor::{Charset, Interceptor, Value};
-use crate::batcher::java_regex::JavaRegex;
+use crate::batcher::event_time::{EventTime, Field, OnFailure};
+use crate::batcher::interceptor::{Charset, Extraction, Interceptor, Value};
 use crate::host;
-use crate::time::{Pattern, Zone};
+use crate::java_regex::JavaRegex;
+use crate::time::{Pattern, Spelling, Zone};
 
 const REGEX_REMEDY: &str = "Use Java's syntax, and write `\\\\` for each backslash";
 const PATTERN_REMEDY: &str = "Write a pattern such as yyyy-MM-dd'T'HH:mm:ss, with other letters in single quotes";
@@ -49,7 +49,7 @@ fn read_one(section: &Section, context: &Context) -> Option<Interceptor> {
         let exclude = section.flag("excludeEvents", false);
         Interceptor::Filter { regex: regex(section, "regex", &text("regex", ".*"))?, exclude }
     } else if named("regex_extractor", "RegexExtractor") {
-        extractor(section, context.zone)?
+        extractor(section, context.zone.zone)?
     } else if named("search_replace", "SearchAndReplace") {
         let with = text("replaceString", "");
         let charset =
@@ -59,14 +59,14 @@ fn read_one(section: &Section, context: &Context) -> Option<Interceptor> {
             charset,
             "Write UTF-8, ISO-8859-1, GBK, Shift_JIS or another that ASCII is part of",
         );
-        let regex = regex(section, "searchPattern", section.required("searchPattern", "^prefix")?)?;
+        let regex = capturing(section, "searchPattern", section.required("searchPattern", "^prefix")?)?;
         Interceptor::Replace {
             with: section.parsed("replaceString", regex.replacement(&with), "Refer to groups as $1 or ${name}")?,
             regex,
             charset: charset?,
         }
     } else if kind.eq_ignore_ascii_case("event_time") {
-        Interceptor::EventTime(event_time(section, context.zone)?)
+        Interceptor::EventTime(event_time(section, context.zone.zone)?)
     } else {
         way_out::interceptor(section, kind);
         return None;
@@ -77,12 +77,34 @@ fn regex(section: &Section, key: &str, pattern: &str) -> Option<JavaRegex> {
     section.parsed(key, JavaRegex::new(pattern), REGEX_REMEDY)
 }
 
+/// For a pattern of which it matters not only whether it matches, but also what.
+fn capturing(section: &Section, key: &str, pattern: &str) -> Option<JavaRegex> {
+    let regex = regex(section, key, pattern)?;
+    if regex.captures_may_differ() {
+        let message = "it repeats a group that can match nothing, or has one in a negative look-around, so what it captures may differ from Flume's";
+        section.warn(
+            key,
+            message,
+            "Let the group match at least one character, as in (a+)* for (a*)*; in a look-around, write (?:...)",
+        );
+    }
+    Some(regex)
+}
+
+fn date_pattern(section: &Section, key: &str, text: &str, remedy: &str) -> Option<Pattern> {
+    let pattern = section.parsed(key, Pattern::parse(text), remedy)?;
+    if let Some(slip) = pattern.slip() {
+        section.warn(key, format!("`{text}` is almost surely not meant: {slip}"), PATTERN_REMEDY);
+    }
+    Some(pattern)
+}
+
 fn remove_header(section: &Section) -> Option<Interceptor> {
     let (name, list) = (section.get("withName"), section.get("fromList").unwrap_or_default());
     let matching =
         section.get("matching").and_then(|pattern| regex(section, "matching", &format!(r"\A(?:{pattern})\z")));
     let separator = regex(section, "fromListSeparator", section.get("fromListSeparator").unwrap_or(r"\s*,\s*"))?;
-    let lines = separator.replacement("\n").and_then(|line_end| separator.replace_all(list, &line_end, usize::MAX));
+    let lines = separator.replace_all(list, &separator.replacement("\n").ok()?, usize::MAX);
     let names =
         section.parsed("fromListSeparator", lines, REGEX_REMEDY)?.lines().chain(name).map(str::to_owned).collect();
     Some(Interceptor::Remove { names, matching })
@@ -93,15 +115,13 @@ fn extractor(section: &Section, zone: Zone) -> Option<Interceptor> {
         let serializer = section.child("serializers").child(name);
         let header = serializer.required("name", "timestamp");
         let kind = serializer.get("type").unwrap_or("DEFAULT");
-        let time = if kind == "org.apache.flume.interceptor.RegexExtractorInterceptorMillisSerializer" {
-            Some((
-                serializer.parsed(
-                    "pattern",
-                    Pattern::parse(serializer.required("pattern", "yyyy-MM-dd HH:mm:ss")?),
-                    PATTERN_REMEDY,
-                )?,
-                zone,
-            ))
+        let date = if kind == "org.apache.flume.interceptor.RegexExtractorInterceptorMillisSerializer" {
+            Some(date_pattern(
+                &serializer,
+                "pattern",
+                serializer.required("pattern", "yyyy-MM-dd HH:mm:ss")?,
+                PATTERN_REMEDY,
+            )?)
         } else if is(kind, "default", "interceptor.RegexExtractorInterceptorPassThroughSerializer") {
             None
         } else {
@@ -110,11 +130,11 @@ fn extractor(section: &Section, zone: Zone) -> Option<Interceptor> {
             serializer.error("type", format!("`{kind}` is no built-in serializer, and Millpond runs no Java"), remedy);
             return None;
         };
-        Some((header?.to_owned(), time))
+        Some(Extraction { header: header?.to_owned(), date, zone })
     };
     let headers: Vec<_> =
         section.required("serializers", "s1").unwrap_or_default().split_whitespace().filter_map(header).collect();
-    let regex = regex(section, "regex", section.required("regex", r"^(\\w+)")?)?;
+    let regex = capturing(section, "regex", section.required("regex", r"^(\\w+)")?)?;
     if regex.group_count() < headers.len() {
         section.warn(
             "regex",
@@ -135,34 +155,37 @@ fn event_time(section: &Section, zone: Zone) -> Option<EventTime> {
     };
     let group = section.number("group", 0..=1000).unwrap_or(1) as usize;
     let in_group = |pattern| {
-        let regex = regex(section, "regex", pattern)?;
-        let place = if group <= regex.group_count() {
-            Ok(Place::Group(regex.into(), group))
+        let regex = capturing(section, "regex", pattern)?;
+        let field = if group <= regex.group_count() {
+            Ok(Field::Group { regex, group })
         } else {
             Err(format!("the pattern has no group {group}"))
         };
-        section.parsed("regex", place, "Put the time in parentheses")
+        section.parsed("regex", field, "Put the time in parentheses")
     };
-    let places = [
-        section.get("jsonField").map(|path| Some(Place::Json(path.to_owned()))),
+    let fields = [
+        section.get("jsonField").map(|path| Some(Field::Json(path.to_owned()))),
         section.get("column").map(|_| {
-            Some(Place::Column {
+            Some(Field::Column {
                 index: section.number("column", POSITIVE)? as usize - 1,
                 delimiter: delimiter.to_owned(),
             })
         }),
         section.get("regex").map(in_group),
-        section.get("header").map(|name| Some(Place::Header(name.to_owned()))),
+        section.get("header").map(|name| Some(Field::Header(name.to_owned()))),
     ];
     let text = section.get("format").unwrap_or("auto");
-    let format = match &*text.to_lowercase() {
-        "auto" => Some(Format::Auto),
-        "seconds" => Some(Format::Seconds),
-        "millis" => Some(Format::Millis),
-        "iso8601" => Some(Format::Iso),
-        _ => section
-            .parsed("format", Pattern::parse(text), &format!("{PATTERN_REMEDY}; or auto, seconds, millis or iso8601"))
-            .map(Format::Pattern),
+    let spelling = match &*text.to_lowercase() {
+        "auto" => Some(Spelling::Auto),
+        "seconds" => Some(Spelling::Seconds),
+        "millis" => Some(Spelling::Millis),
+        "micros" => Some(Spelling::Micros),
+        "nanos" => Some(Spelling::Nanos),
+        "iso8601" => Some(Spelling::Iso),
+        _ => {
+            let remedy = format!("{PATTERN_REMEDY}; or auto, seconds, millis, micros, nanos or iso8601");
+            date_pattern(section, "format", text, &remedy).map(Spelling::Pattern)
+        }
     };
     let named_zone = section.get("timeZone").map(|name| Zone::parse(name).ok_or(format!("`{name}` is no time zone")));
     let zone = section.parsed(
@@ -172,8 +195,9 @@ fn event_time(section: &Section, zone: Zone) -> Option<EventTime> {
     );
     let [max_past_ms, max_future_ms] = [("maxPast", 365 * 86_400), ("maxFuture", 86_400)]
         .map(|(key, default)| section.seconds(key, 1, default).as_millis() as i64);
-    let reject = section.choice("onFailure", &[("receipt", false), ("reject", true)]).unwrap_or(false);
-    let Ok([place]) = <[_; 1]>::try_from(places.into_iter().flatten().collect::<Vec<_>>()) else {
+    let choices = [("receipt", OnFailure::Receipt), ("reject", OnFailure::Reject), ("keep", OnFailure::Keep)];
+    let on_failure = section.choice("onFailure", &choices).unwrap_or(OnFailure::Receipt);
+    let Ok([field]) = <[_; 1]>::try_from(fields.into_iter().flatten().collect::<Vec<_>>()) else {
         section.error(
             "type",
             "event_time needs exactly one place to look",
@@ -181,5 +205,5 @@ fn event_time(section: &Section, zone: Zone) -> Option<EventTime> {
         );
         return None;
     };
-    Some(EventTime { place: place?, format: format?, zone: zone?, max_past_ms, max_future_ms, reject })
+    Some(EventTime { field: field?, spelling: spelling?, zone: zone?, max_past_ms, max_future_ms, on_failure })
 }

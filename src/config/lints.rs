@@ -2,6 +2,7 @@
 
 use super::section::Section;
 use super::{Agent, Sink};
+use crate::batcher::event_time::OnFailure;
 use crate::batcher::interceptor::Interceptor;
 use crate::store::is_hidden;
 use crate::{bucket, partition};
@@ -53,13 +54,21 @@ pub fn check(root: &Section, agent: &Agent) {
 
 fn check_interceptors(source: &Section, interceptors: &[Interceptor]) {
     let named = source.list("interceptors").into_iter().zip(interceptors);
-    for (name, one) in named.skip_while(|(_, one)| !matches!(one, Interceptor::EventTime(_))) {
-        if matches!(one, Interceptor::Set { preserve: false, .. }) && one.sets("timestamp") {
-            source.child("interceptors").child(name).warn(
+    for (name, one) in named.skip_while(|(_, one)| !matches!(one, Interceptor::EventTime(_))).skip(1) {
+        let section = source.child("interceptors").child(name);
+        match one {
+            Interceptor::EventTime(time) if time.on_failure != OnFailure::Keep => section.warn(
                 "type",
-                "this overwrites the time that event_time has read",
-                "Remove this interceptor: event_time falls back to the time of receipt by itself",
-            );
+                "where this finds no time, it overwrites or rejects the one that an earlier event_time has read",
+                format!("Set {}.onFailure = keep", section.prefix),
+            ),
+            Interceptor::Set { preserve: false, .. } | Interceptor::Extract { .. } if one.sets("timestamp") => section
+                .warn(
+                    "type",
+                    "this overwrites the time that event_time has read",
+                    "Remove this interceptor, or put it first: event_time falls back to the time of receipt by itself",
+                ),
+            _ => {}
         }
     }
 }

@@ -24,7 +24,7 @@ use std::sync::Arc;
 pub use finding::{Finding, Severity};
 
 use crate::store::hadoop;
-use crate::time::Zone;
+use crate::time::MachineZone;
 use crate::{batcher, bucket, journal, rpc};
 use section::{Section, Table};
 
@@ -40,8 +40,14 @@ pub struct Context {
     pub state_dir: Option<PathBuf>,
     pub home: PathBuf,
     pub working_dir: PathBuf,
-    pub zone: Zone,
+    pub zone: MachineZone,
     pub hadoop: Arc<hadoop::Conf>,
+}
+
+impl Context {
+    pub fn ipv4_only(&self) -> bool {
+        self.properties.get("java.net.preferIPv4Stack").is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

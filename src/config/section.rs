@@ -238,7 +238,7 @@ impl<'a> Section<'a> {
     }
 
     /// The result of a parser, whose error is reported at the key.
-    pub fn parsed<T>(&self, key: &str, result: Result<T, String>, remedy: &str) -> Option<T> {
+    pub fn parsed<T>(&self, key: &str, result: Result<T, impl std::fmt::Display>, remedy: &str) -> Option<T> {
         result.map_err(|why| self.error(key, format!("{key}: {why}"), remedy)).ok()
     }
 

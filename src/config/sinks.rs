@@ -88,7 +88,7 @@ pub fn serializer(section: &Section, key: &str) -> Option<Serializer> {
 }
 
 fn file_roll(section: &Section, from_file_channel: bool, context: &Context) -> Option<bucket::Settings> {
-    let choices = [("default", Numbering::Series), ("rolltime", Numbering::OpeningTime(context.zone))];
+    let choices = [("default", Numbering::Series), ("rolltime", Numbering::OpeningTime(context.zone.zone))];
     let naming = Naming {
         prefix: Template::literal(section.get("sink.pathManager.prefix").unwrap_or_default()),
         numbering: section.choice("sink.pathManager", &choices).unwrap_or(Numbering::Series),

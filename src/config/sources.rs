@@ -51,6 +51,7 @@ fn read_rpc(section: &Section, context: &Context) -> Option<rpc::Settings> {
     Some(rpc::Settings {
         bind: bind?.to_owned(),
         port: port? as u16,
+        ipv4_only: context.ipv4_only(),
         deflate: compression == "deflate",
         tls,
         filter,

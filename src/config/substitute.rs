@@ -200,7 +200,9 @@ impl Resolver<'_> {
                 "java.io.tmpdir" => Some("/tmp".to_owned()),
                 _ => None,
             }),
-            Some(("date", pattern)) => Some(Pattern::parse(pattern).ok()?.write(self.context.zone.at(self.now_ms)?)),
+            Some(("date", pattern)) => {
+                Some(Pattern::parse(pattern).ok()?.write(self.context.zone.zone.at(self.now_ms)?))
+            }
             _ => variables.get(name).filter(|_| self.bare_variables()).cloned(),
         }
     }

@@ -96,6 +96,27 @@ fn each_fault_has_its_severity_line_and_words() {
             "overwrites",
         ),
         ("K.hdfs.kerberosKeytab = /k", Error, "needs both"),
+        (
+            "R.interceptors.t.type = event_time\nR.interceptors.t.column = 2\nR.interceptors = e t\nR.interceptors.e.type = event_time\nR.interceptors.e.column = 1",
+            Warning,
+            "onFailure = keep",
+        ),
+        (
+            "R.interceptors.t.format = YYYY-MM-DD\nR.interceptors.t.type = event_time\nR.interceptors.t.column = 1",
+            Warning,
+            "day of the year",
+        ),
+        (
+            "R.interceptors.t.format = %Y-%m-%d\nR.interceptors.t.type = event_time\nR.interceptors.t.column = 1",
+            Warning,
+            "strftime",
+        ),
+        ("R.interceptors.t.regex = [[:alpha:]]\nR.interceptors.t.type = regex_filter", Error, "no POSIX class"),
+        (
+            "R.interceptors.t.searchPattern = (a*)*\nR.interceptors.t.type = search_replace",
+            Warning,
+            "can match nothing",
+        ),
     ] {
         let findings = changed(changes, &context()).findings;
         let found = findings
@@ -114,6 +135,33 @@ fn the_default_rolls_and_visible_files_are_pointed_out() {
         assert!(
             findings.iter().any(|finding| finding.message.contains(words) && finding.severity == Severity::Warning),
             "{words}"
+        );
+    }
+}
+
+#[test]
+fn keys_of_hadoop_that_do_not_give_what_they_give_flume_are_named() {
+    use Severity::{Error, Warning};
+    for (key, value, severity, words) in [
+        ("dfs.client.socket-timeout", "20000", Warning, "quiet files"),
+        ("hadoop.security.key.provider.path", "kms://https@k:9600/kms", Warning, "system's store"),
+        ("hadoop.security.key.provider.path", "jceks://file/k", Warning, "names no KMS"),
+        ("io.compression.codec.snappy.buffersize", "65536", Error, "snappy.buffersize"),
+        ("fs.hdfs.impl", "org.apache.hadoop.fs.viewfs.ViewFileSystemOverloadScheme", Error, "fs.hdfs.impl"),
+        (
+            "hadoop.rpc.socket.factory.class.default",
+            "org.apache.hadoop.net.SocksSocketFactory",
+            Error,
+            "socket.factory",
+        ),
+    ] {
+        let hadoop = Arc::new(hadoop::Conf::new([(key.to_owned(), value.to_owned())].into()).unwrap());
+        let findings =
+            changed("K.hdfs.fileType = CompressedStream\nK.hdfs.codeC = snappy", &Context { hadoop, ..context() })
+                .findings;
+        assert!(
+            matches!(&findings[..], [one] if one.severity == severity && one.message.contains(words)),
+            "{key}: {findings:?}"
         );
     }
 }

@@ -7,6 +7,10 @@ use super::{Event, JavaMap};
 /// Finding a repeated name takes a pass over the headers, so their number needs a bound.
 const MAX_HEADERS: usize = 1000;
 
+#[derive(Debug, thiserror::Error)]
+#[error("the event has {0} headers, and the limit is {MAX_HEADERS}")]
+pub struct TooManyHeaders(usize);
+
 pub type Header<'a> = (Cow<'a, [u8]>, Cow<'a, [u8]>);
 
 /// Meant to be loaded with one event after another, so that its storage is reused.
@@ -19,7 +23,7 @@ pub struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    pub fn load(&mut self, event: Event<'a>) -> Result<(), String> {
+    pub fn load(&mut self, event: Event<'a>) -> Result<(), TooManyHeaders> {
         self.headers.clear();
         self.peak = 0;
         self.body = Cow::Borrowed(event.body);
@@ -31,7 +35,7 @@ impl<'a> Draft<'a> {
             }
         });
         if count > MAX_HEADERS {
-            return Err(format!("the event has {count} headers, and the limit is {MAX_HEADERS}"));
+            return Err(TooManyHeaders(count));
         }
         Ok(())
     }

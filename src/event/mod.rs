@@ -2,6 +2,7 @@
 
 mod draft;
 mod java_order;
+mod json_field;
 
 use std::collections::BTreeMap;
 
@@ -9,8 +10,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-pub use draft::{Draft, Header};
+pub use draft::{Draft, Header, TooManyHeaders};
 pub use java_order::JavaMap;
+pub use json_field::json_field;
 
 use crate::avro::{self, Malformed, Reader};
 
@@ -155,4 +157,9 @@ impl From<Event<'_>> for JsonEvent {
 pub fn excerpt(text: &[u8]) -> String {
     let start = String::from_utf8_lossy(&text[..text.len().min(60)]);
     format!("{start:?}{}", if text.len() > 60 { "..." } else { "" })
+}
+
+/// A body or a header as Java decodes it.
+pub fn text_of(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
+    encoding_rs::UTF_8.decode_without_bom_handling(bytes).0
 }

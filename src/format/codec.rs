@@ -26,6 +26,13 @@ pub enum Codec {
     Lzop,
 }
 
+/// How many checksums a block of lzop has, of its plain and of its packed data.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Checksums {
+    plain: usize,
+    packed: usize,
+}
+
 /// Class, extension, and the most plain bytes in a chunk: Hadoop's readers have a buffer of 256 KiB.
 const CODECS: [(Codec, &str, &str, usize); 8] = [
     (Codec::Gzip, "org.apache.hadoop.io.compress.GzipCodec", ".gz", 0),
@@ -56,11 +63,7 @@ impl Codec {
 
     /// By a file's first bytes, or for the codecs that have no signature, by its name.
     pub fn of_file(name: &str, start: &[u8]) -> Option<Self> {
-        // What stands before the counter is the prefix, which may hold any word.
-        let words = name.rsplit(|letter: char| !letter.is_ascii_alphanumeric());
-        let ending: Vec<_> =
-            words.take_while(|word| !word.starts_with(|letter: char| letter.is_ascii_digit())).collect();
-        let named = |codec: Self| ending.contains(&&codec.extension()[1..]) && name.contains(codec.extension());
+        let named = |codec: Self| codec.is_named_in(name);
         match start {
             [0x1f, 0x8b, 8, ..] => Some(Self::Gzip),
             [b'B', b'Z', b'h', b'1'..=b'9', 0x31 | 0x17, 0x41 | 0x72, ..] => Some(Self::Bzip2),
@@ -83,6 +86,18 @@ impl Codec {
             }
             _ => None,
         }
+    }
+
+    pub(super) fn is_named_in(self, name: &str) -> bool {
+        // What stands before the counter is the prefix, which may hold any word.
+        let words = name.rsplit(|letter: char| !letter.is_ascii_alphanumeric());
+        let mut ending = words.take_while(|word| !word.starts_with(|letter: char| letter.is_ascii_digit()));
+        ending.any(|word| word == &self.extension()[1..]) && name.contains(self.extension())
+    }
+
+    /// Whether a whole unit holds whole events. A block of the other codecs ends wherever its buffer is full.
+    pub(super) fn ends_with_events(self) -> bool {
+        !matches!(self, Self::Snappy | Self::Lz4 | Self::Lzop)
     }
 
     pub fn class(self) -> &'static str {
@@ -146,20 +161,20 @@ impl Codec {
         }
     }
 
-    /// Reads what [`Self::header`] stands for. Returns how many checksums a block has of plain and of packed data.
-    pub(super) fn read_header(self, input: &mut dyn BufRead) -> io::Result<(usize, usize)> {
+    /// Reads what [`Self::header`] stands for.
+    pub(super) fn read_header(self, input: &mut dyn BufRead) -> io::Result<Checksums> {
         if self != Self::Lzop {
-            return Ok((0, 0));
+            return Ok(Checksums::default());
         }
         let header: [u8; 34] = read_array(input)?;
         read_vec(input, usize::from(header[33]) + 4)?;
         let flag =
             |bit: u32| (u32::from_be_bytes([header[17], header[18], header[19], header[20]]) >> bit & 1) as usize;
-        Ok((flag(0) + flag(8), flag(1) + flag(9)))
+        Ok(Checksums { plain: flag(0) + flag(8), packed: flag(1) + flag(9) })
     }
 
     /// Reads one unit, or one block of it. `None` at an end mark.
-    pub(super) fn read_unit(self, input: &mut dyn BufRead, checksums: (usize, usize)) -> io::Result<Option<Vec<u8>>> {
+    pub(super) fn read_unit(self, input: &mut dyn BufRead, checksums: Checksums) -> io::Result<Option<Vec<u8>>> {
         let decoder: Box<dyn Read> = match self {
             Self::Gzip => Box::new(flate2::bufread::GzDecoder::new(input)),
             Self::Default | Self::Deflate => Box::new(flate2::bufread::ZlibDecoder::new(input)),
@@ -174,7 +189,7 @@ impl Codec {
         }
     }
 
-    fn read_block(self, input: &mut dyn BufRead, checksums: (usize, usize)) -> io::Result<Option<Vec<u8>>> {
+    fn read_block(self, input: &mut dyn BufRead, checksums: Checksums) -> io::Result<Option<Vec<u8>>> {
         let total = read_u32(input)? as usize;
         if total == 0 {
             // Flume leaves empty blocks in Snappy and LZ4 files, with data behind them.
@@ -183,7 +198,7 @@ impl Codec {
         let mut plain = Vec::new();
         while plain.len() < total {
             let len = read_u32(input)? as usize;
-            read_vec(input, 4 * (checksums.0 + if len < total { checksums.1 } else { 0 }))?;
+            read_vec(input, 4 * (checksums.plain + if len < total { checksums.packed } else { 0 }))?;
             let packed = read_vec(input, len)?;
             // None of these codecs shrinks data more than 256 times.
             let room = (total - plain.len()).min(len * 256);

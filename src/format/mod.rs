@@ -14,7 +14,7 @@ use std::sync::Arc;
 pub use codec::Codec;
 pub use container::avro_codec;
 
-use crate::avro::{self, Shape};
+use crate::avro::{self, Schema};
 use crate::event::{Draft, Event, JavaMap, TIMESTAMP, excerpt, parse_long};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -81,7 +81,7 @@ pub struct Encoder {
 /// Plain data, and all that is needed to seal it on any thread.
 pub struct Unit {
     layout: Layout,
-    schema: Option<Arc<Shape>>,
+    schema: Option<Arc<Schema>>,
     marker: [u8; 16],
     first: bool,
     count: u64,
@@ -93,7 +93,7 @@ pub struct Unit {
 
 impl Encoder {
     /// `marker` is random, and separates the blocks of a container.
-    pub fn new(layout: Layout, schema: Option<Arc<Shape>>, marker: [u8; 16]) -> Self {
+    pub fn new(layout: Layout, schema: Option<Arc<Schema>>, marker: [u8; 16]) -> Self {
         Self {
             unit: Unit {
                 layout,
@@ -110,7 +110,7 @@ impl Encoder {
 
     /// Whether the event can be written at all; if not, why.
     #[inline]
-    pub fn check(layout: &Layout, schema: Option<&Shape>, event: Event) -> Result<(), String> {
+    pub fn check(layout: &Layout, schema: Option<&Schema>, event: Event) -> Result<(), String> {
         match (layout.serializer, schema) {
             (Serializer::Sequence { .. }, _) => match event.header(TIMESTAMP) {
                 Some(text) if parse_long(text).is_none() => {
@@ -121,7 +121,7 @@ impl Encoder {
             (_, Some(schema)) => {
                 schema.check(event.body).map_err(|why| format!("the body does not fit its Avro schema: {why}"))
             }
-            _ if layout.shows_headers() => Draft::default().load(event),
+            _ if layout.shows_headers() => Draft::default().load(event).map_err(|why| why.to_string()),
             _ => Ok(()),
         }
     }

@@ -35,7 +35,10 @@ fn write(layout: Layout, bodies: &[Vec<u8>]) -> (String, Vec<Vec<u8>>) {
 
 fn bodies(name: &str, bytes: &[u8]) -> (Vec<Vec<u8>>, read::Reading) {
     let mut bodies = Vec::new();
-    let reading = read(name, bytes, &mut |item| item.text().map(|text| bodies.push(text.to_vec())));
+    let reading = read(name, bytes, &mut |item| {
+        bodies.push(item.text().to_vec());
+        Ok(())
+    });
     (bodies, reading)
 }
 
@@ -57,7 +60,7 @@ fn a_file_cut_anywhere_is_seen_as_torn_and_keeps_its_whole_units() {
         let (whole, two) = (units.concat(), units[0].len() + units[1].len());
         for len in two..whole.len() {
             let reading = bodies(&name, &whole[..len]).1;
-            assert_eq!(reading.read_len, len as u64, "{layout:?} cut at {len}: {reading:?}");
+            assert!(reading.stopped.is_none() || reading.is_torn(), "{layout:?} cut at {len}: {reading:?}");
             let (kept, again) = bodies(&name, &[&whole[..reading.whole_len as usize], reading.trailer].concat());
             assert!(
                 kept.len() >= 2 && written.starts_with(&kept) && again.stopped.is_none(),
@@ -88,14 +91,51 @@ fn content_counts_for_more_than_a_name() {
 }
 
 #[test]
-fn a_nul_near_the_start_keeps_an_unended_last_line_under_any_codec() {
+fn an_unended_last_line_stays_in_binary_content_and_in_a_whole_gzip_member() {
     let serializer = Serializer::Text { headers: false, newline: false };
     for codec in [None, Some(Codec::Gzip), Some(Codec::Snappy)] {
         for (offset, binary) in [(1, true), (codec::TELLING_BYTES - 1, true), (codec::TELLING_BYTES, false)] {
             let written = [b"\n".repeat(offset), b"\0\nlast".to_vec()];
             let (name, units) = write(Layout { serializer, codec, from_file_channel: false }, &written);
-            assert_eq!(bodies(&name, &units.concat()).1.stopped.is_none(), binary, "{codec:?} {offset}");
+            assert_eq!(
+                bodies(&name, &units.concat()).1.stopped.is_none(),
+                binary || codec == Some(Codec::Gzip),
+                "{codec:?} {offset}"
+            );
         }
+    }
+}
+
+#[test]
+fn lines_whose_bodies_are_compressed_are_whole() {
+    for codec in [Codec::Gzip, Codec::Default, Codec::Bzip2, Codec::Zstandard] {
+        let mut line = Vec::new();
+        codec.compress(b"a message\nof two lines", &mut line).unwrap();
+        line.push(b'\n');
+        for file in [line.clone(), line.repeat(3), [&line[..], b"plain\n"].concat()] {
+            let (read, reading) = bodies("F.1.tmp", &file);
+            assert!(reading.stopped.is_none() && reading.whole_len == file.len() as u64, "{codec:?}: {reading:?}");
+            assert_eq!(read.iter().flat_map(|line| [line, &b"\n"[..]].concat()).collect::<Vec<_>>(), file);
+        }
+    }
+}
+
+#[test]
+fn a_whole_block_that_cannot_be_decoded_is_not_torn() {
+    let avro = Serializer::Avro { bodies: false, codec: avro_codec("null").unwrap(), block_bytes: 99 };
+    for (serializer, right, wrong, left) in [
+        (avro, "null", "lzma", 0),
+        (avro, "\"map\"", "\"mop\"", 0),
+        (avro, "\x0csecond", "\x7esecond", 1),
+        (Serializer::Sequence { text: true }, "LongWritable", "NullWritable", 0),
+    ] {
+        let (name, units) =
+            write(Layout { serializer, codec: None, from_file_channel: false }, &["first", "second"].map(Vec::from));
+        let mut file = units.concat();
+        let at = memchr::memmem::find(&file, right.as_bytes()).unwrap();
+        file[at..][..wrong.len()].copy_from_slice(wrong.as_bytes());
+        let (read, reading) = bodies(&name, &file);
+        assert!(reading.stopped.is_none() && reading.undecoded.is_some() && read.len() == left, "{wrong}: {reading:?}");
     }
 }
 

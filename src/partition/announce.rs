@@ -108,7 +108,7 @@ async fn touch(store: &(dyn Store + 'static), path: &str) -> Result<()> {
     match store.create(path).await {
         Ok(mut writer) => writer.close().await,
         // Whoever made it may have died before the close.
-        Err(error) if matches!(error.kind, Kind::Exists | Kind::Leased) => store.take_lease(path).await,
+        Err(error) if matches!(error.kind, Kind::Exists | Kind::Leased) => store.fence(path).await,
         Err(error) => Err(error),
     }
 }

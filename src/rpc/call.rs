@@ -120,7 +120,7 @@ fn read_call(message: &Bytes, mut reader: Reader, protocol: &Protocol) -> Result
         _ => return Ok(Call::Bad(format!("there is no message {}, only append and appendBatch", excerpt(name)))),
     };
     Ok(match protocol.decode(name, reader) {
-        Some(decoded) => decoded.map_or_else(Call::Bad, call),
+        Some(decoded) => decoded.map_or_else(|why| Call::Bad(why.to_string()), call),
         None if name == b"append" => call(read_events(message, &mut reader, 1)?),
         None => call(read_array(message, &mut reader)?),
     })

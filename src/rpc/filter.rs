@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use crate::batcher::java_regex::JavaRegex;
 use crate::host;
+use crate::java_regex::JavaRegex;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
@@ -31,6 +31,7 @@ impl Rule {
         };
         let glob = || {
             JavaRegex::new(&format!(r"\A(?:{})\z", pattern.replace('.', r"\.").replace('*', ".*").replace('?', ".")))
+                .map_err(|why| why.to_string())
         };
         let test = match (kind, pattern) {
             ("name", "localhost") => Test::Localhost,

@@ -3,64 +3,75 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use apache_avro::reader::datum::GenericDatumReader;
-use apache_avro::types::Value;
 use serde_json::{Value as Json, json};
 
 use super::call::PROTOCOL;
-use crate::avro::{Reader, Shape};
+use crate::avro::{BadSchema, Datum, Reader, Schema};
 use crate::event::{Batch, BatchBuilder};
 
 const MAX_TEXT: usize = 64 << 10;
 /// Each value is an allocation here.
 const MAX_VALUES: usize = 500_000;
 
-/// The parameters of the messages that are not encoded as usual.
+#[derive(Debug, thiserror::Error)]
+pub enum BadProtocol {
+    #[error("its text is longer than {MAX_TEXT} bytes")]
+    TooLong,
+    #[error(transparent)]
+    NotJson(#[from] serde_json::Error),
+    #[error(transparent)]
+    Schema(#[from] BadSchema),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BadCall {
+    #[error("the call does not fit the client's own schema: {0}")]
+    Misfit(#[from] crate::avro::Malformed),
+    #[error("the client's events lack headers of text, or a body")]
+    NoEvents,
+}
+
+/// The messages that are not encoded as usual.
 #[derive(Default)]
-pub struct Protocol(Vec<(&'static str, Shape)>);
+pub struct Protocol(Vec<Message>);
+
+struct Message {
+    name: &'static str,
+    /// As one record.
+    parameters: Schema,
+}
 
 impl Protocol {
-    pub fn parse(text: &[u8]) -> Result<Self, String> {
-        static USUAL: LazyLock<Vec<String>> = LazyLock::new(|| {
-            messages(PROTOCOL.as_bytes()).iter().flatten().map(|(_, shape)| encoding(shape)).collect()
-        });
+    pub fn parse(text: &[u8]) -> Result<Self, BadProtocol> {
+        static USUAL: LazyLock<Vec<Message>> =
+            LazyLock::new(|| messages(PROTOCOL.as_bytes()).expect("our own protocol is valid"));
         if text.len() > MAX_TEXT {
-            return Err(format!("its text is longer than {MAX_TEXT} bytes"));
+            return Err(BadProtocol::TooLong);
         }
-        Ok(Self(messages(text)?.into_iter().filter(|(_, shape)| !USUAL.contains(&encoding(shape))).collect()))
+        let mut messages = messages(text)?;
+        messages.retain(|own| {
+            !USUAL.iter().any(|usual| usual.name == own.name && usual.parameters.encodes_like(&own.parameters))
+        });
+        Ok(Self(messages))
     }
 
     /// `None` if the message has the usual encoding.
-    pub fn decode(&self, message: &[u8], mut reader: Reader) -> Option<Result<Batch, String>> {
-        let (_, shape) = self.0.iter().find(|(name, _)| name.as_bytes() == message)?;
-        let mut bytes = reader.rest;
-        let mut decode = || {
-            shape
-                .skip(&mut reader, MAX_VALUES)
-                .map_err(|why| format!("the call does not fit the client's own schema: {why}"))?;
-            let value =
-                GenericDatumReader::builder(shape.schema()).build().and_then(|reader| reader.read_value(&mut bytes));
-            events(&value.map_err(|error| error.to_string())?)
-                .ok_or_else(|| "the client's events lack headers of text, or a body".to_owned())
-        };
-        Some(decode())
+    pub fn decode<'a>(&'a self, name: &[u8], mut reader: Reader<'a>) -> Option<Result<Batch, BadCall>> {
+        let message = self.0.iter().find(|message| message.name.as_bytes() == name)?;
+        let call = message.parameters.read(&mut reader, MAX_VALUES).map_err(BadCall::from);
+        Some(call.and_then(|call| events(&call).ok_or(BadCall::NoEvents)))
     }
 }
 
-fn encoding(shape: &Shape) -> String {
-    shape.schema().canonical_form()
-}
-
-/// Each message's parameters, as one record.
-fn messages(text: &[u8]) -> Result<Vec<(&'static str, Shape)>, String> {
-    let protocol: Json = serde_json::from_slice(text).map_err(|error| error.to_string())?;
+fn messages(text: &[u8]) -> Result<Vec<Message>, BadProtocol> {
+    let protocol: Json = serde_json::from_slice(text)?;
     let types = protocol["types"].as_array().into_iter().flatten();
     let types: HashMap<_, _> = types.filter_map(|named| Some((simple(named["name"].as_str()?), named))).collect();
     let parameters = |name| {
         let mut record = json!({"type": "record", "name": format!("{name}Call"), "namespace": protocol["namespace"].as_str().unwrap_or("rpc")});
         record["fields"] = protocol["messages"].get(name)?["request"].clone();
         inline(&mut record, &mut types.clone(), 0);
-        Some(Shape::from_json(record).map(|shape| (name, shape)))
+        Some(Schema::from_json(&record).map(|parameters| Message { name, parameters }).map_err(BadProtocol::from))
     };
     ["append", "appendBatch"].into_iter().filter_map(parameters).collect()
 }
@@ -86,34 +97,21 @@ fn inline(schema: &mut Json, types: &mut HashMap<&str, &Json>, depth: usize) {
     }
 }
 
-fn plain(value: &Value) -> &Value {
-    if let Value::Union(_, inner) = value { inner } else { value }
+fn bytes<'a>(value: &Datum<'a>) -> Option<&'a [u8]> {
+    if let Datum::Text(bytes) | Datum::Bytes(bytes) = value { Some(bytes) } else { None }
 }
 
-fn field<'a>(record: &'a Value, name: &str) -> Option<&'a Value> {
-    let Value::Record(fields) = plain(record) else { return None };
-    fields.iter().find(|(own, _)| own == name).map(|(_, value)| plain(value))
-}
-
-fn bytes(value: &Value) -> Option<&[u8]> {
-    match plain(value) {
-        Value::String(text) => Some(text.as_bytes()),
-        Value::Bytes(bytes) => Some(bytes),
-        _ => None,
-    }
-}
-
-fn events(call: &Value) -> Option<Batch> {
-    let events = match field(call, "events").or(field(call, "event"))? {
-        Value::Array(events) => events,
+fn events(call: &Datum) -> Option<Batch> {
+    let events = match call.member("events").or(call.member("event"))? {
+        Datum::Array(events) => events,
         one => std::slice::from_ref(one),
     };
     let mut batch = BatchBuilder::default();
     for event in events {
-        let Value::Map(headers) = field(event, "headers")? else { return None };
-        let mut headers = headers.iter().map(|(key, value)| Some((key, bytes(value)?))).collect::<Option<Vec<_>>>()?;
-        headers.sort();
-        batch.push(&headers, bytes(field(event, "body")?)?);
+        let Datum::Members(headers) = event.member("headers")? else { return None };
+        let headers =
+            headers.iter().map(|header| Some((header.name, bytes(&header.value)?))).collect::<Option<Vec<_>>>()?;
+        batch.push(&headers, bytes(event.member("body")?)?);
     }
     Some(batch.finish())
 }

@@ -14,7 +14,7 @@ mod tests;
 pub mod tls;
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 use std::time::Duration;
@@ -37,6 +37,8 @@ const MAX_LOOKUPS: usize = 16;
 pub struct Settings {
     pub bind: String,
     pub port: u16,
+    /// Keeps `0.0.0.0` from serving IPv6 too.
+    pub ipv4_only: bool,
     pub deflate: bool,
     pub tls: Option<tls::Settings>,
     pub filter: Vec<filter::Rule>,
@@ -131,8 +133,12 @@ impl Server {
     }
 
     async fn bind(&self) -> Option<TcpListener> {
-        let Settings { bind, port, .. } = &self.settings;
-        let bound = listen_on(bind, *port).await.and_then(|listener| Ok((listener.local_addr()?, listener)));
+        let Settings { bind, port, ipv4_only, .. } = &self.settings;
+        let bound = listen_on(bind, *port, *ipv4_only).await.and_then(|listener| {
+            let own = listener.local_addr()?;
+            // `0.0.0.0` is shown as it is configured, although its socket may be one of IPv6.
+            Ok((SocketAddr::new(bind.parse().unwrap_or(own.ip()), own.port()), listener))
+        });
         let bound = bound.map_err(|error| {
             format!("cannot listen on {bind}:{port}: {error}. Stop what has the port, or change bind and port")
         });
@@ -201,10 +207,24 @@ impl Server {
     }
 }
 
-pub async fn listen_on(host: &str, port: u16) -> std::io::Result<TcpListener> {
+/// As in Java, `0.0.0.0` serves IPv6 too, on a machine that has it.
+pub async fn listen_on(host: &str, port: u16, ipv4_only: bool) -> std::io::Result<TcpListener> {
     let addresses = tokio::net::lookup_host((host.trim_matches(['[', ']']), port)).await?;
     let address = addresses.min_by_key(SocketAddr::is_ipv6).ok_or(std::io::ErrorKind::AddrNotAvailable)?;
+    if address.ip() == Ipv4Addr::UNSPECIFIED && !ipv4_only {
+        match listen_at(SocketAddr::new(Ipv6Addr::UNSPECIFIED.into(), port)) {
+            Err(error) if error.kind() != std::io::ErrorKind::AddrInUse => {}
+            result => return result,
+        }
+    }
+    listen_at(address)
+}
+
+fn listen_at(address: SocketAddr) -> std::io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    if address.is_ipv6() {
+        rustix::net::sockopt::set_ipv6_v6only(&socket, false)?;
+    }
     socket.set_reuseaddr(true)?;
     socket.set_keepalive(true)?;
     socket.bind(address)?;

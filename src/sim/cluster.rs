@@ -92,10 +92,8 @@ impl Cluster {
 
     fn load(&self, text: &str) -> Agent {
         let values = [("hdfs.append.support".to_owned(), self.appends.to_string())].into();
-        let context = config::Context {
-            hadoop: Arc::new(hadoop::Conf { values, ..Default::default() }),
-            ..crate::testing::context()
-        };
+        let context =
+            config::Context { hadoop: Arc::new(hadoop::Conf::new(values).unwrap()), ..crate::testing::context() };
         let loaded = config::load(
             &[config::File { name: "sim".to_owned(), bytes: text.into() }],
             None,
@@ -246,7 +244,13 @@ fn number(body: &[u8]) -> usize {
 
 fn numbers(path: &str, bytes: &[u8]) -> Vec<usize> {
     let mut numbers = Vec::new();
-    let reading = read(path, bytes, &mut |item| item.text().map(|text| numbers.push(number(&text))));
-    assert!(reading.stopped.is_none() && reading.trailer.is_empty(), "{path} is not valid: {reading:?}");
+    let reading = read(path, bytes, &mut |item| {
+        numbers.push(number(&item.text()));
+        Ok(())
+    });
+    assert!(
+        reading.stopped.is_none() && reading.undecoded.is_none() && reading.trailer.is_empty(),
+        "{path} is not valid: {reading:?}"
+    );
     numbers
 }

@@ -9,7 +9,9 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::{Process, World};
-use crate::store::{Address, Error, Kind, Result, Stat, Stats, Store, Stores, Timed, Writer, split_path};
+use crate::store::{
+    Address, Backend, Error, Kind, Result, Stat, Stats, Store, Stores, Timed, Writer, Writing, split_path,
+};
 
 #[derive(Default)]
 pub struct Hdfs {
@@ -115,7 +117,7 @@ impl Client {
 }
 
 #[async_trait]
-impl Store for Client {
+impl Backend for Client {
     async fn create(&self, path: &str) -> Result<Box<dyn Writer>> {
         let create = |hdfs: &mut Hdfs, path: &str, world: &World| {
             hdfs.writable(path)?;
@@ -184,6 +186,17 @@ impl Store for Client {
             Ok(file.lease.is_none())
         };
         self.call("recover_lease", path, recover).await
+    }
+
+    async fn writing(&self, path: &str) -> Result<Writing> {
+        let writing = |file: &mut File| {
+            file.lease.map_or(Writing::Closed, |lease| Writing::Leased { writer: Some(lease.to_string()) })
+        };
+        self.call("writing", path, move |hdfs, path, _| hdfs.file(path).map(writing)).await
+    }
+
+    async fn suspect(&self, _: bool) -> &'static str {
+        "the weather"
     }
 
     async fn truncate(&self, path: &str, len: u64) -> Result<bool> {

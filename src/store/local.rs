@@ -3,7 +3,7 @@
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Seek, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -11,7 +11,7 @@ use bytes::Bytes;
 use rustix::fs::{CWD, RenameFlags};
 use tokio::sync::Semaphore;
 
-use super::{Error, Kind, Result, Stat, Store, Writer};
+use super::{Backend, Error, Kind, Result, Stat, Writer, Writing};
 use crate::disk::{create_dirs, sync_parent};
 
 /// A call to a hung mount keeps its thread, and the journal needs threads of the same pool.
@@ -77,8 +77,16 @@ fn writer(file: File) -> io::Result<Box<dyn Writer>> {
     }
 }
 
+/// Flume takes no lock on a local file, so only its descriptor shows that it is alive.
+fn is_open_here(path: &Path) -> io::Result<bool> {
+    let entries = |dir: PathBuf| fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
+    let (path, mut descriptors) =
+        (fs::canonicalize(path)?, entries("/proc".into()).flat_map(|process| entries(process.join("fd"))));
+    Ok(descriptors.any(|link| link.read_link().is_ok_and(|target| target == path)))
+}
+
 #[async_trait]
-impl Store for Local {
+impl Backend for Local {
     async fn create(&self, path: &str) -> Result<Box<dyn Writer>> {
         let allowed = !self.umask;
         let file = on(path, move |path| {
@@ -130,6 +138,15 @@ impl Store for Local {
     async fn recover_lease(&self, path: &str) -> Result<bool> {
         // A write that was given up on still holds the lock, and may still lengthen the file.
         on(path, |path| Ok(!matches!(File::open(path)?.try_lock(), Err(fs::TryLockError::WouldBlock)))).await
+    }
+
+    async fn writing(&self, path: &str) -> Result<Writing> {
+        let open = !self.recover_lease(path).await? || on(path, is_open_here).await?;
+        Ok(if open { Writing::Leased { writer: None } } else { Writing::Closed })
+    }
+
+    async fn suspect(&self, _on_data: bool) -> &'static str {
+        "the disk or the mount"
     }
 
     async fn truncate(&self, path: &str, len: u64) -> Result<bool> {

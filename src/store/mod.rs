@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 pub use hdfs::tasks as client_tasks;
-pub use timed::{MAX_CALL, Timed};
+pub use timed::{Backend, MAX_CALL, Timed};
 
 use crate::counter::Counter;
 
@@ -67,6 +67,20 @@ pub struct Stat {
     pub modified_ms: i64,
 }
 
+/// `writer` is the store's name for the process that has the file open, if it tells.
+#[derive(Debug, PartialEq)]
+pub enum Writing {
+    Closed,
+    /// Its writer is dead.
+    Lapsed {
+        writer: Option<String>,
+    },
+    /// Its writer is alive, or died too recently for the store to know.
+    Leased {
+        writer: Option<String>,
+    },
+}
+
 #[async_trait]
 pub trait Store: Send + Sync {
     /// Creates a file and its parents. Never overwrites.
@@ -76,21 +90,15 @@ pub trait Store: Send + Sync {
     async fn list(&self, dir: &str) -> Result<Vec<Stat>>;
     /// At most `len` bytes, and fewer only at the end of the file.
     async fn read(&self, path: &str, offset: u64, len: usize) -> Result<Bytes>;
-    /// Takes the file from its writer. True once it is closed and its length is final.
-    async fn recover_lease(&self, path: &str) -> Result<bool>;
+    /// Takes the file from its writer. Returns once it is closed and its length is final.
+    async fn fence(&self, path: &str) -> Result<()>;
+    /// Finds out whether someone else still writes the file.
+    async fn writing(&self, path: &str) -> Result<Writing>;
     /// False if the store cannot shorten a file.
-    async fn truncate(&self, _path: &str, _len: u64) -> Result<bool> {
-        Ok(false)
-    }
+    async fn truncate(&self, path: &str, len: u64) -> Result<bool>;
     async fn rename(&self, from: &str, to: &str, overwrite: bool) -> Result<()>;
     /// Succeeds also if there is no such file.
     async fn delete(&self, path: &str) -> Result<()>;
-    /// How many stalls it may take to find the one that answers.
-    fn namenodes(&self) -> usize {
-        1
-    }
-    /// A call that began at `_started` got no answer in time.
-    fn stalled(&self, _started: Instant) {}
 }
 
 /// Not to be used again after an error.
@@ -113,20 +121,6 @@ pub fn back_off(failures: u32) -> Duration {
 }
 
 impl dyn Store {
-    /// Returns once the file is closed and its length is final.
-    pub async fn take_lease(&self, path: &str) -> Result<()> {
-        for tries in 2..18 {
-            if self.recover_lease(path).await? {
-                return Ok(());
-            }
-            tokio::time::sleep(back_off(tries)).await;
-        }
-        Err(Error::refused(
-            Kind::File,
-            "its lease recovery has not ended. Check the DataNodes that hold its last block",
-        ))
-    }
-
     /// Reads a file that is expected to be small.
     pub async fn read_whole(&self, path: &str, limit: usize) -> Result<Bytes> {
         let bytes = self.read(path, 0, limit + 1).await?;
@@ -255,7 +249,7 @@ impl RealStores {
 impl Stores for RealStores {
     fn get(&self, address: &Address) -> Arc<dyn Store> {
         let open = || {
-            let store: Arc<dyn Store> = match &address.cluster {
+            let store: Arc<dyn Backend> = match &address.cluster {
                 Some(cluster) => Arc::new(hdfs::Hdfs::new(cluster, address, self.hadoop.clone(), self.stats.clone())),
                 None => Arc::new(local::Local { umask: self.hadoop.umask }),
             };

@@ -10,9 +10,35 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::FutureExt;
 
-use super::{Error, Kind, Result, Stat, Stats, Store, Writer};
+use super::{Error, Kind, Result, Stat, Stats, Store, Writer, Writing, back_off};
 
 pub const MAX_CALL: Duration = Duration::from_secs(60);
+
+/// What a kind of store implements: single calls, which may hang. [`Timed`] makes a [`Store`] of it.
+#[async_trait]
+pub trait Backend: Send + Sync {
+    async fn create(&self, path: &str) -> Result<Box<dyn Writer>>;
+    async fn append(&self, path: &str) -> Result<Box<dyn Writer>>;
+    async fn stat(&self, path: &str) -> Result<Option<Stat>>;
+    async fn list(&self, dir: &str) -> Result<Vec<Stat>>;
+    async fn read(&self, path: &str, offset: u64, len: usize) -> Result<Bytes>;
+    /// One step of [`Store::fence`]. True once the file is closed.
+    async fn recover_lease(&self, path: &str) -> Result<bool>;
+    async fn writing(&self, path: &str) -> Result<Writing>;
+    async fn truncate(&self, _path: &str, _len: u64) -> Result<bool> {
+        Ok(false)
+    }
+    async fn rename(&self, from: &str, to: &str, overwrite: bool) -> Result<()>;
+    async fn delete(&self, path: &str) -> Result<()>;
+    /// How many stalls it may take to find a server that answers.
+    fn servers(&self) -> usize {
+        1
+    }
+    /// A call that began at `_started` got no answer in time.
+    fn stalled(&self, _started: tokio::time::Instant) {}
+    /// What the operator should check after a timeout. `on_data` is set if the call moved a file's bytes.
+    async fn suspect(&self, on_data: bool) -> &'static str;
+}
 
 #[derive(Clone, Copy, Debug)]
 enum Call {
@@ -34,7 +60,7 @@ enum Call {
 pub struct Timed(Arc<Shared>);
 
 struct Shared {
-    store: Arc<dyn Store>,
+    store: Arc<dyn Backend>,
     limit: Duration,
     /// Recent timeouts of each call. They stretch its limit, so that no setting is too short to make progress.
     strikes: [AtomicU32; Call::Close as usize + 1],
@@ -42,7 +68,7 @@ struct Shared {
 }
 
 impl Timed {
-    pub fn new(store: Arc<dyn Store>, limit: Duration, stats: Arc<Stats>) -> Self {
+    pub fn new(store: Arc<dyn Backend>, limit: Duration, stats: Arc<Stats>) -> Self {
         Self(Arc::new(Shared { store, limit, strikes: Default::default(), stats }))
     }
 
@@ -74,18 +100,15 @@ impl Timed {
                 if !on_data {
                     shared.store.stalled(started);
                 }
-                let suspect = if on_data { "DataNodes" } else { "NameNode" };
-                Err(Error::in_doubt(
-                    kind,
-                    format!("{call:?} got no answer in {limit:?}. Check the {suspect} and the network"),
-                ))
+                let suspect = shared.store.suspect(on_data).await;
+                Err(Error::in_doubt(kind, format!("{call:?} got no answer in {limit:?}. Check {suspect}")))
             }
         }
     }
 
     /// For a call that changes nothing. It is put to each NameNode in turn, as a command has no later try.
     async fn ask<T, F: Future<Output = Result<T>>>(&self, call: Call, question: impl Fn() -> F) -> Result<T> {
-        for _ in 1..self.0.store.namenodes() {
+        for _ in 1..self.0.store.servers() {
             match self.call(call, question()).await {
                 Err(error) if error.kind == Kind::Store && error.in_doubt => {}
                 answer => return answer,
@@ -126,8 +149,21 @@ impl Store for Timed {
         self.call(Call::Read, self.0.store.read(path, offset, len)).await
     }
 
-    async fn recover_lease(&self, path: &str) -> Result<bool> {
-        self.call(Call::RecoverLease, self.0.store.recover_lease(path)).await
+    async fn fence(&self, path: &str) -> Result<()> {
+        for tries in 2..18 {
+            if self.call(Call::RecoverLease, self.0.store.recover_lease(path)).await? {
+                return Ok(());
+            }
+            tokio::time::sleep(back_off(tries)).await;
+        }
+        Err(Error::refused(
+            Kind::File,
+            format!("it is still held by its last writer. Check {}", self.0.store.suspect(true).await),
+        ))
+    }
+
+    async fn writing(&self, path: &str) -> Result<Writing> {
+        self.call(Call::Append, self.0.store.writing(path)).await
     }
 
     async fn truncate(&self, path: &str, len: u64) -> Result<bool> {

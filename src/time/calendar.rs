@@ -80,7 +80,7 @@ impl Calendar {
     pub fn rounded(&self, ms: i64) -> Option<DateTime<FixedOffset>> {
         let time = self.zone.at(Some(ms).filter(|ms| USABLE.contains(ms))?)?;
         match self.rounding {
-            Some(rounding) => self.zone.at(self.zone.instants(rounding.span(time.naive_local()).0).1),
+            Some(rounding) => self.zone.at(self.zone.instants(rounding.span(time.naive_local()).0).last),
             None => Some(time),
         }
     }
@@ -95,7 +95,7 @@ impl Calendar {
             until
         } else {
             // Up to the last local instant of the span; or, if that is skipped, up to the change of offset.
-            (self.zone.instants(next - TimeDelta::milliseconds(1)).1 + 1).min(self.zone.instants(next).1)
+            (self.zone.instants(next - TimeDelta::milliseconds(1)).last + 1).min(self.zone.instants(next).last)
         };
         if !steady(start) || !steady(until - 1) {
             // Offsets change on whole minutes.
@@ -108,7 +108,7 @@ impl Calendar {
     /// The first instant with the same path as `ms`, and the end of its period.
     pub fn period(&self, ms: i64) -> Option<(i64, i64)> {
         let slot = self.slot(ms)?;
-        let first = self.zone.instants(self.span(self.zone.at(ms)?.naive_local())?.0).0;
+        let first = self.zone.instants(self.span(self.zone.at(ms)?.naive_local())?.0).first;
         Some((if self.tells_passes_apart() { slot.start } else { first.min(slot.start) }, slot.period_end))
     }
 

@@ -1,11 +1,15 @@
 //! Time as Java reads and writes it: zones, date patterns, and the calendar behind path escapes.
 
 mod calendar;
+mod machine;
 mod pattern;
+mod spellings;
 mod zone;
 
 pub use calendar::{Calendar, Grain, Rounding, Slots};
+pub use machine::MachineZone;
 pub use pattern::Pattern;
+pub use spellings::Spelling;
 pub use zone::Zone;
 
 /// An instant for people to read.

@@ -77,25 +77,46 @@ impl Pattern {
         self.0.iter().any(|token| matches!(token, Token::Field { letter: b'y' | b'Y' | b'u', .. }))
     }
 
+    /// What is almost surely a slip, though the pattern is valid.
+    pub fn slip(&self) -> Option<&'static str> {
+        let has =
+            |wanted: u8| self.0.iter().any(|token| matches!(token, Token::Field { letter, .. } if *letter == wanted));
+        let escapes = self.0.windows(2).any(|pair| matches!(pair, [Token::Literal('%'), Token::Field { .. }]));
+        let month_in_time = self.0.windows(3).any(|three| {
+            matches!(
+                three,
+                [Token::Field { letter: b'H' | b'h', .. }, Token::Literal(':'), Token::Field { letter: b'M', .. }]
+            )
+        });
+        let slips = [
+            (escapes, "`%` is plain text here, as this is a Java pattern and not one of strftime"),
+            (has(b'D') && has(b'M'), "`D` is the day of the year, and `d` the day of the month"),
+            (has(b'd') && has(b'm') && !has(b'M') || month_in_time, "`m` is the minute, and `M` the month"),
+            (has(b'S') && !has(b's'), "`S` is a fraction of a second, and `s` the second"),
+            (has(b'h') && !has(b'a'), "`h` counts to 12 and needs `a`, while `H` counts to 23"),
+        ];
+        slips.into_iter().find(|(made, _)| *made).map(|(_, why)| why)
+    }
+
     /// Reads the whole text, as Joda-Time does. `zone` applies unless the text names its own.
     pub fn read(&self, text: &str, zone: Zone) -> Option<i64> {
-        let (local, name) = self.fields(text)?;
-        Some(name.map_or(Some(zone), named_zone)?.instants(local).0)
+        let scanned = self.scan(text, false).filter(|scanned| scanned.rest.is_empty())?;
+        Some(scanned.zone_name.map_or(Some(zone), named_zone)?.instants(scanned.local).first)
     }
 
     /// The same, but an abbreviation is first taken for one of `zone`'s own: CST in Shanghai is not Chicago's.
     pub fn read_locally(&self, text: &str, zone: Zone) -> Option<i64> {
-        let (local, name) = self.fields(text)?;
-        let named = |name| zone.abbreviated(name, local).or_else(|| named_zone(name));
-        Some(name.map_or(Some(zone), named)?.instants(local).0)
+        self.scan(text, false).filter(|scanned| scanned.rest.is_empty())?.instant(zone)
     }
 
-    /// The local time, and the text that names its zone.
-    fn fields<'t>(&self, mut text: &'t str) -> Option<(NaiveDateTime, Option<&'t str>)> {
-        let mut zone = None;
+    /// Reads the start of the text. If `loose`, seconds may have a fraction, a blank stands for several, and a year has
+    /// all its digits.
+    pub(super) fn scan<'t>(&self, mut text: &'t str, loose: bool) -> Option<Scanned<'t>> {
+        let mut zone_name = None;
         let mut fields = Fields::default();
         for (index, token) in self.0.iter().enumerate() {
             match *token {
+                Token::Literal(' ') if loose => text = text.strip_prefix(char::is_whitespace)?.trim_start(),
                 Token::Literal(expected) => {
                     text = text.strip_prefix(|char: char| char.eq_ignore_ascii_case(&expected))?
                 }
@@ -107,17 +128,27 @@ impl Pattern {
                         b'D' => 3,
                         _ => 2,
                     };
-                    let digits = text.bytes().take(widest.min(9)).take_while(u8::is_ascii_digit).count();
-                    fields.set_number(letter, width, &text[..digits])?;
-                    text = &text[digits..];
+                    let digits = take_digits(&mut text, widest.min(9));
+                    if loose && letter == b'y' && digits.len() < 4 {
+                        return None;
+                    }
+                    fields.set_number(letter, width, digits)?;
+                    if loose
+                        && letter == b's'
+                        && let Some(fraction) = text.strip_prefix(['.', ','])
+                    {
+                        text = fraction;
+                        fields.set_number(b'S', 3, take_digits(&mut text, 9))?;
+                        take_digits(&mut text, usize::MAX);
+                    }
                 }
                 Token::Field { letter: b'M', .. } => fields.month = Some(take_name(&mut text, &MONTHS)? + 1),
                 Token::Field { letter: b'E', .. } => drop(take_name(&mut text, &DAYS)?),
                 Token::Field { letter: b'a', .. } => fields.afternoon = take_name(&mut text, &["AM", "PM"])? == 1,
-                Token::Field { .. } => zone = Some(take_zone(&mut text)),
+                Token::Field { .. } => zone_name = Some(surer(zone_name, take_zone(&mut text)?)),
             }
         }
-        text.is_empty().then_some((fields.local()?, zone))
+        Some(Scanned { local: fields.local()?, zone_name, rest: text })
     }
 
     pub fn write(&self, time: DateTime<FixedOffset>) -> String {
@@ -153,6 +184,37 @@ impl Pattern {
         }
         out
     }
+}
+
+pub(super) struct Scanned<'t> {
+    local: NaiveDateTime,
+    zone_name: Option<&'t str>,
+    pub rest: &'t str,
+}
+
+impl Scanned<'_> {
+    /// Takes the name of a zone from the rest of the text.
+    pub fn take_zone(&mut self) -> Option<()> {
+        self.zone_name = Some(surer(self.zone_name, take_zone(&mut self.rest)?));
+        Some(())
+    }
+
+    /// `zone` applies if the text names none, and has the first claim to an abbreviation.
+    pub fn instant(&self, zone: Zone) -> Option<i64> {
+        let named = |name| zone.abbreviated(name, self.local).or_else(|| named_zone(name));
+        Some(self.zone_name.map_or(Some(zone), named)?.instants(self.local).first)
+    }
+}
+
+/// An offset has one meaning, and an abbreviation may have several.
+fn surer<'t>(earlier: Option<&'t str>, later: &'t str) -> &'t str {
+    earlier.filter(|name| *name == "Z" || name.ends_with(|last: char| last.is_ascii_digit())).unwrap_or(later)
+}
+
+fn take_digits<'t>(text: &mut &'t str, most: usize) -> &'t str {
+    let (digits, rest) = text.split_at(text.bytes().take(most).take_while(u8::is_ascii_digit).count());
+    *text = rest;
+    digits
 }
 
 impl Fields {
@@ -196,7 +258,7 @@ fn take_name(text: &mut &str, names: &[&str]) -> Option<u32> {
     })
 }
 
-fn take_zone<'t>(text: &mut &'t str) -> &'t str {
+fn take_zone<'t>(text: &mut &'t str) -> Option<&'t str> {
     let signed = text.starts_with(['+', '-']);
     let belongs = |char: char| match char {
         '0'..='9' | ':' | '+' | '-' => true,
@@ -204,7 +266,7 @@ fn take_zone<'t>(text: &mut &'t str) -> &'t str {
     };
     let (name, rest) = text.split_at(text.find(|char| !belongs(char)).unwrap_or(text.len()));
     *text = rest;
-    name
+    Some(name).filter(|name| !name.is_empty())
 }
 
 fn named_zone(name: &str) -> Option<Zone> {
@@ -219,6 +281,7 @@ fn named_zone(name: &str) -> Option<Zone> {
         "CST" | "MDT" => "-6",
         "MST" | "PDT" => "-7",
         "PST" => "-8",
+        _ if name.starts_with("UTC") => &name[3..],
         _ if name.starts_with("GMT") || name.contains('/') => return Zone::parse(name),
         // Other abbreviations, such as BST and IST, mean several places.
         _ => name,
@@ -264,6 +327,31 @@ mod tests {
                 expected.map(crate::testing::ms),
                 "{text}"
             );
+        }
+    }
+
+    #[test]
+    fn an_offset_beats_an_abbreviation_on_either_side() {
+        for (pattern, text) in [
+            ("yyyy-MM-dd HH:mm:ss Z z", "2024-03-05 15:08:09 +0800 CST"),
+            ("yyyy-MM-dd HH:mm:ss z Z", "2024-03-05 15:08:09 IST +0800"),
+        ] {
+            let pattern = Pattern::parse(pattern).unwrap();
+            assert_eq!(
+                [pattern.read(text, Zone::UTC), pattern.read_locally(text, Zone::UTC)],
+                [Some(1709622489000); 2]
+            );
+        }
+    }
+
+    #[test]
+    fn slips_are_told_from_sound_patterns() {
+        let slip = |pattern| Pattern::parse(pattern).unwrap().slip();
+        for pattern in ["YYYY-MM-DD", "%Y-%m-%d", "yyyy-mm-dd", "yyyy-MM-dd HH:MM:ss", "HH:mm:SS", "yyyy-MM-dd hh:mm"] {
+            assert!(slip(pattern).is_some(), "{pattern}");
+        }
+        for pattern in ["YYYY-MM-dd HH:mm:ss.SSS", "yyyy-DDD", "h:mm a", "HH:mm", "yyyyMMddHHmmss"] {
+            assert_eq!(slip(pattern), None, "{pattern}");
         }
     }
 

@@ -1,12 +1,23 @@
-//! Time zones by the names that `java.util.TimeZone` knows.
+//! Time zones by the names that `java.util.TimeZone` knows, with the rules of the system's tzdata.
 
-use chrono::{DateTime, FixedOffset, LocalResult, NaiveDateTime, Offset, TimeDelta, TimeZone, Utc};
-use chrono_tz::{OffsetName, Tz};
+use std::sync::LazyLock;
+
+use chrono::{DateTime, FixedOffset, NaiveDateTime, Offset, Utc};
+use foldhash::HashMap;
+use jiff::Timestamp;
+use jiff::tz::{TimeZone, TimeZoneDatabase};
+use parking_lot::Mutex;
+
+const DAY_MS: i64 = 86_400_000;
+/// After 400 years the calendar repeats, weekdays included.
+const CYCLE_MS: i64 = 146_097 * DAY_MS;
+/// In the year 9000. The rules end with the year 9999, and senders' timestamps do not.
+const LAST_RULED_MS: i64 = 221_845_392_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Zone {
     Fixed(FixedOffset),
-    Named(Tz),
+    Ruled(&'static TimeZone),
 }
 
 /// Java's three-letter names, several of which mean a place that nobody expects.
@@ -18,55 +29,81 @@ const SHORT_NAMES: &str = "ACT=Australia/Darwin AET=Australia/Sydney AGT=America
     SST=Pacific/Guadalcanal VST=Asia/Ho_Chi_Minh EST=Etc/GMT+5 MST=Etc/GMT+7 HST=Etc/GMT+10";
 
 impl Zone {
-    pub const UTC: Self = Self::Named(Tz::UTC);
+    pub const UTC: Self = Self::Fixed(FixedOffset::east_opt(0).expect("zero is an offset"));
 
     /// `None` where Java falls back to GMT without a word.
     pub fn parse(name: &str) -> Option<Self> {
-        let alias = SHORT_NAMES.split(' ').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
-        if let Ok(zone) = alias.unwrap_or(name).parse() {
-            return Some(Self::Named(zone));
+        // A small image may have no tzdata, and some distributions leave out old names such as PRC.
+        static BUILT_IN: LazyLock<TimeZoneDatabase> = LazyLock::new(TimeZoneDatabase::bundled);
+        if let Some(offset) = name.strip_prefix("GMT").and_then(parse_offset) {
+            return Some(Self::Fixed(offset));
         }
-        parse_offset(name.strip_prefix("GMT")?).map(Self::Fixed)
+        let name = SHORT_NAMES.split(' ').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('=')).unwrap_or(name);
+        let rules = jiff::tz::db().get(name).or_else(|_| BUILT_IN.get(name)).ok()?;
+        // The database ignores letter case, and Java does not.
+        (rules.iana_name() == Some(name)).then(|| Self::with_rules(name, rules))
+    }
+
+    /// Each name's rules are kept for the life of the process, so that a zone is cheap to copy.
+    pub(super) fn with_rules(name: &str, rules: TimeZone) -> Self {
+        static KEPT: LazyLock<Mutex<HashMap<String, &'static TimeZone>>> = LazyLock::new(Mutex::default);
+        let mut kept = KEPT.lock();
+        if let Some(same) = kept.get(name).filter(|known| ***known == rules) {
+            return Self::Ruled(same);
+        }
+        let rules = Box::leak(Box::new(rules));
+        kept.insert(name.to_owned(), rules);
+        Self::Ruled(rules)
     }
 
     pub fn at(self, ms: i64) -> Option<DateTime<FixedOffset>> {
-        let utc = DateTime::from_timestamp_millis(ms)?;
-        Some(utc.with_timezone(&self.offset_at(utc.naive_utc())))
+        Some(DateTime::from_timestamp_millis(ms)?.with_timezone(&self.offset_at(ms)))
     }
 
-    fn offset_at(self, utc: NaiveDateTime) -> FixedOffset {
+    fn offset_at(self, ms: i64) -> FixedOffset {
         match self {
             Self::Fixed(offset) => offset,
-            Self::Named(zone) => zone.offset_from_utc_datetime(&utc).fix(),
+            Self::Ruled(rules) => {
+                FixedOffset::east_opt(rules.to_offset(ruled_instant(ms)).seconds()).unwrap_or(Utc.fix())
+            }
         }
     }
 
     /// The offset that this zone calls `name`, in the summer or winter around `local`.
     pub(super) fn abbreviated(self, name: &str, local: NaiveDateTime) -> Option<Self> {
-        let Self::Named(zone) = self else { return None };
-        let times = [0, -120, 120].into_iter().filter_map(|days| local.checked_add_signed(TimeDelta::days(days)));
-        let mut offsets = times.map(|time| zone.offset_from_utc_datetime(&time));
-        offsets.find(|offset| offset.abbreviation() == Some(name)).map(|offset| Self::Fixed(offset.fix()))
+        let Self::Ruled(rules) = self else { return None };
+        let mut times = [0, -120, 120].into_iter().map(|days| local.and_utc().timestamp_millis() + days * DAY_MS);
+        let ms = times.find(|ms| rules.to_offset_info(ruled_instant(*ms)).abbreviation() == name)?;
+        Some(Self::Fixed(self.offset_at(ms)))
     }
 
     /// The first and the last instant with this local time. A skipped time moves forward, as in Java.
-    pub fn instants(self, local: NaiveDateTime) -> (i64, i64) {
-        let with = |offset: FixedOffset| {
-            Utc.from_utc_datetime(&local).timestamp_millis() - i64::from(offset.local_minus_utc()) * 1000
-        };
-        let offsets = match self {
-            Self::Fixed(offset) => LocalResult::Single(offset),
-            Self::Named(zone) => zone.offset_from_local_datetime(&local).map(|offset| offset.fix()),
-        };
-        match offsets {
-            LocalResult::Single(offset) => (with(offset), with(offset)),
-            LocalResult::Ambiguous(first, last) => (with(first), with(last)),
-            LocalResult::None => {
-                let moved = with(self.offset_at(local.checked_sub_signed(TimeDelta::days(1)).unwrap_or(local)));
-                (moved, moved)
-            }
+    pub fn instants(self, local: NaiveDateTime) -> Instants {
+        let local_ms = local.and_utc().timestamp_millis();
+        let offset_ms = |ms: i64| i64::from(self.offset_at(ms).local_minus_utc()) * 1000;
+        // No zone changes its offset twice within two days.
+        let [before, after] = [-DAY_MS, DAY_MS].map(|shift| local_ms - offset_ms(local_ms + shift));
+        let shows_it = |ms: i64| ms + offset_ms(ms) == local_ms;
+        match (shows_it(before), shows_it(after)) {
+            (true, true) => Instants { first: before, last: after },
+            (false, true) => Instants { first: after, last: after },
+            (_, false) => Instants { first: before, last: before },
         }
     }
+}
+
+/// They differ in the hour that is repeated when daylight saving ends.
+#[derive(Clone, Copy)]
+pub struct Instants {
+    pub first: i64,
+    pub last: i64,
+}
+
+/// An instant within the years that have rules, at which the same offset applies as at `ms`.
+fn ruled_instant(ms: i64) -> Timestamp {
+    let ms = if ms > LAST_RULED_MS { LAST_RULED_MS + (ms - LAST_RULED_MS) % CYCLE_MS } else { ms };
+    // Whole seconds, since the rules would round a time before 1970 upwards.
+    Timestamp::from_second(ms.div_euclid(1000)).unwrap_or(Timestamp::MIN)
 }
 
 /// `+8`, `+08`, `+530`, `+0800` or `-3:30`.

@@ -2,6 +2,7 @@
 
 mod commands;
 mod delivery;
+mod machine;
 mod operation;
 #[path = "../support/mod.rs"]
 mod support;

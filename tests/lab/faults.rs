@@ -154,8 +154,10 @@ fn a_namenode_may_restart_or_answer_too_late() {
         hdfs.daemons[frozen].signal(Signal::CONT);
     }
     wait_for_more(&collector, "sink_closed_files_total");
+    let before = collector.log().len();
     hdfs.daemons.get_mut("nn0").unwrap().kill();
     wait_for("the pause", || collector.metric("sink_paused") == 1.0);
+    assert!(!collector.log()[before..].contains("DataNodes"), "{}", collector.log());
     load.wait_for_more(2000);
     hdfs.start("nn0");
     wait_for_more(&collector, "sink_closed_files_total");
@@ -311,7 +313,8 @@ fn a_bad_directory_stops_no_other_and_two_collectors_keep_apart() {
 #[ignore = "needs Java: tests/second-tier"]
 fn recover_finishes_the_files_of_a_lost_journal() {
     let hdfs = Hdfs::new(1, 1).up("");
-    let mut collector = running(&hdfs, "memory", "/t", "k.hdfs.fileType=CompressedStream; k.hdfs.codeC=lzop");
+    let mut collector =
+        running(&hdfs, "memory", "/t", "k.hdfs.fileType=CompressedStream; k.hdfs.codeC=lzop; k.hdfs.rollInterval=0");
     assert!(
         Sender::connect(collector.port)
             .unwrap()
@@ -325,6 +328,6 @@ fn recover_finishes_the_files_of_a_lost_journal() {
     assert_eq!(collector.run("recover /t --older-than 0 --apply").matches("its collector will finish it").count(), 2);
     assert_eq!(collector.run(&recover).matches("its writer is alive").count(), 2);
     collector.kill();
-    wait_for("the lease to lapse", || !collector.run(&recover).contains("left alone"));
+    assert!(collector.run(&recover).ends_with("2 file(s) are recovered.\n"));
     hdfs.assert_exact("/t", &[crate::support::sender::Tally { first: 0, batches: vec![Some(true)] }]);
 }

@@ -2,6 +2,7 @@
 
 mod compare;
 mod faults;
+mod hadoop;
 mod partitions;
 mod security;
 mod senders;

@@ -1,57 +1,20 @@
 //! Kerberos with a real KDC, mount tables, and encryption zones with Hadoop's KMS.
 
-use std::process::Command;
-
 use crate::faults::wait_for_more;
 use crate::support::hdfs::{Hdfs, xml};
-use crate::support::java::{HDFS, KMS, jars, java};
-use crate::support::sender::Load;
-use crate::support::{Daemon, files_in, free_port, http, listens, now_ms, output, usual, wait_for};
+use crate::support::secured::{Kdc, Kms};
+use crate::support::sender::{Load, event, send};
+use crate::support::{files_in, now_ms, usual, wait_for};
 
 const TICKET_SECONDS: i64 = 15;
 
 #[test]
 #[ignore = "needs Java and a KDC: tests/second-tier"]
 fn kerberos_works_with_privacy_a_proxy_user_and_an_expired_ticket() {
-    let (mut hdfs, port) = (Hdfs::new(1, 1), free_port());
+    let mut hdfs = Hdfs::new(1, 1);
+    let kdc = Kdc::start(&mut hdfs, TICKET_SECONDS);
+    let (mut hdfs, conf) = (hdfs.up(&kdc.settings), &kdc.conf);
     let dir = hdfs.dir.path().display().to_string();
-    let krb5 = format!(
-        "[libdefaults]\ndefault_realm = LAB\ndns_lookup_kdc = false\ndns_canonicalize_hostname = false\nqualify_shortname = \"\"\nudp_preference_limit = 1\nclockskew = 3\n\
-         [realms]\nLAB = {{\nkdc = 127.0.0.1:{port}\nkdc_listen = 127.0.0.1:{port}\nkdc_tcp_listen = 127.0.0.1:{port}\ndatabase_name = {dir}/kdc.db\n\
-         key_stash_file = {dir}/kdc.stash\n}}\n[logging]\nkdc = STDERR\n"
-    );
-    std::fs::write(hdfs.path("krb5.conf"), krb5).unwrap();
-    let (conf, search) = (format!("{dir}/krb5.conf"), format!("{}:/usr/sbin", std::env::var("PATH").unwrap()));
-    hdfs.variables = [
-        ("KRB5_CONFIG", conf.clone()),
-        ("KRB5_KDC_PROFILE", conf.clone()),
-        ("KRB5CCNAME", format!("FILE:{dir}/admin.cache")),
-        ("JDK_JAVA_OPTIONS", format!("-Djava.security.krb5.conf={conf}")),
-        ("PATH", search),
-    ]
-    .map(|(name, value)| (name, value.into()))
-    .into();
-    let variables = hdfs.variables.clone();
-    let shell = |script: &str| {
-        let mut command = Command::new("sh");
-        command.args(["-ec", script]).envs(variables.clone()).current_dir(&dir);
-        command
-    };
-    output(&mut shell(&format!(
-        "kdb5_util create -s -P lab
-         for name in hdfs/localhost HTTP/localhost; do kadmin.local addprinc -randkey $name; kadmin.local ktadd -k hdfs.keytab $name; done
-         host=$(getent hosts $(getent ahostsv4 $(hostname) | awk '{{print $1; exit}}') | awk '{{print tolower($2); exit}}')
-         kadmin.local addprinc -randkey -maxlife {TICKET_SECONDS}s flume/$host; kadmin.local ktadd -k flume.keytab flume/$host"
-    )));
-    let _kdc = Daemon::start(&mut shell("exec krb5kdc -n"), &hdfs.path("kdc.log"));
-    wait_for("the KDC", || listens(port));
-    let mut hdfs = hdfs.up(&format!(
-        "hadoop.security.authentication=kerberos dfs.block.access.token.enable=true hadoop.rpc.protection=privacy dfs.data.transfer.protection=privacy \
-         dfs.namenode.kerberos.principal=hdfs/localhost@LAB dfs.namenode.keytab.file={dir}/hdfs.keytab dfs.datanode.kerberos.principal=hdfs/localhost@LAB \
-         dfs.datanode.keytab.file={dir}/hdfs.keytab dfs.web.authentication.kerberos.principal=HTTP/localhost@LAB dfs.web.authentication.kerberos.keytab={dir}/hdfs.keytab \
-         ignore.secure.ports.for.testing=true hadoop.proxyuser.flume.hosts=127.0.0.1 hadoop.proxyuser.flume.users=etl"
-    ));
-    output(&mut shell("kinit -kt hdfs.keytab hdfs/localhost"));
     hdfs.tool("FsShell -Dfs.permissions.umask-mode=000 -mkdir /t");
 
     let mut collector = hdfs.collector();
@@ -63,11 +26,16 @@ fn kerberos_works_with_privacy_a_proxy_user_and_an_expired_ticket() {
     collector.configure(&format!("{settings} k.hdfs.proxyUser=nobody"));
     let refused = collector.command(&check).output().unwrap();
     assert!(
-        !refused.status.success() && String::from_utf8_lossy(&refused.stdout).contains("cannot write to"),
+        !refused.status.success() && String::from_utf8_lossy(&refused.stdout).contains("hadoop.proxyuser"),
         "{refused:?}"
     );
     collector.configure(&format!("{settings} k.hdfs.proxyUser=etl"));
     assert!(collector.run(&check).contains("can write to"));
+    // The principal alone turns Kerberos on.
+    std::fs::write(collector.path("core-site.xml"), xml(&format!("fs.defaultFS={}", hdfs.url()))).unwrap();
+    std::fs::write(collector.path("hdfs-site.xml"), xml("dfs.replication=1 dfs.data.transfer.protection=privacy"))
+        .unwrap();
+    assert!(collector.run(&format!("{check} -c .")).contains("can write to"));
 
     collector.variables.push(("KRB5_CONFIG", conf.into()));
     collector.start();
@@ -87,47 +55,19 @@ fn kerberos_works_with_privacy_a_proxy_user_and_an_expired_ticket() {
 #[test]
 #[ignore = "needs Java: tests/second-tier"]
 fn a_mount_table_leads_into_an_encryption_zone() {
-    let (hdfs, port) = (Hdfs::new(1, 1), free_port());
-    hdfs.configure("");
-    let dir = hdfs.path("kms").display().to_string();
-    std::fs::create_dir(&dir).unwrap();
-    let site = format!(
-        "hadoop.kms.key.provider.uri=jceks://file{dir}/keys.jceks hadoop.kms.http.host=127.0.0.1 hadoop.kms.http.port={port}"
-    );
-    let acls = ["MANAGEMENT", "GENERATE_EEK", "DECRYPT_EEK", "READ"]
-        .map(|right| format!("default.key.acl.{right}=* "))
-        .concat();
-    for (name, settings) in [("kms-site.xml", &*site), ("kms-acls.xml", &acls), ("core-site.xml", "")] {
-        std::fs::write(format!("{dir}/{name}"), xml(settings)).unwrap();
-    }
-    let mut kms = java(&format!("{dir}:{}:{}", jars(KMS), jars(HDFS)), true);
-    kms.args([
-        format!("-Dkms.config.dir={dir}"),
-        format!("-Dkms.log.dir={dir}"),
-        "-Dcom.sun.xml.bind.v2.bytecode.ClassTailor.noOptimize=true".to_owned(),
-    ]);
-    let mut kms = Daemon::start(
-        kms.args([
-            &format!("-Dlog4j.configuration=file:{}", hdfs.path("conf/log4j.properties").display()),
-            "org.apache.hadoop.crypto.key.kms.server.KMSWebServer",
-        ]),
-        &hdfs.path("kms.log"),
-    );
-    wait_for("the KMS", || {
-        assert!(kms.exited().is_none(), "the KMS has exited");
-        http(port, "GET /kms/v1/keys/names?user.name=admin", "").is_some_and(|(status, _)| status == 200)
-    });
+    let hdfs = Hdfs::new(1, 1);
+    let kms = Kms::start(&hdfs, "");
     let settings = format!(
-        "hadoop.security.key.provider.path=kms://http@127.0.0.1:{port}/kms fs.viewfs.mounttable.view.link./logs={}/zone",
+        "dfs.encryption.key.provider.uri={} fs.viewfs.mounttable.default.name.key=view fs.viewfs.mounttable.view.link./logs={}/zone \
+fs.viewfs.mounttable.view.link./tmp=file:///tmp",
+        kms.uri,
         hdfs.url()
     );
     let hdfs = hdfs.up(&settings);
-    output(java(&hdfs.class_path(HDFS), true).args(["org.apache.hadoop.crypto.key.KeyShell", "create", "key"]));
-    hdfs.web("PUT", "/zone", "MKDIRS");
-    hdfs.tool("CryptoAdmin -createZone -keyName key -path /zone");
+    kms.make_zone(&hdfs);
 
     let mut collector = hdfs.collector();
-    collector.configure(&usual(collector.port, "file", "viewfs://view/logs/%{b}"));
+    collector.configure(&usual(collector.port, "file", "viewfs:///logs/%{b}"));
     collector.start();
     let load = Load::gentle(collector.port, 2);
     (0..2).for_each(|_| wait_for_more(&collector, "sink_stored_events_total"));
@@ -142,4 +82,68 @@ fn a_mount_table_leads_into_an_encryption_zone() {
             && !blocks.iter().any(|block| block.windows(40).any(|part| part == [b'-'; 40])),
         "the blocks are encrypted"
     );
+}
+
+#[test]
+#[ignore = "needs Java and a KDC: tests/second-tier"]
+fn an_encryption_zone_outlasts_its_delegation_token() {
+    const TOKEN_SECONDS: i64 = 8;
+    let mut hdfs = Hdfs::new(1, 1);
+    let (kdc, dir) = (Kdc::start(&mut hdfs, 3600), hdfs.dir.path().display().to_string());
+    let settings = format!(
+        "type=kerberos kerberos.keytab={dir}/hdfs.keytab kerberos.principal=HTTP/localhost kerberos.name.rules=DEFAULT \
+        delegation-token.renew-interval.sec={TOKEN_SECONDS}"
+    );
+    let kms = Kms::start(
+        &hdfs,
+        &settings.split(' ').map(|one| format!("hadoop.kms.authentication.{one} ")).collect::<String>(),
+    );
+    let hdfs = hdfs.up(&format!("{} hadoop.security.key.provider.path={}", kdc.settings, kms.uri));
+    kms.make_zone(&hdfs);
+
+    let mut collector = hdfs.collector();
+    collector.variables.push(("KRB5_CONFIG", kdc.conf.clone().into()));
+    let login = format!(
+        "k.hdfs.kerberosPrincipal=flume/_HOST@LAB; k.hdfs.kerberosKeytab={dir}/flume.keytab; k.hdfs.proxyUser=etl"
+    );
+    collector.configure(&format!("{} k.hdfs.rollInterval=1; {login}", usual(collector.port, "file", "/zone/%{b}")));
+    assert!(collector.run("check -f flume.conf").contains("the KMS sees the login user"));
+    collector.start();
+    let load = Load::gentle(collector.port, 2);
+    wait_for_more(&collector, "sink_closed_files_total");
+    let expiry = now_ms() + (2 * TOKEN_SECONDS + 2) * 1000;
+    wait_for("two tokens to expire", || now_ms() > expiry);
+    wait_for_more(&collector, "sink_closed_files_total");
+    assert_eq!(collector.metric("sink_failed_files_total"), 0.0, "{}", collector.log());
+    let tally = load.finish();
+    collector.drain();
+    hdfs.assert_exact("/zone", &[tally]);
+}
+
+#[test]
+#[ignore = "needs Java: tests/second-tier"]
+fn a_default_acl_gives_our_files_what_it_gives_javas() {
+    let hdfs = Hdfs::new(1, 1);
+    let address = hdfs.url().replace("hdfs://", "");
+    let hdfs = hdfs.up("fs.permissions.umask-mode=077");
+    ["/acl", "/plain"].iter().for_each(|path| drop(hdfs.web("PUT", path, "MKDIRS")));
+    hdfs.web("PUT", "/acl", "MODIFYACLENTRIES&aclspec=default:user:hive:r-x");
+    // Neither a key provider that is no KMS nor a name service with one address is in the way.
+    hdfs.configure(&format!(
+        "fs.permissions.umask-mode=077 hadoop.security.key.provider.path=jceks://file/keys.jceks dfs.namenode.rpc-address.single={address}"
+    ));
+    let mut collector = hdfs.collector();
+    collector.configure(&usual(collector.port, "memory", "hdfs://single/%{b}/day"));
+    collector.start();
+    send(collector.port, &["acl", "plain"].map(|root| event(&[("b", root)], "x")));
+    collector.drain();
+    hdfs.configure("fs.permissions.umask-mode=077");
+    hdfs.tool("FsShell -touchz /acl/day/java /plain/day/java");
+    for (dir, permission) in [("/acl/day", "644"), ("/plain/day", "600")] {
+        let acl = |file: &serde_json::Value| {
+            hdfs.web("GET", &format!("{dir}/{}", file["pathSuffix"].as_str().unwrap()), "GETACLSTATUS")
+        };
+        let acls: Vec<_> = hdfs.list(dir).iter().map(acl).collect();
+        assert!(acls.len() == 2 && acls[0] == acls[1] && acls[0]["AclStatus"]["permission"] == permission, "{acls:?}");
+    }
 }

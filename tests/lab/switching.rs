@@ -46,7 +46,7 @@ fn every_event_arrives_through_a_switch_and_the_way_back() {
     let mut tallies = Vec::new();
     let mut send_through = |ports: &[u16]| {
         let (sender, load) =
-            (start_sender(ports), Load::start(entry, 2, tallies.len() as u64 * 1_000_000, Duration::from_millis(10)));
+            (start_sender(ports), Load::start(entry, 10, tallies.len() as u64 * 1_000_000, Duration::from_millis(10)));
         load.wait_for_more(5000);
         tallies.push(load.finish());
         wait_for("the sender to pass everything on", || empty(&sender));
@@ -68,10 +68,9 @@ fn every_event_arrives_through_a_switch_and_the_way_back() {
     wait_for("Flume's channel to drain", || empty(&flume));
     flume.daemon.kill();
     // 5. Recover what it left.
-    assert!(millpond.run("recover /t --older-than 0").contains("plan for 2 file(s)"));
-    wait_for("Flume's files to be finished", || {
-        !millpond.run("recover /t --older-than 0 --apply").contains("its writer is alive")
-    });
+    assert!(millpond.run("recover /t --older-than 0").contains("plan for 10 file(s)"));
+    let report = millpond.run("recover /t --older-than 0 --apply");
+    assert!(report.ends_with("10 file(s) are recovered.\n"), "{report}");
     // Going back.
     flume = start_flume();
     send_through(&[flume_port]);

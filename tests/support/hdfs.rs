@@ -24,6 +24,8 @@ pub struct Hdfs {
     pub variables: Vec<(&'static str, OsString)>,
     /// Off for benchmarks.
     pub quick: bool,
+    /// The set of jars for the daemons and the tools.
+    pub release: &'static str,
 }
 
 pub struct StoredFile {
@@ -44,6 +46,7 @@ impl Hdfs {
             datanodes,
             variables: Vec::new(),
             quick: true,
+            release: HDFS,
         }
     }
 
@@ -124,7 +127,7 @@ impl Hdfs {
     }
 
     fn java(&self, quick: bool) -> Command {
-        let mut command = java(&self.class_path(HDFS), quick);
+        let mut command = java(&self.class_path(self.release), quick);
         // Without it, WebHDFS answers every call with an error on Java 17.
         command.arg("-Dcom.sun.xml.bind.v2.bytecode.ClassTailor.noOptimize=true").envs(self.variables.clone());
         command

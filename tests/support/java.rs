@@ -9,6 +9,7 @@ use tempfile::TempDir;
 use super::{Daemon, free_port, http, listens, output, properties, wait_for};
 
 pub const HDFS: &str = "hdfs";
+pub const HDFS_2_7: &str = "hdfs-2.7";
 pub const FLUME_1_11: &str = "flume-1.11";
 pub const FLUME_1_9: &str = "flume-1.9";
 pub const KMS: &str = "kms";
@@ -20,6 +21,9 @@ fn coordinates(set: &str) -> &'static str {
         HDFS => {
             "org.apache.hadoop:hadoop-hdfs:3.4.1 org.apache.hadoop:hadoop-hdfs:3.4.1:tests org.apache.hadoop:hadoop-hdfs-client:3.4.1 \
              org.apache.hadoop:hadoop-common:3.4.1 org.lz4:lz4-java:1.8.0"
+        }
+        HDFS_2_7 => {
+            "org.apache.hadoop:hadoop-hdfs:2.7.7 org.apache.hadoop:hadoop-hdfs:2.7.7:tests org.apache.hadoop:hadoop-common:2.7.7"
         }
         FLUME_1_11 => {
             "org.apache.flume:flume-ng-node:1.11.0 org.apache.flume.flume-ng-sinks:flume-hdfs-sink:1.11.0 io.netty:netty-buffer:4.1.72.Final \

@@ -4,6 +4,7 @@
 pub mod collector;
 pub mod hdfs;
 pub mod java;
+pub mod secured;
 pub mod sender;
 
 use std::io::{Read, Write};

@@ -40,7 +40,7 @@ pub struct Client {
 }
 
 impl Client {
-    fn start(builder: ClientBuilder) -> Result<Arc<Self>> {
+    pub fn start(builder: ClientBuilder) -> Result<Arc<Self>> {
         let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get() / 2).clamp(1, MAX_THREADS);
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(threads)

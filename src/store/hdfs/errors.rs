@@ -30,6 +30,11 @@ pub fn sort(error: &HdfsError, otherwise: Kind) -> Error {
             }
             "FileNotFoundException" => Error::refused(Kind::Missing, first_line(text)),
             "RecoveryInProgressException" => Error::refused(Kind::File, first_line(text)),
+            "AuthorizationException" => refused(
+                Kind::Store,
+                text,
+                "Allow that in the NameNode's hadoop.proxyuser.* keys, or correct hdfs.proxyUser",
+            ),
             "SafeModeException" | "RetriableException" => {
                 refused(Kind::Store, text, "Delivery resumes by itself when the NameNode has left safe mode")
             }
@@ -50,8 +55,17 @@ pub fn sort(error: &HdfsError, otherwise: Kind) -> Error {
         HdfsError::IOError(error) if error.kind() == ErrorKind::ConnectionRefused && otherwise == Kind::Store => {
             refused(Kind::Store, &error.to_string(), "Check that the NameNode runs at that address")
         }
+        HdfsError::OperationFailed(text) if text.contains("no KMS provider") => Error::in_doubt(
+            Kind::Directory,
+            "it lies in an encryption zone. Set hadoop.security.key.provider.path to the kms:// address, in Hadoop's XML",
+        ),
         HdfsError::OperationFailed(text) if text.contains("KMS") => {
-            Error::in_doubt(Kind::Directory, format!("{}. Check the KMS and the key's access list", first_line(text)))
+            // The URL of a failed request holds the delegation token.
+            let cause = first_line(text.split("delegation=").next().unwrap_or_default());
+            Error::in_doubt(
+                Kind::Directory,
+                format!("{cause}. Check the KMS, its certificate and the key's access list"),
+            )
         }
         other => {
             let cause = match other {
@@ -63,6 +77,30 @@ pub fn sort(error: &HdfsError, otherwise: Kind) -> Error {
             Error::in_doubt(otherwise, format!("{cause}. Check the {suspect} and the network"))
         }
     }
+}
+
+pub fn namenode_is_silent() -> Error {
+    Error::in_doubt(Kind::Store, "the NameNode does not answer. Check the NameNode and the network")
+}
+
+pub fn is_expired_kms_token(error: &HdfsError) -> bool {
+    matches!(error, HdfsError::OperationFailed(text) if text.starts_with("KMS request failed (403") && text.contains("InvalidToken"))
+}
+
+pub fn lacks_acls(error: &HdfsError) -> bool {
+    let HdfsError::RPCError(class, _) = error else { return false };
+    ["AclException", "RpcNoSuchMethodException", "UnsupportedOperationException"]
+        .iter()
+        .any(|name| class.ends_with(name))
+}
+
+/// The client that a refusal to append names as the file's writer. The path comes earlier in the text.
+pub fn lease_holder(message: &str) -> Option<String> {
+    let after = ["is currently owned by ", "is in progress by ", "already being created by ["]
+        .into_iter()
+        .find_map(|words| message.rsplit_once(words))?
+        .1;
+    after.split([' ', ']']).next().map(str::to_owned)
 }
 
 #[cfg(test)]
@@ -82,6 +120,14 @@ mod tests {
             assert_eq!(error.kind, kind, "{class}");
             assert!(error.message.starts_with("the cause. ") && !error.message.contains("org.apache"), "{error}");
         }
+    }
+
+    #[test]
+    fn a_delegation_token_stays_out_of_messages() {
+        let error = HdfsError::OperationFailed(
+            "KMS HTTP error: error sending request for url (http://k/x?delegation=hush)".into(),
+        );
+        assert!(!sort(&error, Kind::Store).message.contains("hush"));
     }
 
     #[test]

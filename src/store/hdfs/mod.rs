@@ -1,11 +1,14 @@
 //! HDFS through `hdfs-native`, with the workarounds that it needs under faults.
 
+mod acl;
 mod clients;
 mod errors;
 mod replicas;
+mod settings;
 mod writer;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -21,23 +24,14 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::hadoop::Conf;
-use super::{Address, Error, Kind, Result, Stat, Stats, Store, Writer};
+use super::{Address, Backend, Error, Kind, Result, Stat, Stats, Writer, Writing, split_path};
 pub use clients::tasks;
 use clients::{Client, Clients};
 use replicas::Ladder;
 use writer::HdfsWriter;
 
-/// Unless Hadoop's XML says otherwise.
-const DEFAULTS: [(&str, &str); 2] = [
-    // Go on with the remaining DataNodes when one dies and there is no spare.
-    ("dfs.client.block.write.replace-datanode-on-failure.best-effort", "true"),
-    // A read must leave a frozen replica well before its own time limit.
-    ("dfs.client.socket-timeout", "5000"),
-];
-
-/// Before the name of a name service.
-const NAMENODES: &str = "dfs.ha.namenodes.";
-
+/// For the question that tells whether the NameNode is to blame for a fault.
+const SECOND_OPINION: Duration = Duration::from_secs(2);
 /// Between two logins that fail.
 const LOGIN_PAUSE: Duration = Duration::from_secs(5);
 /// Longer than a round of the markers. Their reads sweep by themselves, and a DataNode may log a read that only begins.
@@ -56,7 +50,15 @@ struct Shared {
     /// Files whose writer was dropped with its block open. It sends heartbeats until their lease is recovered.
     abandoned: Mutex<HashMap<String, Weak<Client>>>,
     sweeper: Mutex<Option<AbortOnDropHandle<()>>>,
+    /// Cleared once the NameNode has said that it has no ACLs.
+    inherits_acls: AtomicBool,
     stats: Arc<Stats>,
+}
+
+/// A file, with the client that it needs.
+struct Opened<T> {
+    file: T,
+    client: Arc<Client>,
 }
 
 impl Hdfs {
@@ -65,6 +67,7 @@ impl Hdfs {
             cluster: cluster.to_owned(),
             address: address.clone(),
             ladder: Mutex::new(Ladder::new(conf.replication, address.min_replicas)),
+            inherits_acls: (conf.flag("dfs.namenode.posix.acl.inheritance.enabled") != Some(false)).into(),
             conf,
             clients: Mutex::default(),
             proofs: Semaphore::new(32),
@@ -77,55 +80,90 @@ impl Hdfs {
 
 impl Shared {
     fn client(&self) -> Result<Arc<Client>> {
-        self.clients.lock().current(|rotation| {
-            // The XML has been read already; a path that is no directory keeps the client from reading it again.
-            let mut builder = ClientBuilder::new().with_url(&self.cluster).with_config_dir("/dev/null");
-            builder = builder.with_config(self.settings(rotation));
-            if let Some(login) = &self.address.login {
-                builder = builder.with_kerberos_principal(&login.principal).with_kerberos_keytab(&login.keytab);
-            }
-            if let Some(user) = &self.address.proxy_user {
-                builder = builder.with_user(user);
-            }
-            builder
-        })
+        self.clients.lock().current(|stalls| self.builder(stalls, self.address.proxy_user.as_deref()))
     }
 
-    /// A client never leaves a frozen NameNode, so after each stall the new one begins with the next.
-    fn settings(&self, rotation: usize) -> BTreeMap<String, String> {
-        let mut settings: BTreeMap<_, _> =
-            DEFAULTS.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
-        settings.extend(self.conf.values.clone());
-        for (key, value) in &mut settings {
-            if key.starts_with(NAMENODES) {
-                let mut names: Vec<_> = value.split(',').map(str::trim).collect();
-                let count = names.len();
-                names.rotate_left(rotation % count);
-                *value = names.join(",");
-            } else if key.starts_with("fs.viewfs.mounttable.")
-                && let Ok((Some(cluster), path)) = self.conf.locate(value)
-            {
-                *value = format!("{cluster}{path}");
-            }
+    fn builder(&self, stalls: usize, proxy_user: Option<&str>) -> ClientBuilder {
+        // The XML has been read already; a path that is no directory keeps the client from reading it again.
+        let mut builder = ClientBuilder::new().with_url(&self.cluster).with_config_dir("/dev/null");
+        builder =
+            builder.with_config(settings::for_client(&self.conf, &self.cluster, self.address.login.is_some(), stalls));
+        if let Some(login) = &self.address.login {
+            builder = builder.with_kerberos_principal(&login.principal).with_kerberos_keytab(&login.keytab);
         }
-        // Try each NameNode and then report the real error: waiting and retrying is the sink's job.
-        settings.insert("dfs.client.failover.max.attempts".to_owned(), self.namenodes().to_string());
-        settings.insert("dfs.client.failover.sleep.base.millis".to_owned(), "50".to_owned());
-        if let Some(table) = self.cluster.strip_prefix("viewfs://") {
-            // The client insists on a fallback. No NameNode accepts this one, so unmounted paths fail as in Java.
-            let prefix = format!("fs.viewfs.mounttable.{table}.link");
-            let link = settings.iter().find(|(key, _)| key.starts_with(&prefix));
-            if let Some(Ok((Some(cluster), _))) = link.map(|(_, target)| self.conf.locate(target)) {
-                settings.entry(format!("{prefix}Fallback")).or_insert(format!("{cluster}/not:mounted"));
-            }
+        if let Some(user) = proxy_user {
+            builder = builder.with_user(user);
         }
-        settings
+        builder
     }
 
-    /// The most that any name service has.
-    fn namenodes(&self) -> usize {
-        let lists = self.conf.values.iter().filter(|(key, _)| key.starts_with(NAMENODES));
-        lists.map(|(_, names)| names.split(',').count()).max().unwrap_or(1)
+    /// Any answer counts, an error too.
+    async fn namenode_answers(client: &Client) -> bool {
+        let question =
+            tokio::time::timeout(SECOND_OPINION, client.guard(Kind::Store, client.native.get_file_info("/")));
+        !matches!(question.await, Err(_) | Ok(Err(_) | Ok(Err(HdfsError::IOError(_)))))
+    }
+
+    /// The client gives the same error for any connection that breaks, so a second question has to tell the cause.
+    async fn explain(&self, client: &Client, error: HdfsError, otherwise: Kind) -> Error {
+        let broken = matches!(error, HdfsError::IOError(_));
+        let sorted = self.sort(client, error, otherwise);
+        if !broken || Self::namenode_answers(client).await {
+            return sorted;
+        }
+        // A NameNode that refuses a proxy user hangs up.
+        if let Some(user) = &self.address.proxy_user
+            && let Ok(direct) = Client::start(self.builder(0, None))
+            && Self::namenode_answers(&direct).await
+            && !Self::namenode_answers(client).await
+        {
+            let remedy =
+                "Allow that in its hadoop.proxyuser.LOGIN.hosts and .users or .groups, or correct hdfs.proxyUser";
+            return Error::refused(
+                Kind::Store,
+                format!("the NameNode does not let this login act as the proxy user {user}. {remedy}"),
+            );
+        }
+        if otherwise == Kind::Store { sorted } else { errors::namenode_is_silent() }
+    }
+
+    /// For a call that asks the KMS for a file's key. The client keeps a delegation token that has expired, as the KMS
+    /// answers it with 403 and not with 401. A new client gets a new token.
+    async fn open<T, F>(&self, call: impl Fn(hdfs_native::Client) -> F) -> Result<Opened<T>>
+    where
+        F: Future<Output = hdfs_native::Result<T>>,
+    {
+        let mut client = self.client()?;
+        let mut result = client.guard(Kind::Store, call(client.native.clone())).await?;
+        if result.as_ref().is_err_and(errors::is_expired_kms_token) {
+            self.clients.lock().replace_if(|current| Arc::ptr_eq(current, &client));
+            client = self.client()?;
+            result = client.guard(Kind::Store, call(client.native.clone())).await?;
+        }
+        match result {
+            Ok(file) => Ok(Opened { file, client }),
+            Err(error) => Err(self.explain(&client, error, Kind::Store).await),
+        }
+    }
+
+    /// See [`acl`].
+    async fn inherit_acl(&self, client: &Client, path: &str, mode: u32) -> Result<()> {
+        if !self.inherits_acls.load(Relaxed) || mode == 0o666 {
+            return Ok(());
+        }
+        let inherited = match client.guard(Kind::Store, client.native.get_acl_status(split_path(path).0)).await? {
+            Ok(status) => acl::inherited_mode(&status.entries),
+            Err(error) if errors::lacks_acls(&error) => {
+                // Behind a mount table, another cluster may have them.
+                self.inherits_acls.store(self.cluster.starts_with("viewfs:"), Relaxed);
+                None
+            }
+            Err(error) => return Err(self.explain(client, error, Kind::Store).await),
+        };
+        match inherited.filter(|inherited| *inherited != mode) {
+            Some(inherited) => self.on(client, Kind::Store, client.native.set_permission(path, inherited)).await,
+            None => Ok(()),
+        }
     }
 
     fn sort(&self, client: &Client, error: HdfsError, otherwise: Kind) -> Error {
@@ -151,7 +189,10 @@ impl Shared {
         kind: Kind,
         work: impl Future<Output = hdfs_native::Result<T>>,
     ) -> Result<T> {
-        client.guard(kind, work).await?.map_err(|error| self.sort(client, error, kind))
+        match client.guard(kind, work).await? {
+            Ok(value) => Ok(value),
+            Err(error) => Err(self.explain(client, error, kind).await),
+        }
     }
 
     async fn call<T>(&self, call: impl AsyncFnOnce(hdfs_native::Client) -> hdfs_native::Result<T>) -> Result<T> {
@@ -200,24 +241,50 @@ fn stat(status: FileStatus) -> Stat {
 }
 
 #[async_trait]
-impl Store for Hdfs {
+impl Backend for Hdfs {
     async fn create(&self, path: &str) -> Result<Box<dyn Writer>> {
         let shared = &self.0;
         let replicas = shared.ladder.lock().replicas(Instant::now());
         // The client reads none of these from the XML.
         let options = WriteOptions::default().replication(replicas).block_size(shared.conf.block_size);
-        let options = options.permission(0o666 & !shared.conf.umask);
-        let client = shared.client()?;
-        let file = shared.on(&client, Kind::Store, client.native.create(path, options)).await?;
-        Ok(Box::new(HdfsWriter::new(shared, client, file, path, replicas)))
+        let mode = 0o666 & !shared.conf.umask;
+        let options = &options.permission(mode);
+        let Opened { file, client } = shared.open(|client| async move { client.create(path, options).await }).await?;
+        let writer = HdfsWriter::new(shared, client.clone(), file, path, replicas);
+        // The file exists by now.
+        shared.inherit_acl(&client, path, mode).await.map_err(|error| Error { in_doubt: true, ..error })?;
+        Ok(Box::new(writer))
     }
 
     async fn append(&self, path: &str) -> Result<Box<dyn Writer>> {
-        let (client, replicas) = (self.0.client()?, self.0.conf.replication);
-        match self.0.on(&client, Kind::Store, client.native.append(path)).await {
-            Ok(file) => Ok(Box::new(HdfsWriter::new(&self.0, client, file, path, replicas))),
+        match self.0.open(|client| async move { client.append(path).await }).await {
+            Ok(Opened { file, client }) => {
+                Ok(Box::new(HdfsWriter::new(&self.0, client, file, path, self.0.conf.replication)))
+            }
             Err(error) if error.kind == Kind::Exists => Err(Error { kind: Kind::Leased, ..error }),
             Err(error) => Err(error),
+        }
+    }
+
+    /// Unlike a lease recovery, an append is refused while the writer lives.
+    async fn writing(&self, path: &str) -> Result<Writing> {
+        let mut lapsed = false;
+        loop {
+            let error = match self.append(path).await {
+                Ok(mut writer) => {
+                    writer.close().await?;
+                    return Ok(if lapsed { Writing::Lapsed { writer: None } } else { Writing::Closed });
+                }
+                Err(error) => error,
+            };
+            let writer = errors::lease_holder(&error.message);
+            match error.kind {
+                Kind::Leased if !lapsed => return Ok(Writing::Leased { writer }),
+                // The answer that begins a recovery does not name the writer, and the next one does.
+                Kind::File if !lapsed && writer.is_none() => lapsed = true,
+                Kind::File | Kind::Leased => return Ok(Writing::Lapsed { writer }),
+                _ => return Err(error),
+            }
         }
     }
 
@@ -234,8 +301,7 @@ impl Store for Hdfs {
     }
 
     async fn read(&self, path: &str, offset: u64, len: usize) -> Result<Bytes> {
-        let client = self.0.client()?;
-        let reader = self.0.on(&client, Kind::Store, client.native.read(path)).await?;
+        let Opened { file: reader, client } = self.0.open(|client| async move { client.read(path).await }).await?;
         let len = len.min(reader.file_length().saturating_sub(offset as usize));
         if len == 0 {
             return Ok(Bytes::new());
@@ -270,8 +336,16 @@ impl Store for Hdfs {
         Ok(())
     }
 
-    fn namenodes(&self) -> usize {
-        self.0.namenodes()
+    fn servers(&self) -> usize {
+        settings::namenodes(&self.0.conf)
+    }
+
+    async fn suspect(&self, on_data: bool) -> &'static str {
+        // A write, a sync and a close also wait for the NameNode.
+        match self.0.client() {
+            Ok(client) if on_data && Shared::namenode_answers(&client).await => "the DataNodes and the network",
+            _ => "the NameNode and the network",
+        }
     }
 
     fn stalled(&self, started: Instant) {

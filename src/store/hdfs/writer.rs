@@ -36,12 +36,14 @@ impl HdfsWriter {
             shared.on(&self.client, Kind::File, self.file.write_bytes(start)).await?;
             self.sync().await.map(drop)
         });
-        let result = proof.await.unwrap_or_else(|_| {
-            Err(Error::in_doubt(
+        let result = match proof.await {
+            Ok(result) => result,
+            Err(_) if !Shared::namenode_answers(&self.client).await => Err(super::errors::namenode_is_silent()),
+            Err(_) => Err(Error::in_doubt(
                 Kind::File,
                 "the DataNodes of a new block did not answer. Look for a dead or frozen one",
-            ))
-        });
+            )),
+        };
         match &result {
             Ok(()) => shared.ladder.lock().worked(),
             Err(error) if error.kind == Kind::File => {
@@ -75,7 +77,7 @@ impl Writer for HdfsWriter {
         match self.client.guard(Kind::File, self.file.hsync()).await? {
             Ok(()) => Ok(true),
             Err(HdfsError::OperationFailed(text)) if text.contains("erasure-coded") => Ok(false),
-            Err(error) => Err(self.shared.sort(&self.client, error, Kind::File)),
+            Err(error) => Err(self.shared.explain(&self.client, error, Kind::File).await),
         }
     }
 

@@ -1,0 +1,225 @@
+//! Avro schemas, as Java's reader takes them.
+//!
+//! The `apache-avro` crate refuses much that Java writes, such as a `$` in a namespace or a field named in Chinese. A
+//! file only has to hold its schema and bodies that fit it, so names, defaults and logical types are not checked here.
+
+use std::collections::HashMap;
+
+use serde_json::Value as Json;
+
+const MAX_BYTES: usize = 1 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum BadSchema {
+    #[error("the schema has {0} bytes, and the limit is {MAX_BYTES}")]
+    TooLarge(usize),
+    #[error("the schema is not JSON: {0}")]
+    NotJson(String),
+    #[error("the schema is not valid: {0}")]
+    Invalid(String),
+}
+
+pub struct Schema {
+    pub(super) root: Type,
+    /// Records, enums and fixed types, in the order of their definitions.
+    pub(super) named: Vec<Type>,
+    /// Compact JSON, without comments.
+    pub text: String,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Type {
+    Null,
+    Boolean,
+    Int,
+    Long,
+    Float,
+    Double,
+    Bytes,
+    String,
+    Fixed(usize),
+    Enum(Vec<String>),
+    Record(Vec<Field>),
+    Array(Box<Type>),
+    Map(Box<Type>),
+    Union(Vec<Type>),
+    /// An index into [`Schema::named`].
+    Named(usize),
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Field {
+    pub name: String,
+    pub r#type: Type,
+}
+
+impl Schema {
+    pub fn parse(bytes: &[u8]) -> Result<Self, BadSchema> {
+        if bytes.len() > MAX_BYTES {
+            return Err(BadSchema::TooLarge(bytes.len()));
+        }
+        let mut text = encoding_rs::UTF_8.decode(bytes).0.into_owned();
+        json_strip_comments::strip(&mut text)
+            .map_err(|_| BadSchema::NotJson("a comment or a string does not end".to_owned()))?;
+        // Like Java, it looks no further than the first value.
+        let json = serde::Deserialize::deserialize(&mut serde_json::Deserializer::from_str(&text));
+        Self::from_json(&json.map_err(|error| BadSchema::NotJson(error.to_string()))?)
+    }
+
+    pub fn from_json(json: &Json) -> Result<Self, BadSchema> {
+        let mut names = Names::default();
+        let root = names.read(json, "")?;
+        Ok(Self { root, named: names.types, text: json.to_string() })
+    }
+
+    /// Whether the two have the same types and fields in the same order, whatever their types are called.
+    pub fn encodes_like(&self, other: &Self) -> bool {
+        self.root == other.root && self.named == other.named
+    }
+}
+
+#[derive(Default)]
+struct Names {
+    by_full_name: HashMap<String, usize>,
+    types: Vec<Type>,
+}
+
+fn invalid<T>(why: impl Into<String>) -> Result<T, BadSchema> {
+    Err(BadSchema::Invalid(why.into()))
+}
+
+fn member<'a, T>(json: &'a Json, key: &str, read: impl FnOnce(&'a Json) -> Option<T>) -> Result<T, BadSchema> {
+    json.get(key).and_then(read).map_or_else(|| invalid(format!("{:.60} has no proper `{key}`", json.to_string())), Ok)
+}
+
+fn distinct<T: Ord>(what: &str, items: impl Iterator<Item = T>) -> Result<(), BadSchema> {
+    let mut seen = std::collections::BTreeSet::new();
+    if items.into_iter().all(|item| seen.insert(item)) {
+        Ok(())
+    } else {
+        invalid(format!("it has the same {what} twice"))
+    }
+}
+
+fn full_name(name: &str, namespace: &str) -> String {
+    if name.contains('.') || namespace.is_empty() {
+        name.trim_start_matches('.').to_owned()
+    } else {
+        format!("{namespace}.{name}")
+    }
+}
+
+impl Names {
+    fn read(&mut self, json: &Json, namespace: &str) -> Result<Type, BadSchema> {
+        let kind = match json {
+            Json::String(name) => return self.find(name, namespace),
+            Json::Array(branches) => return self.union(branches, namespace),
+            _ => member(json, "type", Json::as_str)?,
+        };
+        match kind {
+            "array" => Ok(Type::Array(self.read(member(json, "items", Some)?, namespace)?.into())),
+            "map" => Ok(Type::Map(self.read(member(json, "values", Some)?, namespace)?.into())),
+            "record" | "error" | "enum" | "fixed" => self.define(kind, json, namespace),
+            name => self.find(name, namespace),
+        }
+    }
+
+    fn find(&self, name: &str, namespace: &str) -> Result<Type, BadSchema> {
+        Ok(match name {
+            "null" => Type::Null,
+            "boolean" => Type::Boolean,
+            "int" => Type::Int,
+            "long" => Type::Long,
+            "float" => Type::Float,
+            "double" => Type::Double,
+            "bytes" => Type::Bytes,
+            "string" => Type::String,
+            _ => match [namespace, ""].into_iter().find_map(|space| self.by_full_name.get(&full_name(name, space))) {
+                Some(index) => Type::Named(*index),
+                None => return invalid(format!("the type `{name:.60}` is not defined")),
+            },
+        })
+    }
+
+    fn union(&mut self, branches: &[Json], namespace: &str) -> Result<Type, BadSchema> {
+        if branches.iter().any(Json::is_array) {
+            return invalid("a union holds a union");
+        }
+        let types = branches.iter().map(|branch| self.read(branch, namespace)).collect::<Result<Vec<_>, _>>()?;
+        let identities = types.iter().zip(branches).map(|(r#type, json)| match r#type {
+            Type::Named(index) => Ok(*index),
+            _ => Err(json.get("type").unwrap_or(json).as_str()),
+        });
+        distinct("branch of a union", identities)?;
+        Ok(Type::Union(types))
+    }
+
+    fn define(&mut self, kind: &str, json: &Json, outer: &str) -> Result<Type, BadSchema> {
+        let name = full_name(member(json, "name", Json::as_str)?, json["namespace"].as_str().unwrap_or(outer));
+        let (namespace, index) = (name.rsplit_once('.').map_or("", |(namespace, _)| namespace), self.types.len());
+        // The name is known before the fields are read, as they may refer to it.
+        if self.by_full_name.insert(name.clone(), index).is_some() {
+            return invalid(format!("the type `{name:.60}` is defined twice"));
+        }
+        self.types.push(Type::Null);
+        self.types[index] = match kind {
+            "fixed" => Type::Fixed(member(json, "size", |size| size.as_u64()?.try_into().ok())?),
+            "enum" => {
+                let symbols: Vec<String> = member(json, "symbols", |list| {
+                    list.as_array()?.iter().map(|one| Some(one.as_str()?.to_owned())).collect()
+                })?;
+                distinct("symbol", symbols.iter())?;
+                Type::Enum(symbols)
+            }
+            _ => {
+                let mut fields = Vec::new();
+                for field in member(json, "fields", Json::as_array)? {
+                    let name = member(field, "name", Json::as_str)?.to_owned();
+                    fields.push(Field { name, r#type: self.read(member(field, "type", Some)?, namespace)? });
+                }
+                distinct("field", fields.iter().map(|field| &field.name))?;
+                Type::Record(fields)
+            }
+        };
+        Ok(Type::Named(index))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_java_takes_is_taken_and_what_it_could_not_read_is_not() {
+        let record = |fields: &str| {
+            format!(r#"{{"type":"record","name":"Order","namespace":"org.example.Shop$","fields":[{fields}]}}"#)
+        };
+        for text in [
+            record(
+                r#"{"name":"页面","type":"string"},{"name":"next","type":["null","org.example.Shop$.Order"],"default":null}"#,
+            ),
+            format!(
+                "\u{feff}/* licence */\r\n// note\r\n{} // end",
+                record(r#"{"name":"a","type":"int","doc":"http://x/*y"}"#)
+            ),
+            record(
+                r#"{"name":"d","type":{"type":"bytes","logicalType":"decimal","precision":0}},{"name":"n","type":"double","default":"NaN"}"#,
+            ),
+            record(
+                r#"{"name":"e","type":{"type":"error","name":"E","namespace":"","fields":[]}},{"name":"f","type":{"type":"E"}}"#,
+            ),
+        ] {
+            let schema = Schema::parse(text.as_bytes()).unwrap_or_else(|why| panic!("{text}: {why}"));
+            assert!(serde_json::from_str::<Json>(&schema.text).is_ok());
+        }
+        for fields in [
+            r#"{"name":"a","type":"Other"}"#,
+            r#"{"name":"a","type":"int"},{"name":"a","type":"int"}"#,
+            r#"{"name":"a","type":["int",{"type":"int"}]}"#,
+            r#"{"name":"a","type":{"type":"fixed","name":"Order","size":1}}"#,
+            r#"{"name":"a"}"#,
+        ] {
+            assert!(matches!(Schema::parse(record(fields).as_bytes()), Err(BadSchema::Invalid(_))), "{fields}");
+        }
+    }
+}

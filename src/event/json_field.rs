@@ -1,0 +1,135 @@
+//! Finds one field in a body that is meant to be JSON.
+//!
+//! Loggers write lines that no JSON parser takes: nginx has `\x22` and a bare `-`, and Python has `NaN`. Such a flaw in
+//! one value must not hide another, so values are passed over by their outline and never checked.
+
+use std::borrow::Cow;
+
+/// Objects within objects that a path may lead through.
+const MAX_DEPTH: usize = 64;
+
+/// The text of a string, or any other value as it is written. `path` is names joined by dots.
+pub fn json_field<'a>(body: &'a [u8], path: &str) -> Option<Cow<'a, str>> {
+    // A byte-order mark or the prefix of a syslog line may come first.
+    find(&body[memchr::memchr(b'{', body)?..], path, 0)
+}
+
+fn find<'a>(object: &'a [u8], path: &str, depth: usize) -> Option<Cow<'a, str>> {
+    let mut rest = object.strip_prefix(b"{").filter(|_| depth < MAX_DEPTH)?;
+    loop {
+        let name = text_of(take_value(&mut rest)?);
+        rest = rest.trim_ascii_start().strip_prefix(b":")?;
+        let value = take_value(&mut rest)?;
+        let found = match path.strip_prefix(&*name) {
+            Some("") => Some(text_of(value)),
+            Some(below) => below.strip_prefix('.').and_then(|below| find(value, below, depth + 1)),
+            None => None,
+        };
+        if found.is_some() {
+            return found;
+        }
+        rest = rest.trim_ascii_start().strip_prefix(b",")?;
+    }
+}
+
+/// `None` if the text ends inside a string or a number, which may then be cut short.
+fn take_value<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let text = rest.trim_ascii_start();
+    let len = match text.first()? {
+        b'"' => string_len(text)?,
+        b'{' | b'[' => nested_len(text),
+        _ => text.iter().position(|byte| matches!(byte, b',' | b'}'))?,
+    };
+    *rest = &text[len..];
+    Some(text[..len].trim_ascii_end())
+}
+
+/// A quote that is not followed by punctuation is one that its writer failed to escape.
+fn string_len(text: &[u8]) -> Option<usize> {
+    let mut at = 1;
+    loop {
+        at += memchr::memchr2(b'"', b'\\', text.get(at..)?)? + 1;
+        if text[at - 1] == b'\\' {
+            at += 1;
+        } else if text[at..].trim_ascii_start().first().is_none_or(|next| b",:}]".contains(next)) {
+            return Some(at);
+        }
+    }
+}
+
+/// All of the text if it ends early, since the fields before that end are sound.
+fn nested_len(text: &[u8]) -> usize {
+    let (mut at, mut depth) = (0, 0usize);
+    while let Some(byte) = text.get(at) {
+        match byte {
+            b'"' => at += string_len(&text[at..]).unwrap_or(text.len() - at) - 1,
+            b'{' | b'[' => depth += 1,
+            b'}' | b']' if depth == 1 => return at + 1,
+            b'}' | b']' => depth -= 1,
+            _ => {}
+        }
+        at += 1;
+    }
+    text.len()
+}
+
+fn text_of(value: &[u8]) -> Cow<'_, str> {
+    match value {
+        [b'"', inner @ .., b'"'] if inner.contains(&b'\\') => {
+            serde_json::from_slice::<String>(value).map_or_else(|_| String::from_utf8_lossy(inner), Cow::Owned)
+        }
+        [b'"', inner @ .., b'"'] => String::from_utf8_lossy(inner),
+        _ => String::from_utf8_lossy(value),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{mutate, seeds};
+
+    const SAMPLE: &[u8] = br#"{"x":{"ts":1},"s":"\"ts\":2","a":3,"a.b":{"c":4},"m":{"t":"5\/6"},"ts":7.5,"cut":[1,"#;
+
+    #[test]
+    fn a_json_field_is_found_by_its_path_alone() {
+        for (path, found) in [
+            ("ts", Some("7.5")),
+            ("x.ts", Some("1")),
+            ("a.b.c", Some("4")),
+            ("m.t", Some("5/6")),
+            ("t", None),
+            ("a.z", None),
+        ] {
+            assert_eq!(json_field(SAMPLE, path).as_deref(), found, "{path}");
+        }
+        assert_eq!(json_field(br#"{"ts":17096"#, "ts"), None, "a number that is cut short is no time");
+    }
+
+    #[test]
+    fn a_flaw_in_one_value_hides_no_other() {
+        let flaws: [&[u8]; 9] = [
+            br#""a\x22b""#,
+            b"\"\xff\t\"",
+            b"NaN",
+            b"-",
+            b"",
+            b"007",
+            br#""say "hi" now""#,
+            br#"{"k":["\q",-]}"#,
+            br#""\ud800""#,
+        ];
+        for flaw in flaws {
+            let line =
+                [b"\xef\xbb\xbfweb: { \"a\" : ", flaw, b", \"m\":{\"b\":", flaw, b",\"ts\" : \"5\" }}\r"].concat();
+            assert_eq!(json_field(&line, "m.ts").as_deref(), Some("5"), "{}", String::from_utf8_lossy(flaw));
+        }
+    }
+
+    #[test]
+    fn no_body_causes_a_panic() {
+        for mut random in seeds(3000) {
+            let body = mutate(&mut random, SAMPLE);
+            assert!(json_field(&body, "m.t").is_none_or(|text| text.len() <= 3 * body.len()));
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Reads Avro containers and SequenceFiles. Their frames alone tell where a block ends, so a block whose content
+//! cannot be decoded is passed over, and never taken for a torn end.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead};
+
+use super::{Item, MAX_UNIT, Output, invalid, read_array, read_u32, read_vec};
+use crate::avro::{self, Schema};
+use crate::event::Event;
+use crate::format::{Codec, avro_codec, container, sequence};
+
+pub(super) fn read_avro(input: &mut dyn BufRead, output: &mut Output) -> io::Result<()> {
+    output.progress.has_records.set(true);
+    read_array::<4>(input)?;
+    let mut metadata = BTreeMap::new();
+    while let Some(count) = Some(avro_long(input)?).filter(|count| *count != 0) {
+        if count < 0 {
+            avro_long(input)?;
+        }
+        for _ in 0..count.unsigned_abs() {
+            metadata.insert(avro_bytes(input)?, avro_bytes(input)?);
+        }
+    }
+    let marker: [u8; 16] = read_array(input)?;
+    let text = |key: &str| metadata.get(key.as_bytes()).map(|value| String::from_utf8_lossy(value));
+    let codec = avro_codec(&text("avro.codec").unwrap_or("null".into()));
+    let schema = Schema::parse(text("avro.schema").unwrap_or_default().as_bytes());
+    let decode = |count: i64, mut block: Vec<u8>, output: &mut Output| {
+        let schema = schema.as_ref().map_err(invalid)?;
+        codec.ok_or_else(|| invalid("its Avro codec is unknown"))?.decompress(&mut block).map_err(invalid)?;
+        let (mut reader, misfit) =
+            (avro::Reader::new(&block), |why| invalid(format!("a value does not fit the schema: {why}")));
+        (0..count).try_for_each(|_| {
+            output.emit(if schema.text == container::EVENT_SCHEMA {
+                Item::Event(Event::scan(&mut reader, |_, _| ()).map_err(misfit)?)
+            } else {
+                let allowed = avro::values_allowed(reader.rest);
+                Item::Datum(schema.read(&mut reader, allowed).map_err(misfit)?)
+            })
+        })
+    };
+    while let start @ [_, ..] = input.fill_buf()? {
+        if start.strip_prefix(b"\n").is_some_and(|next| next.starts_with(container::MAGIC)) {
+            return Err(invalid("a line feed and another Avro file follow, so each of its events is such a file"));
+        }
+        let (count, block) = (avro_long(input)?, avro_bytes(input)?);
+        if read_array(input)? != marker || count > MAX_UNIT as i64 {
+            return Err(invalid("a block does not end with the file's marker"));
+        }
+        let content = decode(count, block, output);
+        output.end_record(content)?;
+    }
+    Ok(())
+}
+
+fn avro_long(input: &mut dyn BufRead) -> io::Result<i64> {
+    let mut bytes = Vec::new();
+    while bytes.len() < 10 && bytes.last().is_none_or(|byte| *byte >= 0x80) {
+        bytes.extend(read_array::<1>(input)?);
+    }
+    avro::Reader::new(&bytes).long().map_err(invalid)
+}
+
+fn avro_bytes(input: &mut dyn BufRead) -> io::Result<Vec<u8>> {
+    let len = usize::try_from(avro_long(input)?).map_err(|_| invalid("a length is negative"))?;
+    read_vec(input, len)
+}
+
+pub(super) fn read_sequence(input: &mut dyn BufRead, output: &mut Output) -> io::Result<()> {
+    output.progress.has_records.set(true);
+    read_array::<4>(input)?;
+    let (key_class, value_class, [compressed, in_blocks]) = (sized(input)?, sized(input)?, read_array(input)?);
+    let codec = if compressed == 0 { None } else { Codec::named(&String::from_utf8_lossy(&sized(input)?)) };
+    for _ in 0..u64::from(read_u32(input)?) * 2 {
+        sized(input)?;
+    }
+    let marker: [u8; 16] = read_array(input)?;
+    let text = value_class == sequence::TEXT_CLASS.as_bytes();
+    let flumes_kind = key_class == sequence::KEY_CLASS.as_bytes()
+        && (text || value_class == sequence::BYTES_CLASS.as_bytes())
+        && compressed == in_blocks;
+    let emit = |key: [u8; 8], values: &mut dyn BufRead, output: &mut Output| {
+        if !flumes_kind {
+            return Err(invalid("it is a SequenceFile of another kind than Flume writes"));
+        }
+        let len = if text { vint(values)? } else { read_u32(values)? as usize };
+        output.emit(Item::Keyed(i64::from_be_bytes(key), &read_vec(values, len)?))
+    };
+    let decode_block = |count: usize, keys: &[u8], values: &[u8], output: &mut Output| {
+        let codec = codec.ok_or_else(|| invalid("its codec is unknown"))?;
+        let (mut keys, mut values) = (unpack(codec, keys)?, unpack(codec, values)?);
+        (0..count).try_for_each(|_| emit(read_array(&mut keys)?, &mut values, output))
+    };
+    while !input.fill_buf()?.is_empty() {
+        let len = read_u32(input)?;
+        let content = if len != u32::MAX {
+            read_u32(input)?;
+            let mut record = io::Cursor::new(read_vec(input, len as usize)?);
+            read_array(&mut record).and_then(|key| emit(key, &mut record, output))
+        } else if read_array(input)? != marker {
+            return Err(invalid("a sync marker is not the file's own"));
+        } else if in_blocks != 0 && !input.fill_buf()?.is_empty() {
+            let count = vint(input)?;
+            let [_key_lengths, keys, _value_lengths, values] =
+                [sized(input)?, sized(input)?, sized(input)?, sized(input)?];
+            decode_block(count, &keys, &values, output)
+        } else {
+            Ok(())
+        };
+        output.end_record(content)?;
+    }
+    Ok(())
+}
+
+fn unpack(codec: Codec, mut packed: &[u8]) -> io::Result<io::Cursor<Vec<u8>>> {
+    let mut plain = Vec::new();
+    while !packed.is_empty() && plain.len() < MAX_UNIT {
+        plain.extend(codec.read_unit(&mut packed, Default::default())?.unwrap_or_default());
+    }
+    Ok(io::Cursor::new(plain))
+}
+
+/// Hadoop's variable-length number.
+fn vint(input: &mut dyn BufRead) -> io::Result<usize> {
+    match read_array(input)? {
+        [small @ 0..0x80] => Ok(small.into()),
+        [lead @ 0x8c..=0x8f] => {
+            Ok(read_vec(input, 0x90 - usize::from(lead))?.iter().fold(0, |value, byte| value << 8 | usize::from(*byte)))
+        }
+        _ => Err(invalid("a length is out of range")),
+    }
+}
+
+fn sized(input: &mut dyn BufRead) -> io::Result<Vec<u8>> {
+    let len = vint(input)?;
+    read_vec(input, len)
+}

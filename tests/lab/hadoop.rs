@@ -1,0 +1,91 @@
+//! Hadoop's own readers of XML and of Avro as the judges of ours, and an old release of HDFS.
+
+use std::time::Duration;
+
+use crate::faults::{kills, running};
+use crate::support::collector::Collector;
+use crate::support::hdfs::Hdfs;
+use crate::support::java::{HDFS, HDFS_2_7, jars, java};
+use crate::support::sender::{event, send};
+use crate::support::{output, repository, usual};
+
+#[test]
+#[ignore = "needs Java: tests/second-tier"]
+fn the_xml_means_what_it_means_to_hadoops_configuration() {
+    let mut collector = Collector::new();
+    let dir = collector.home.path().display().to_string();
+    let variables = [("SET", "5"), ("EMPTY", "")];
+    collector.variables.extend(variables.map(|(name, value)| (name, value.into())));
+    collector.configure(&usual(collector.port, "memory", "file:out"));
+    // `[key=value]` stands for a property.
+    let write = |name: &str, body: &str| {
+        let body = regex::Regex::new(r"\[([a-zA-Z.-]+)=([^\]]*)\]")
+            .unwrap()
+            .replace_all(body, "<property><name>$1</name><value>$2</value></property>");
+        let xml = format!(
+            "<?xml version=\"1.0\"?>\r\n<configuration xmlns:xi=\"http://www.w3.org/2001/XInclude\">{body}</configuration>"
+        );
+        std::fs::write(collector.path(name), xml).unwrap();
+    };
+    write("more.xml", "[fs.defaultFS=hdfs://more:1][dfs.replication=7]");
+    for (core, hdfs) in [
+        ("[fs.defaultFS=hdfs://new:1][fs.default.name=hdfs://old:2]", "[dfs.blocksize=1m][dfs.block.size=2G]"),
+        (
+            "[fs.default.name=old:2][dfs.umaskmode=007]",
+            "[fs.defaultFS=\n  new:1 ][fs.permissions.umask-mode=u=rwx,g=rx,o=]",
+        ),
+        (
+            "[fs.defaultFS=local][dfs.encryption.key.provider.uri=kms://http@k:1/kms]",
+            "[dfs.replication=0x10][dfs.blocksize=]",
+        ),
+        (
+            "<xi:include href='more.xml'><xi:fallback>[fs.defaultFS=hdfs://fallback:1]</xi:fallback></xi:include>",
+            "<xi:include href='absent.xml'><xi:fallback>[dfs.blocksize=9k]</xi:fallback></xi:include>",
+        ),
+        (
+            &*format!("<xi:include href='file://{dir}/more.xml'/>"),
+            "<xi:include href='file:///absent.xml'><xi:fallback/></xi:include>",
+        ),
+        (
+            "[fs.defaultFS=hdfs://h${env.EMPTY-a}${env.EMPTY:-b}${env.UNSET-c}${env.UNSET:-d}${given}:${env.SET-9}]",
+            "[n=SET][given=no][dfs.replication=${env.${n}}][dfs.block.size=${dfs.replication}<!-- a note -->0m]",
+        ),
+        (
+            "<property><name> fs.default.name </name><value>hdfs://a:1</value><final>true</final></property>\
+            <property name='dfs.replication' value='2' final='true'/>",
+            "[fs.defaultFS=hdfs://b:1]<configuration>[dfs.replication=4][dfs.blocksize=512]</configuration>",
+        ),
+    ] {
+        write("core-site.xml", core);
+        write("hdfs-site.xml", hdfs);
+        let mut hadoop = java(&format!("{dir}:{}", jars(HDFS)), true);
+        let expected = output(hadoop.envs(variables).arg("-Dgiven=yes").arg(repository("tests/lab/Conf.java")));
+        let json: serde_json::Value =
+            serde_json::from_str(&collector.run("check -f flume.conf -c . -Dgiven=yes --json")).unwrap();
+        let ours = ["default_fs", "replication", "block_size", "umask", "kms"]
+            .map(|key| json["hadoop"][key].to_string().replace('"', ""));
+        assert_eq!(ours.join(" "), expected, "{core}\n{hdfs}");
+    }
+}
+
+#[test]
+#[ignore = "needs Java: tests/second-tier"]
+fn hadoop_2_7_ends_exact_and_java_reads_the_schemas_that_it_writes() {
+    let mut hdfs = Hdfs::new(1, 1);
+    hdfs.release = HDFS_2_7;
+    let hdfs = hdfs.up("");
+    kills(&hdfs, "file", "/t", "", 3, Duration::from_millis(10));
+
+    let mut collector =
+        running(&hdfs, "memory", "/avro", "k.serializer=org.apache.flume.sink.hdfs.AvroEventSerializer$Builder");
+    let schema = r#"/* an order */ {"type":"record","name":"Order","namespace":"org.example.Shop$","fields":[
+        {"name":"页面","type":"string"}, // where it was made
+        {"name":"price","type":"float"}]}"#;
+    send(
+        collector.port,
+        &[event(&[("flume.avro.schema.literal", schema)], [&b"\x02a"[..], &f32::NAN.to_le_bytes()].concat())],
+    );
+    collector.drain();
+    assert_eq!(hdfs.dump("/avro")[0].records[1], r#"{"页面": "a", "price": "NaN"}"#);
+    assert_eq!(collector.run("cat /avro"), "{\"页面\":\"a\",\"price\":\"NaN\"}\n");
+}
