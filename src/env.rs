@@ -45,6 +45,8 @@ pub struct Sizes {
     pub recent: usize,
     /// Bytes on their way to the stores, before the allowance for each open file.
     pub store_budget: usize,
+    /// For the buffers of all open files together, on top of that.
+    pub file_buffers: usize,
     pub open_files: usize,
     /// Of all sources.
     pub connections: usize,
@@ -56,7 +58,15 @@ impl Sizes {
         let limit = limit as usize;
         let (open_files, reserve) = ((limit / 3).min(2048), (limit / 6).min(512));
         let connections = limit - open_files - reserve;
-        Self { segment: 32 * MIB, ledger: 4 * MIB, recent: 6 * MIB, store_budget: 12 * MIB, open_files, connections }
+        Self {
+            segment: 32 * MIB,
+            ledger: 4 * MIB,
+            recent: 6 * MIB,
+            store_budget: 12 * MIB,
+            file_buffers: 48 * MIB,
+            open_files,
+            connections,
+        }
     }
 }
 

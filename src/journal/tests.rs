@@ -18,7 +18,8 @@ fn open(world: &Arc<World>, platter: &Arc<Mutex<Platter>>) -> (Arc<Process>, Arc
 
 fn open_with(world: &Arc<World>, platter: &Arc<Mutex<Platter>>, segment: usize) -> (Arc<Process>, Arc<Channel>) {
     let process = Process::new(world, Arc::default());
-    let sizes = Sizes { segment, ledger: 512, recent: 0, store_budget: 0, open_files: 0, connections: 0 };
+    let sizes =
+        Sizes { segment, ledger: 512, recent: 0, store_budget: 0, file_buffers: 0, open_files: 0, connections: 0 };
     let env = Env {
         machine: process.clone(),
         disk: Arc::new(FakeDisk(platter.clone(), process.clone())),

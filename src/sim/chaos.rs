@@ -8,8 +8,8 @@ use std::time::Duration;
 use futures::future::join_all;
 use tokio::time::sleep;
 
-use super::cluster::{Cluster, Outcome, Sent};
-use super::{World, simulate};
+use super::cluster::{Cluster, Outcome, Selection, Sent};
+use super::{Breakage, World, simulate};
 use crate::env::Sizes;
 use crate::testing::{ms, seeds};
 
@@ -23,15 +23,16 @@ struct Plan {
     roots: &'static [&'static str],
     marks: bool,
     diverts: bool,
+    selection: Selection,
     format: &'static str,
 }
 
 impl Plan {
     /// Each generation has channels of its own, and the last of them is fed.
     fn text(&self, world: &World, generations: &[usize]) -> String {
-        let (mut text, mut channels, mut sinks) = (String::new(), Vec::new(), Vec::new());
+        let (mut text, mut channels, mut sinks, mut groups) = (String::new(), Vec::new(), Vec::new(), Vec::new());
         let mut add = |prefix: String, settings: String| {
-            settings.split(' ').for_each(|setting| writeln!(text, "a.{prefix}.{setting}").unwrap())
+            settings.split(' ').for_each(|setting| writeln!(text, "a.{prefix}.{}", setting.replace('+', " ")).unwrap())
         };
         for (generation, root) in
             generations.iter().flat_map(|generation| self.roots.iter().map(move |root| (generation, root)))
@@ -46,7 +47,13 @@ impl Plan {
                     world.pick(&[60_000, 1 << 30])
                 ),
             );
-            for sink in (0..world.pick(&[1, 1, 2])).map(|index| format!("{channel}{index}")) {
+            let sink_count = world.pick(&[1, 1, 2]);
+            if sink_count == 2 && world.one_in(2) {
+                let processor = world.pick(&["failover", "failover", "load_balance"]);
+                add(format!("sinkgroups.{channel}"), format!("sinks={channel}0+{channel}1 processor.type={processor}"));
+                groups.push(channel.clone());
+            }
+            for sink in (0..sink_count).map(|index| format!("{channel}{index}")) {
                 let [interval, count, idle, open] =
                     [[0, 2, 30], [0, 0, 7], [0, 0, 3], [3, 99, 99]].map(|choices| world.pick(&choices));
                 let mut settings = format!(
@@ -67,11 +74,20 @@ impl Plan {
             channels.push(channel);
         }
         add("sources.r".to_owned(), "type=avro bind=x port=1".to_owned());
-        let fed = channels[channels.len() - self.roots.len()..].join(" ");
+        let fed = &channels[channels.len() - self.roots.len()..];
+        match (self.selection, fed) {
+            (Selection::SecondIsOptional, [_, second]) => {
+                add("sources.r.selector".to_owned(), format!("optional={second}"))
+            }
+            (Selection::ByKey, [first, second]) => add(
+                "sources.r.selector".to_owned(),
+                format!("type=multiplexing header=k mapping.p={first} mapping.q={first}+{second} default={second}"),
+            ),
+            _ => {}
+        }
+        let [fed, channels, sinks, groups] = [fed, &channels, &sinks, &groups].map(|names| names.join(" "));
         text + &format!(
-            "a.sources=r\na.sources.r.channels={fed}\na.channels={}\na.sinks={}",
-            channels.join(" "),
-            sinks.join(" ")
+            "a.sources=r\na.sources.r.channels={fed}\na.channels={channels}\na.sinks={sinks}\na.sinkgroups={groups}"
         )
     }
 }
@@ -159,22 +175,32 @@ async fn run(world: Arc<World>) -> usize {
         "hdfs.fileType=CompressedStream hdfs.codeC=lzop",
     ];
     let marks = world.one_in(3);
+    let roots = world.pick(&[&["/x/"][..], &["/x/"], &["/x/", "/y/"]]);
+    let selections = [Selection::All, Selection::SecondIsOptional, Selection::ByKey];
     let plan = Plan {
         durable: world.one_in(2),
-        roots: world.pick(&[&["/x/"][..], &["/x/"], &["/x/", "/y/"]]),
+        roots,
+        selection: if roots.len() > 1 { world.pick(&selections) } else { Selection::All },
         marks,
         diverts: world.one_in(2),
         format: world.pick(&formats),
     };
+    let short_of_memory = world.one_in(3);
     let sizes = Sizes {
         connections: 0,
         segment: world.pick(&[300, 4096]),
         ledger: 16 << 10,
         recent: world.pick(&[0, 8192]),
-        store_budget: 1 << 20,
+        store_budget: if short_of_memory { 400 } else { 1 << 20 },
+        file_buffers: if short_of_memory { 0 } else { 48 << 20 },
         open_files: world.pick(&[8, 64]),
     };
-    let cluster = Cluster { sizes, appends: world.one_in(3), ..Cluster::new(world.clone(), world.pick(&[1, 1, 2, 3])) };
+    let cluster = Cluster {
+        sizes,
+        selection: plan.selection,
+        appends: world.one_in(3),
+        ..Cluster::new(world.clone(), world.pick(&[1, 1, 2, 3]))
+    };
     (cluster.hdfs.lock().erasure_coded, cluster.hdfs.lock().truncates) = (world.one_in(6), world.one_in(4));
     let nodes = 0..cluster.nodes.len();
     join_all(nodes.clone().map(async |node| cluster.start(node, &plan.text(&world, &[0]), i64::MAX).await)).await;
@@ -223,17 +249,22 @@ async fn run(world: Arc<World>) -> usize {
     cluster.assert_exact(plan.roots);
     plan.roots
         .iter()
-        .for_each(|root| cluster.assert_no_early_marker(DELAY_MS, plan.diverts, |event| period(root, event)));
+        .for_each(|root| cluster.assert_no_early_marker(root, DELAY_MS, plan.diverts, |event| period(root, event)));
     acknowledged.len()
 }
 
-fn run_seed(seed: u64) -> (usize, u64) {
-    simulate(seed, ms("2024-03-05T07:08:00Z"), run)
+/// Returns how many events were acknowledged, and a hash of every step.
+pub fn run_seed(seed: u64, breakage: Option<Breakage>) -> (usize, u64) {
+    simulate(seed, ms("2024-03-05T07:08:00Z"), async |world| {
+        *world.breakage.lock() = breakage;
+        run(world).await
+    })
 }
 
 #[test]
 fn every_run_ends_exact() {
-    let (runs, events) = seeds(300).fold((0, 0), |(runs, events), seed| (runs + 1, events + run_seed(seed.seed()).0));
+    let (runs, events) =
+        seeds(300).fold((0, 0), |(runs, events), seed| (runs + 1, events + run_seed(seed.seed(), None).0));
     println!("{runs} runs with {events} acknowledged events ended exact");
     assert!(runs < 10 || events > runs * 20, "the faults leave too little to check");
 }
@@ -241,8 +272,14 @@ fn every_run_ends_exact() {
 #[test]
 fn an_append_that_arrives_just_before_the_rename_leaves_no_file_open() {
     simulate(1, ms("2024-03-05T07:08:00Z"), async |world| {
-        let plan =
-            Plan { durable: true, roots: &["/x/"], marks: false, diverts: false, format: "hdfs.fileType=DataStream" };
+        let plan = Plan {
+            durable: true,
+            roots: &["/x/"],
+            marks: false,
+            diverts: false,
+            selection: Selection::All,
+            format: "hdfs.fileType=DataStream",
+        };
         let cluster = Cluster { appends: true, ..Cluster::new(world.clone(), 1) };
         cluster.start(0, &plan.text(&world, &[0]), i64::MAX).await;
         assert!(cluster.send(0, &[(world.now_ms(), "q")]).await);
@@ -259,5 +296,5 @@ fn an_append_that_arrives_just_before_the_rename_leaves_no_file_open() {
 
 #[test]
 fn a_seed_replays_exactly() {
-    (0..10).for_each(|seed| assert_eq!(run_seed(seed), run_seed(seed), "seed {seed}"));
+    (0..10).for_each(|seed| assert_eq!(run_seed(seed, None), run_seed(seed, None), "seed {seed}"));
 }

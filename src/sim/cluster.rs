@@ -1,6 +1,6 @@
 //! Collectors that share a store, what was sent to them, and whether that ended exact.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
@@ -26,6 +26,21 @@ pub struct Cluster {
     pub sent: Mutex<Vec<Sent>>,
     pub sizes: Sizes,
     pub appends: bool,
+    pub selection: Selection,
+}
+
+/// Which events the channels of the roots `/x/` and `/y/` get.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Selection {
+    All,
+    SecondIsOptional,
+    ByKey,
+}
+
+impl Selection {
+    fn selects(self, root: &str, event: &Sent) -> bool {
+        self != Self::ByKey || if root == "/x/" { ["p", "q"].contains(&event.key) } else { event.key != "p" }
+    }
 }
 
 #[derive(Default)]
@@ -42,6 +57,8 @@ pub struct Sent {
     pub key: &'static str,
     pub outcome: Outcome,
     batch: usize,
+    /// When it was acknowledged, its collector waited no more for periods that end by this, on each path.
+    ready: Arc<BTreeMap<String, Option<i64>>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -77,6 +94,7 @@ impl Cluster {
             ledger: 16 << 10,
             recent: 8192,
             store_budget: 1 << 20,
+            file_buffers: 48 << 20,
             open_files: 64,
             connections: 0,
         };
@@ -87,6 +105,7 @@ impl Cluster {
             sent: Mutex::default(),
             sizes,
             appends: false,
+            selection: Selection::All,
         }
     }
 
@@ -143,7 +162,13 @@ impl Cluster {
         let (first, mut batch) = (self.sent.lock().len(), BatchBuilder::default());
         for (&(time_ms, key), number) in events.iter().zip(first..) {
             batch.push(&[("k", key), ("timestamp", &time_ms.to_string())], format!("{number:020}").as_bytes());
-            self.sent.lock().push(Sent { time_ms, key, outcome: Outcome::Unknown, batch: first });
+            self.sent.lock().push(Sent {
+                time_ms,
+                key,
+                outcome: Outcome::Unknown,
+                batch: first,
+                ready: Arc::default(),
+            });
         }
         let batcher = server.batcher.lock().clone();
         let outcome = match process.call(async move { batcher.put(batch.finish(), Instant::now()).await }).await {
@@ -152,7 +177,11 @@ impl Cluster {
             None => Outcome::Unknown,
         };
         self.world.note(("sent", node, first, events.len(), matches!(outcome, Outcome::Acknowledged(_))));
-        self.sent.lock()[first..][..events.len()].iter_mut().for_each(|sent| sent.outcome = outcome);
+        let ready =
+            Arc::new(pipeline.status().partitions.into_iter().map(|view| (view.path, view.standing.ready)).collect());
+        self.sent.lock()[first..][..events.len()]
+            .iter_mut()
+            .for_each(|sent| (sent.outcome, sent.ready) = (outcome, Arc::clone(&ready)));
         matches!(outcome, Outcome::Acknowledged(_))
     }
 
@@ -192,10 +221,13 @@ impl Cluster {
             roots.iter().flat_map(|root| sent.iter().enumerate().map(move |event| (root, event)))
         {
             let copies = |number: usize| places[number].iter().filter(|path| path.starts_with(root)).count();
+            let first_of_share = (event.batch..=number).find(|index| self.selection.selects(root, &sent[*index]));
+            let whole_or_nothing = first_of_share.map_or(0, copies).min(1);
             let expected = match event.outcome {
-                Outcome::Acknowledged(_) => 1,
+                _ if !self.selection.selects(root, event) => 0,
                 Outcome::Refused => 0,
-                Outcome::Unknown => copies(event.batch).min(1),
+                Outcome::Acknowledged(_) if self.selection != Selection::SecondIsOptional || *root == "/x/" => 1,
+                Outcome::Acknowledged(_) | Outcome::Unknown => whole_or_nothing,
             };
             assert_eq!(copies(number), expected, "event {number} under {root}: {event:?} is in {:?}", places[number]);
             assert!(
@@ -208,8 +240,22 @@ impl Cluster {
     }
 
     /// `period` gives the directory of an event and the end of its period.
-    pub fn assert_no_early_marker(&self, delay_ms: i64, diverts: bool, period: impl Fn(&Sent) -> (String, i64)) {
+    pub fn assert_no_early_marker(
+        &self,
+        root: &str,
+        delay_ms: i64,
+        diverts: bool,
+        period: impl Fn(&Sent) -> (String, i64),
+    ) {
         let hdfs = self.hdfs.lock();
+        let stored = |root: &str| {
+            hdfs.files
+                .iter()
+                .filter(|(path, _)| path.starts_with(root) && !path.contains("/.millpond/"))
+                .flat_map(|(path, file)| numbers(path, &file.bytes))
+                .collect::<BTreeSet<_>>()
+        };
+        let stored = stored(root);
         let mut finished = BTreeMap::new();
         for (dir, (_, content)) in &hdfs.marked {
             let done = content.iter().filter(|(path, _)| !in_use(path));
@@ -226,8 +272,10 @@ impl Cluster {
                 continue;
             };
             assert!(*marked_at >= end, "{dir} was marked before its end");
+            let was_complete = at >= end + delay_ms
+                && event.ready.iter().any(|(path, ready)| path.contains(root) && *ready >= Some(end));
             assert!(
-                at >= end + delay_ms || finished[&dir].contains(&number),
+                was_complete || !stored.contains(&number) || finished[&dir].contains(&number),
                 "{dir} was marked without event {number}: {event:?}"
             );
         }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Process, World};
+use super::{Breakage, Process, World};
 use crate::disk::{Directory, Disk, DiskFile, PAGE};
 
 type Names = BTreeMap<PathBuf, Arc<Mutex<Content>>>;
@@ -92,7 +92,13 @@ pub struct FakeDisk(pub Arc<Mutex<Platter>>, pub Arc<Process>);
 
 struct FakeDirectory(FakeDisk, PathBuf);
 
-struct FakeFile(FakeDisk, Arc<Mutex<Content>>);
+struct FakeFile {
+    disk: FakeDisk,
+    content: Arc<Mutex<Content>>,
+    path: PathBuf,
+    /// Only with [`Breakage::LedgerIsWrittenLate`].
+    held_back: Mutex<Option<Change>>,
+}
 
 impl FakeDisk {
     fn step(&self, what: &str, path: &Path) -> io::Result<()> {
@@ -121,7 +127,12 @@ impl Disk for FakeDisk {
     }
 
     fn open(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
-        Ok(Arc::new(FakeFile(self.clone(), self.content(path)?)))
+        Ok(Arc::new(FakeFile {
+            disk: self.clone(),
+            content: self.content(path)?,
+            path: path.to_owned(),
+            held_back: Mutex::default(),
+        }))
     }
 
     fn create(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
@@ -162,14 +173,18 @@ impl Directory for FakeDirectory {
 }
 
 impl FakeFile {
+    fn has(&self, breakage: Breakage, name: &str) -> bool {
+        self.disk.1.world.has(breakage) && self.path.to_string_lossy().contains(name)
+    }
+
     fn change(&self, change: Change) {
-        let mut content = self.1.lock();
+        let mut content = self.content.lock();
         change.apply(&mut content.now);
         content.unsynced.push(change);
     }
 
     fn write_over_bad_sector(&self, written: std::ops::Range<u64>) -> io::Result<()> {
-        let mut content = self.1.lock();
+        let mut content = self.content.lock();
         let Some(start) = content.bad.map(|bad| bad / PAGE * PAGE) else { return Ok(()) };
         let end = (start + PAGE).min(content.now.len() as u64);
         if written.start <= start && end <= written.end {
@@ -181,20 +196,20 @@ impl FakeFile {
     }
 
     fn step(&self) -> io::Result<()> {
-        if self.0.1.step() { Ok(()) } else { Err(io::Error::other("the process is dead")) }
+        if self.disk.1.step() { Ok(()) } else { Err(io::Error::other("the process is dead")) }
     }
 }
 
 impl DiskFile for FakeFile {
     fn size(&self) -> io::Result<u64> {
-        Ok(self.1.lock().now.len() as u64)
+        Ok(self.content.lock().now.len() as u64)
     }
 
     fn read(&self, offset: u64, len: usize) -> io::Result<Vec<u8>> {
-        if self.1.lock().bad.is_some_and(|bad| (offset..offset + len as u64).contains(&bad)) {
+        if self.content.lock().bad.is_some_and(|bad| (offset..offset + len as u64).contains(&bad)) {
             return Err(rustix::io::Errno::IO.into());
         }
-        self.1
+        self.content
             .lock()
             .now
             .get(offset as usize..offset as usize + len)
@@ -203,22 +218,28 @@ impl DiskFile for FakeFile {
     }
 
     fn write(&self, offset: u64, parts: &[&[u8]]) -> io::Result<()> {
-        let (mut bytes, process) = (parts.concat(), &self.0.1);
+        let (mut bytes, process) = (parts.concat(), &self.disk.1);
         self.write_over_bad_sector(offset..offset + bytes.len() as u64)?;
         let was_alive = process.alive();
-        let full = self.0.0.lock().full && offset + bytes.len() as u64 > self.size()?;
+        let full = self.disk.0.lock().full && offset + bytes.len() as u64 > self.size()?;
         let result = self.step().and(if full { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) });
-        if result.is_err() {
+        if result.is_err() && !self.has(Breakage::FailedAppendIsKept, ".segment") {
             bytes.truncate(process.world.below(bytes.len().max(1)));
         }
-        if was_alive {
-            self.change(Change::Write(offset as usize, bytes));
+        let mut change = was_alive.then_some(Change::Write(offset as usize, bytes));
+        if self.has(Breakage::LedgerIsWrittenLate, "ledger") {
+            std::mem::swap(&mut change, &mut self.held_back.lock());
         }
+        change.into_iter().for_each(|change| self.change(change));
         result
     }
 
     fn allocate(&self, len: u64) -> io::Result<()> {
-        if self.0.0.lock().full { Err(io::ErrorKind::StorageFull.into()) } else { self.truncate(len.max(self.size()?)) }
+        if self.disk.0.lock().full {
+            Err(io::ErrorKind::StorageFull.into())
+        } else {
+            self.truncate(len.max(self.size()?))
+        }
     }
 
     fn truncate(&self, len: u64) -> io::Result<()> {
@@ -227,7 +248,10 @@ impl DiskFile for FakeFile {
 
     fn sync(&self) -> io::Result<()> {
         self.step()?;
-        let Content { synced, unsynced, .. } = &mut *self.1.lock();
+        if self.has(Breakage::SegmentIsNotSynced, ".segment") || self.has(Breakage::LedgerIsNotSynced, "ledger") {
+            return Ok(());
+        }
+        let Content { synced, unsynced, .. } = &mut *self.content.lock();
         unsynced.drain(..).for_each(|change| change.apply(synced));
         Ok(())
     }

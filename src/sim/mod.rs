@@ -1,5 +1,6 @@
 //! The real pipeline on a fake clock, disk and store, in one thread. A seed decides everything.
 
+mod breakages;
 mod chaos;
 mod cluster;
 pub mod disk;
@@ -19,6 +20,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::env::Machine;
+use breakages::Breakage;
 
 pub struct World {
     pub random: Mutex<fastrand::Rng>,
@@ -31,6 +33,7 @@ pub struct World {
     /// The arguments of each command that succeeded.
     commands: Mutex<Vec<Vec<String>>>,
     violation: Mutex<Option<String>>,
+    breakage: Mutex<Option<Breakage>>,
 }
 
 /// Runs a test on a clock that jumps ahead whenever every task waits.
@@ -50,6 +53,7 @@ pub fn simulate<T>(seed: u64, start_ms: i64, test: impl AsyncFnOnce(Arc<World>) 
             fault_rate: 0.into(),
             commands: Mutex::default(),
             violation: Mutex::default(),
+            breakage: Mutex::default(),
         });
         let result = test(world.clone()).await;
         assert_eq!(*world.violation.lock(), None);
@@ -76,6 +80,10 @@ impl World {
 
     pub async fn pause(&self, most_ms: usize) {
         sleep(Duration::from_millis(self.below(most_ms + 1) as u64)).await;
+    }
+
+    fn has(&self, breakage: Breakage) -> bool {
+        *self.breakage.lock() == Some(breakage)
     }
 
     fn fault(&self) -> bool {

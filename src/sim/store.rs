@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::{Process, World};
+use super::{Breakage, Process, World};
 use crate::store::{
     Address, Backend, Error, Kind, Result, Stat, Stats, Store, Stores, Timed, Writer, Writing, split_path,
 };
@@ -223,6 +223,14 @@ impl Backend for Client {
             hdfs.files.insert(to, file);
             Ok(())
         };
+        if self.1.world.has(Breakage::FileIsRenamedLate) && !overwrite {
+            let (client, from) = (self.clone(), from.to_owned());
+            tokio::spawn(async move {
+                client.1.world.pause(5000).await;
+                let _ = rename(&mut client.0.lock(), &from, &client.1.world);
+            });
+            return Ok(());
+        }
         self.call("rename", from, rename).await
     }
 
@@ -263,8 +271,13 @@ impl Writer for FakeWriter {
     }
 
     async fn sync(&mut self) -> Result<bool> {
-        self.call("sync", |file, erasure_coded, _| (!erasure_coded).then(|| file.synced = file.bytes.len()).is_some())
-            .await
+        self.call("sync", |file, erasure_coded, world| {
+            if !erasure_coded && !world.has(Breakage::FileIsNotSynced) {
+                file.synced = file.bytes.len();
+            }
+            !erasure_coded
+        })
+        .await
     }
 
     async fn close(&mut self) -> Result<()> {

@@ -13,26 +13,25 @@ use crate::bucket::filling::Filling;
 use crate::bucket::keeper::{MAX_CLOSING, Unfinished};
 use crate::bucket::naming::opening_time;
 use crate::bucket::route::Route;
-use crate::env::MIB;
+
 use crate::format::Encoder;
 use crate::journal::ledger::FileEntry;
 
 const SYNC_AFTER: Duration = Duration::from_secs(1);
 /// A small file gets its sync before the large ones once it has waited this long.
 const STARVED: Duration = Duration::from_secs(30);
-/// For the buffers of all open files together, on top of the fixed budget.
-const MAX_FILE_BUFFERS: usize = 48 * MIB;
 
 impl Sink {
     /// Units shrink as files multiply, so that their buffers fit the budget.
     pub(super) fn unit_bytes(&self) -> usize {
-        let affordable = self.context.pool.share(MAX_FILE_BUFFERS) / 2 / self.open.max(1);
+        let affordable = self.context.pool.share(self.channel.env.sizes.file_buffers) / 2 / self.open.max(1);
         self.settings.layout.unit_bytes().min(affordable.max(32 << 10))
     }
 
     fn memory_limit(&self) -> usize {
         let (pool, fixed) = (&self.context.pool, self.channel.env.sizes.store_budget);
-        pool.share(fixed).max(fixed / 4) + (self.open * 2 * self.unit_bytes()).min(pool.share(MAX_FILE_BUFFERS))
+        pool.share(fixed).max(fixed / 4)
+            + (self.open * 2 * self.unit_bytes()).min(pool.share(self.channel.env.sizes.file_buffers))
     }
 
     pub(super) fn short_of_memory(&self) -> bool {

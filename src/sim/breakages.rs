@@ -1,0 +1,52 @@
+//! Shows that the simulation has teeth.
+//!
+//! Each order that the promises rest on says that one step must have happened before the next begins. A fake that only
+//! pretends to take the first step has the same effect as code that swaps the two, and a seed must then fail.
+
+use super::chaos::run_seed;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Breakage {
+    /// A sender is answered before its batch is on disk.
+    SegmentIsNotSynced,
+    /// A sender is refused, and its batch stays in the journal.
+    FailedAppendIsKept,
+    /// A file is created, truncated or renamed before the ledger says so.
+    LedgerIsWrittenLate,
+    LedgerIsNotSynced,
+    /// Events count as delivered before they are safe in their file.
+    FileIsNotSynced,
+    /// A period is complete before its files have their final names.
+    FileIsRenamedLate,
+}
+
+fn assert_caught(breakage: Breakage) {
+    let seed = (0..3000).find(|seed| std::panic::catch_unwind(|| run_seed(*seed, Some(breakage))).is_err());
+    println!("{breakage:?} fails with seed {}", seed.unwrap_or_else(|| panic!("no seed catches {breakage:?}")));
+}
+
+#[test]
+fn an_answer_before_the_sync_is_caught() {
+    assert_caught(Breakage::SegmentIsNotSynced);
+}
+
+#[test]
+fn a_refused_batch_that_is_kept_is_caught() {
+    assert_caught(Breakage::FailedAppendIsKept);
+}
+
+#[test]
+fn a_step_before_the_save_of_the_ledger_is_caught() {
+    assert_caught(Breakage::LedgerIsWrittenLate);
+    assert_caught(Breakage::LedgerIsNotSynced);
+}
+
+#[test]
+fn delivery_before_the_sync_is_caught() {
+    assert_caught(Breakage::FileIsNotSynced);
+}
+
+#[test]
+fn a_marker_before_the_rename_is_caught() {
+    assert_caught(Breakage::FileIsRenamedLate);
+}
