@@ -60,16 +60,15 @@ impl StateDir {
 
 impl Configuration {
     pub fn context(&self) -> Result<Context> {
-        let context = self.launch.prepare()?;
+        let Environment { properties, variables, home, working_dir, hadoop } = self.launch.prepare()?;
         // `flume-env.sh` may have set it.
         let state = StateDir {
-            state_dir: self
-                .state
-                .state_dir
-                .clone()
-                .or_else(|| context.variables.get("MILLPOND_STATE_DIR").map(PathBuf::from)),
+            state_dir: self.state.state_dir.clone().or_else(|| variables.get("MILLPOND_STATE_DIR").map(PathBuf::from)),
         };
-        Ok(Context { state_dir: state.get(), ..context })
+        let [property, variable] =
+            [properties.get("user.timezone"), variables.get("TZ")].map(|text| text.map(String::as_str));
+        let zone = MachineZone::find(property, variable, Path::new("/etc"))?;
+        Ok(Context { properties, variables, state_dir: state.get(), home, working_dir, zone, hadoop })
     }
 
     pub fn load(&self) -> Result<(Loaded, Context)> {
@@ -79,9 +78,17 @@ impl Configuration {
     }
 }
 
+pub struct Environment {
+    properties: BTreeMap<String, String>,
+    variables: BTreeMap<String, String>,
+    home: PathBuf,
+    working_dir: PathBuf,
+    pub hadoop: Arc<hadoop::Conf>,
+}
+
 impl Launch {
     /// Changes the process's environment, so no other thread may run yet.
-    pub fn prepare(&self) -> Result<Context> {
+    pub fn prepare(&self) -> Result<Environment> {
         if let Some(dir) = &self.conf {
             ensure!(
                 !dir.is_file(),
@@ -128,17 +135,7 @@ impl Launch {
             &self.hadoop_dirs(&variables),
             &hadoop::Variables { properties: &with_javas_own, environment: &variables },
         )?;
-        let [property, variable] =
-            [properties.get("user.timezone"), variables.get("TZ")].map(|text| text.map(String::as_str));
-        Ok(Context {
-            home,
-            zone: MachineZone::find(property, variable, Path::new("/etc"))?,
-            properties,
-            variables,
-            state_dir: None,
-            working_dir,
-            hadoop: Arc::new(hadoop),
-        })
+        Ok(Environment { properties, variables, home, working_dir, hadoop: Arc::new(hadoop) })
     }
 
     fn hadoop_dirs(&self, variables: &BTreeMap<String, String>) -> Vec<PathBuf> {

@@ -81,7 +81,7 @@ fn regex(section: &Section, key: &str, pattern: &str) -> Option<JavaRegex> {
 fn capturing(section: &Section, key: &str, pattern: &str) -> Option<JavaRegex> {
     let regex = regex(section, key, pattern)?;
     if regex.captures_may_differ() {
-        let message = "it repeats a group that can match nothing, or has one in a negative look-around, so what it captures may differ from Flume's";
+        let message = "it repeats a group that can match nothing, has one in a negative look-around, or has \\G, so what it captures may differ from Flume's";
         section.warn(
             key,
             message,

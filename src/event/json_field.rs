@@ -7,6 +7,8 @@ use std::borrow::Cow;
 
 /// Objects within objects that a path may lead through.
 const MAX_DEPTH: usize = 64;
+/// Flaws in one object after which the next member has to be searched for.
+const MAX_FLAWS: usize = 16;
 
 /// The text of a string, or any other value as it is written. `path` is names joined by dots.
 pub fn json_field<'a>(body: &'a [u8], path: &str) -> Option<Cow<'a, str>> {
@@ -16,20 +18,41 @@ pub fn json_field<'a>(body: &'a [u8], path: &str) -> Option<Cow<'a, str>> {
 
 fn find<'a>(object: &'a [u8], path: &str, depth: usize) -> Option<Cow<'a, str>> {
     let mut rest = object.strip_prefix(b"{").filter(|_| depth < MAX_DEPTH)?;
+    let mut flaws = 0;
     loop {
-        let name = text_of(take_value(&mut rest)?);
-        rest = rest.trim_ascii_start().strip_prefix(b":")?;
-        let value = take_value(&mut rest)?;
-        let found = match path.strip_prefix(&*name) {
-            Some("") => Some(text_of(value)),
-            Some(below) => below.strip_prefix('.').and_then(|below| find(value, below, depth + 1)),
-            None => None,
-        };
-        if found.is_some() {
-            return found;
+        let mut member = rest;
+        if let Some(name) = take_value(&mut rest).map(text_of)
+            && let Some(after) = rest.trim_ascii_start().strip_prefix(b":")
+        {
+            (member, rest) = (after, after);
+            if let Some(value) = take_value(&mut rest) {
+                let found = match path.strip_prefix(&*name) {
+                    Some("") => Some(text_of(value)),
+                    Some(below) => below.strip_prefix('.').and_then(|below| find(value, below, depth + 1)),
+                    None => None,
+                };
+                match rest.trim_ascii_start() {
+                    _ if found.is_some() => return found,
+                    [b',', next @ ..] => {
+                        rest = next;
+                        continue;
+                    }
+                    [] | [b'}'] => return None,
+                    // A string may have run on into the next member. The members of an object must not be taken for ours.
+                    _ if !value.starts_with(b"\"") => member = rest,
+                    _ => {}
+                }
+            }
         }
-        rest = rest.trim_ascii_start().strip_prefix(b",")?;
+        flaws += 1;
+        rest = next_member(member).filter(|_| flaws <= MAX_FLAWS)?;
     }
+}
+
+fn next_member(text: &[u8]) -> Option<&[u8]> {
+    static START: std::sync::LazyLock<regex::bytes::Regex> =
+        std::sync::LazyLock::new(|| regex::bytes::Regex::new(r#"(?-u),\s*"[^"]*"\s*:"#).expect("a valid pattern"));
+    Some(&text[START.find(text)?.start() + 1..])
 }
 
 /// `None` if the text ends inside a string or a number, which may then be cut short.
@@ -107,7 +130,10 @@ mod tests {
 
     #[test]
     fn a_flaw_in_one_value_hides_no_other() {
-        let flaws: [&[u8]; 9] = [
+        let flaws: [&[u8]; 12] = [
+            b"0.001, 0.002",
+            br#""say "hi", ok""#,
+            b"1,",
             br#""a\x22b""#,
             b"\"\xff\t\"",
             b"NaN",
@@ -122,6 +148,13 @@ mod tests {
             let line =
                 [b"\xef\xbb\xbfweb: { \"a\" : ", flaw, b", \"m\":{\"b\":", flaw, b",\"ts\" : \"5\" }}\r"].concat();
             assert_eq!(json_field(&line, "m.ts").as_deref(), Some("5"), "{}", String::from_utf8_lossy(flaw));
+        }
+    }
+
+    #[test]
+    fn a_string_that_is_not_escaped_hides_no_later_field() {
+        for line in [r#"{"body":"{"k":"v"}","ts":"5"}"#, r#"{"p":"C:\dir\","ts":"5"}"#] {
+            assert_eq!(json_field(line.as_bytes(), "ts").as_deref(), Some("5"), "{line}");
         }
     }
 

@@ -112,11 +112,23 @@ fn lines_whose_bodies_are_compressed_are_whole() {
         let mut line = Vec::new();
         codec.compress(b"a message\nof two lines", &mut line).unwrap();
         line.push(b'\n');
-        for file in [line.clone(), line.repeat(3), [&line[..], b"plain\n"].concat()] {
+        for file in [line.clone(), line.repeat(3), [&line[..], b"plain\n"].concat(), [&line[..16], b"\n"].concat()] {
             let (read, reading) = bodies("F.1.tmp", &file);
             assert!(reading.stopped.is_none() && reading.whole_len == file.len() as u64, "{codec:?}: {reading:?}");
             assert_eq!(read.iter().flat_map(|line| [line, &b"\n"[..]].concat()).collect::<Vec<_>>(), file);
         }
+    }
+}
+
+#[test]
+fn lines_that_begin_with_an_avro_file_are_not_torn() {
+    let serializer = Serializer::Avro { bodies: false, codec: avro_codec("null").unwrap(), block_bytes: 99 };
+    let line =
+        [&write(Layout { serializer, codec: None, from_file_channel: false }, &[b"x".to_vec()]).1[0], &b"\n"[..]]
+            .concat();
+    for file in [line.clone(), line.repeat(2), [&line[..], b"this is a line\n"].concat()] {
+        let reading = bodies("F.1.tmp", &file).1;
+        assert!(!reading.is_torn() && reading.whole_len == 0, "{reading:?}");
     }
 }
 

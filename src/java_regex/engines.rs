@@ -155,7 +155,9 @@ fn linear(syntax: &Syntax, ending: &str) -> Result<regex::bytes::Regex, regex::E
         Token::Shared(_) | Token::Backtracking(_) | Token::NotWordBoundary => backtracking_source(token),
     };
     let source: String = syntax.tokens.iter().map(source).collect();
-    regex::bytes::RegexBuilder::new(&source).line_terminator(STAND_IN_START).build()
+    // Only the variant without an ending is built at the start, and the stand-ins make the others larger.
+    let size_limit = if ending.is_empty() { 32 << 20 } else { 256 << 20 };
+    regex::bytes::RegexBuilder::new(&source).line_terminator(STAND_IN_START).size_limit(size_limit).build()
 }
 
 fn backtracking_source(token: &Token) -> String {

@@ -41,7 +41,7 @@ pub struct Syntax {
     /// One for each capturing group, from group 1.
     pub names: Vec<Option<String>>,
     /// Java lets a group that matches nothing go round once more, and keeps what a negative look-around has captured.
-    /// The engines here do neither.
+    /// The engines here do neither, and their `\G` also matches after an empty match.
     pub captures_may_differ: bool,
 }
 
@@ -282,7 +282,10 @@ impl Parser<'_> {
         let group = match letter {
             'A' | 'z' | 'b' => return Ok(Token::Shared(format!("\\{letter}"))),
             'B' => return Ok(Token::NotWordBoundary),
-            'G' => return Ok(Token::Backtracking(r"\G".to_owned())),
+            'G' => {
+                self.syntax.captures_may_differ = true;
+                return Ok(Token::Backtracking(r"\G".to_owned()));
+            }
             'Z' => return Ok(Token::Anchor(Anchor::End { unix_lines: self.flags.unix_lines })),
             '1'..='9' => {
                 let mut group = letter as usize - '0' as usize;

@@ -41,7 +41,7 @@ impl MachineZone {
         } else if localtime.is_symlink() || localtime.exists() {
             let target = localtime.read_link().unwrap_or_default().display().to_string();
             let name = target.rsplit_once("zoneinfo/").map_or("local time", |(_, name)| name);
-            (localtime.display().to_string(), name.to_owned(), from_file(&localtime).or_else(|| Zone::parse(name)))
+            (localtime.display().to_string(), name.to_owned(), Zone::parse(name).or_else(|| from_file(&localtime)))
         } else if let Some(name) = given(Some(&listed)) {
             (timezone.display().to_string(), name.to_owned(), None)
         } else {

@@ -193,6 +193,10 @@ pub(super) struct Scanned<'t> {
 }
 
 impl Scanned<'_> {
+    pub fn has_zone(&self) -> bool {
+        self.zone_name.is_some()
+    }
+
     /// Takes the name of a zone from the rest of the text.
     pub fn take_zone(&mut self) -> Option<()> {
         self.zone_name = Some(surer(self.zone_name, take_zone(&mut self.rest)?));

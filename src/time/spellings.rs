@@ -117,7 +117,13 @@ fn read_loosely(patterns: &[Pattern], text: &str, zone: Zone) -> Option<i64> {
                 scanned.take_zone()?;
             }
         }
-        is_remark(scanned.rest.trim_start()).then(|| scanned.instant(zone))?
+        scanned.rest = scanned.rest.trim_start();
+        if let Some(name) = scanned.rest.strip_prefix(['[', '(']).filter(|_| !scanned.has_zone()) {
+            scanned.rest = name;
+            scanned.take_zone()?;
+            scanned.rest = scanned.rest.strip_prefix([']', ')'])?;
+        }
+        is_remark(scanned.rest).then(|| scanned.instant(zone))?
     })
 }
 
@@ -154,6 +160,7 @@ mod tests {
             "2024-03-05T07:08:09Z",
             "2024-03-05 07:08:09Z",
             "2024-03-05 07:08:09 UTC",
+            "2024-03-05 07:08:09 (UTC)",
             "2024-03-05T09:08:09 UTC+2",
             "2024-03-05 04:08:09 -0300 -03",
             "2024/03/05 15:08:09",

@@ -38,6 +38,10 @@ impl Zone {
         if let Some(offset) = name.strip_prefix("GMT").and_then(parse_offset) {
             return Some(Self::Fixed(offset));
         }
+        // A container that mounts its host's /etc/localtime writes over this zone's file, through the link.
+        if matches!(name, "UTC" | "Etc/UTC") {
+            return Some(Self::UTC);
+        }
         let name = SHORT_NAMES.split(' ').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('=')).unwrap_or(name);
         let rules = jiff::tz::db().get(name).or_else(|_| BUILT_IN.get(name)).ok()?;
         // The database ignores letter case, and Java does not.

@@ -70,7 +70,7 @@ fn every_event_arrives_through_a_switch_and_the_way_back() {
     // 5. Recover what it left.
     assert!(millpond.run("recover /t --older-than 0").contains("plan for 10 file(s)"));
     let report = millpond.run("recover /t --older-than 0 --apply");
-    assert!(report.ends_with("10 file(s) are recovered.\n"), "{report}");
+    assert!(report.contains("10 file(s) are recovered") && !report.contains("its writer is alive"), "{report}");
     // Going back.
     flume = start_flume();
     send_through(&[flume_port]);

@@ -40,8 +40,12 @@ pub(super) fn read_avro(input: &mut dyn BufRead, output: &mut Output) -> io::Res
         })
     };
     while let start @ [_, ..] = input.fill_buf()? {
-        if start.strip_prefix(b"\n").is_some_and(|next| next.starts_with(container::MAGIC)) {
-            return Err(invalid("a line feed and another Avro file follow, so each of its events is such a file"));
+        // Five values in a block and a line feed are the same byte, and only a block has the marker behind it.
+        let looks_like_lines =
+            start.starts_with(b"\n") && start.ends_with(b"\n") && memchr::memmem::find(start, &marker).is_none();
+        if start.starts_with(b"\nObj\x01") || looks_like_lines && start.len() < 1 << 16 {
+            output.progress.record_end.set(0);
+            return Err(invalid("lines follow an Avro file, which is therefore only the body of its first event"));
         }
         let (count, block) = (avro_long(input)?, avro_bytes(input)?);
         if read_array(input)? != marker || count > MAX_UNIT as i64 {

@@ -155,10 +155,9 @@ fn sniff<R: Read>(name: &str, input: R) -> io::Result<Sniffed<R>> {
             let mut trial = BufReader::new(start.as_slice().chain(&mut recorder));
             let is_a_body = match codec.read_unit(&mut trial, Default::default()) {
                 Ok(_) => trial.fill_buf()?.starts_with(b"\n"),
-                Err(error) => {
-                    !matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::FileTooLarge)
-                        && !codec.is_named_in(name)
-                }
+                Err(error) if codec.is_named_in(name) || error.kind() == ErrorKind::FileTooLarge => false,
+                // Bodies that their sender has cut short end in a line feed, which a torn unit does only by chance.
+                Err(error) => error.kind() != ErrorKind::UnexpectedEof || recorder.seen.ends_with(b"\n"),
             };
             if is_a_body { Content::Binary } else { Content::Compressed(codec) }
         }
