@@ -12,14 +12,19 @@ pub const PAGE: u64 = 4096;
 pub trait Disk: Send + Sync {
     /// Creates the directory if need be and locks it until the result is dropped. `WouldBlock` if it is in use.
     fn lock(&self, dir: &Path) -> io::Result<Arc<dyn Directory>>;
-    /// Names and lengths.
-    fn list(&self, dir: &Path) -> io::Result<Vec<(String, u64)>>;
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<Listed>>;
     fn open(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>>;
     /// Opens a file, making it if it is absent. What it holds is kept.
     fn create(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn remove(&self, path: &Path) -> io::Result<()>;
     fn free_bytes(&self, dir: &Path) -> io::Result<u64>;
+}
+
+pub struct Listed {
+    pub name: String,
+    pub len: u64,
 }
 
 /// It stays open, so that a sync cannot fail for want of a descriptor.
@@ -69,11 +74,11 @@ impl Disk for RealDisk {
         Ok(Arc::new(Locked { directory: File::open(dir)?, _lock: file }))
     }
 
-    fn list(&self, dir: &Path) -> io::Result<Vec<(String, u64)>> {
+    fn list(&self, dir: &Path) -> io::Result<Vec<Listed>> {
         let mut files = Vec::new();
         for entry in fs::read_dir(dir)? {
             let entry = entry?;
-            files.push((entry.file_name().to_string_lossy().into_owned(), entry.metadata()?.len()));
+            files.push(Listed { name: entry.file_name().to_string_lossy().into_owned(), len: entry.metadata()?.len() });
         }
         Ok(files)
     }

@@ -1,7 +1,8 @@
 //! What the pipeline takes from outside: clock, tasks, disk and stores. The simulation passes fakes.
 
 use std::future::Future;
-use std::process::Stdio;
+use std::io;
+use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
@@ -10,9 +11,8 @@ use tokio::io::AsyncReadExt;
 use tokio::sync::oneshot;
 
 use crate::disk::Disk;
+use crate::limits::Sizes;
 use crate::store::Stores;
-
-pub const MIB: usize = 1 << 20;
 
 /// The process's surroundings. Deadlines use tokio's monotonic clock; wall time is for paths and timestamps.
 pub trait Machine: Send + Sync {
@@ -22,9 +22,17 @@ pub trait Machine: Send + Sync {
     /// Runs work that blocks or computes for long, away from the threads that serve senders.
     fn offload(&self, work: Box<dyn FnOnce() + Send>);
     /// Runs a program without a shell, and kills it if the future is dropped.
-    fn run(&self, command: Vec<String>) -> BoxFuture<'static, Result<(), String>>;
+    fn run(&self, command: Vec<String>) -> BoxFuture<'static, Result<(), RunError>>;
     /// Ends the process, because going on could break a promise.
     fn halt(&self, why: &str);
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RunError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("{status}: {last_words}")]
+    Failed { status: ExitStatus, last_words: String },
 }
 
 #[derive(Clone)]
@@ -33,41 +41,6 @@ pub struct Env {
     pub disk: Arc<dyn Disk>,
     pub stores: Arc<dyn Stores>,
     pub sizes: Sizes,
-}
-
-/// Sizes that no key sets. The simulation shrinks them, to reach every boundary with few events.
-#[derive(Clone, Copy)]
-pub struct Sizes {
-    pub segment: usize,
-    /// Space set aside for each copy of a ledger.
-    pub ledger: usize,
-    /// Records kept in memory for the sinks, for each channel.
-    pub recent: usize,
-    /// Bytes on their way to the stores, before the allowance for each open file.
-    pub store_budget: usize,
-    /// For the buffers of all open files together, on top of that.
-    pub file_buffers: usize,
-    pub open_files: usize,
-    /// Of all sources.
-    pub connections: usize,
-}
-
-impl Sizes {
-    /// Neither senders nor files may take the descriptors that journals, NameNodes and the monitor need.
-    pub fn for_descriptors(limit: u32) -> Self {
-        let limit = limit as usize;
-        let (open_files, reserve) = ((limit / 3).min(2048), (limit / 6).min(512));
-        let connections = limit - open_files - reserve;
-        Self {
-            segment: 32 * MIB,
-            ledger: 4 * MIB,
-            recent: 6 * MIB,
-            store_budget: 12 * MIB,
-            file_buffers: 48 * MIB,
-            open_files,
-            connections,
-        }
-    }
 }
 
 impl Env {
@@ -88,11 +61,6 @@ impl Env {
             Err(_) => std::future::pending().await,
         }
     }
-
-    pub async fn halt<T>(&self, why: &str) -> T {
-        self.machine.halt(why);
-        std::future::pending().await
-    }
 }
 
 /// A running program's process group. A script that is given up on must not leave its children behind.
@@ -110,6 +78,7 @@ impl RealMachine {
     /// A pipeline with a dead task would hold events for ever. A restart loses nothing.
     fn halt_on_bug() -> ! {
         tracing::error!("stopping because of the bug above. No acknowledged event is lost: start Millpond again");
+        crate::log::flush();
         std::process::exit(1)
     }
 }
@@ -139,32 +108,34 @@ impl Machine for RealMachine {
         });
     }
 
-    fn run(&self, command: Vec<String>) -> BoxFuture<'static, Result<(), String>> {
+    fn run(&self, command: Vec<String>) -> BoxFuture<'static, Result<(), RunError>> {
         Box::pin(async move {
-            let (program, arguments) = command.split_first().ok_or("there is no program")?;
+            let (program, arguments) = command.split_first().ok_or(io::Error::from(io::ErrorKind::NotFound))?;
             let mut child = tokio::process::Command::new(program);
             child.args(arguments).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
-            let mut child = child.process_group(0).kill_on_drop(true).spawn().map_err(|error| error.to_string())?;
+            let mut child = child.process_group(0).kill_on_drop(true).spawn()?;
             let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
-            let (mut errors, mut last_words) = (child.stderr.take().ok_or("it has no standard error")?, Vec::new());
+            let (mut errors, mut last_words) =
+                (child.stderr.take().ok_or(io::Error::from(io::ErrorKind::BrokenPipe))?, Vec::new());
             let status = loop {
                 tokio::select! {
                     biased;
                     Ok(1..) = errors.read_buf(&mut last_words) => drop(last_words.drain(..last_words.len().saturating_sub(400))),
-                    status = child.wait() => break status.map_err(|error| error.to_string())?,
+                    status = child.wait() => break status?,
                 }
             };
             group.0 = None;
             if status.success() {
                 Ok(())
             } else {
-                Err(format!("{status}: {}", String::from_utf8_lossy(&last_words).trim()))
+                Err(RunError::Failed { status, last_words: String::from_utf8_lossy(&last_words).trim().to_owned() })
             }
         })
     }
 
     fn halt(&self, why: &str) {
         tracing::error!("{why}");
+        crate::log::flush();
         std::process::exit(1);
     }
 }

@@ -6,8 +6,9 @@
 mod agent;
 mod avro;
 mod batcher;
-mod bucket;
+
 mod cli;
+mod commit;
 mod config;
 mod counter;
 mod disk;
@@ -17,13 +18,17 @@ mod format;
 mod host;
 mod java_regex;
 mod journal;
+mod limits;
+mod listen;
 mod log;
 mod monitor;
 mod partition;
 mod pipeline;
-mod rpc;
+
 #[cfg(test)]
 mod sim;
+mod sink;
+mod source;
 mod store;
 mod template;
 #[cfg(test)]

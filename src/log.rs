@@ -4,23 +4,30 @@ use std::collections::HashMap;
 use std::fmt::{Debug, Write as _};
 use std::io::{self, Write as _};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
 use serde_json::{Map, Value};
 use tracing::callsite::Identifier;
 use tracing::field::{Field, Visit};
 use tracing::{Level, Subscriber};
+use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
 const WINDOW: Duration = Duration::from_secs(30);
-/// Different lines that one place in the code may print in a window.
+/// Different lines that one statement in the code may print in a window.
 const BURST: usize = 20;
-/// What a pipe that has any room takes without waiting.
-const PIPE_BUF: usize = 4096;
+/// Lines that wait for standard error. Further ones are dropped and counted.
+const QUEUE: usize = 1024;
+/// How long a reader of the log may take nothing before it is no longer waited for.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+static QUEUED: AtomicUsize = AtomicUsize::new(0);
+static MISSING: AtomicUsize = AtomicUsize::new(0);
 
 #[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
 pub enum Format {
@@ -30,7 +37,10 @@ pub enum Format {
 }
 
 pub fn start(format: Format, level: LevelFilter) {
-    let log = Log { format, places: Arc::default(), dropped: Arc::default() };
+    let (out, guard) = NonBlockingBuilder::default().buffered_lines_limit(QUEUE).finish(Stderr);
+    // Dropping the guard could print to standard output. `flush` does its work.
+    std::mem::forget(guard);
+    let log = Log { format, windows: Arc::default(), out: Arc::new(Mutex::new(out)) };
     let sweeper = log.clone();
     std::thread::spawn(move || {
         loop {
@@ -42,6 +52,37 @@ pub fn start(format: Format, level: LevelFilter) {
     let libraries = if level >= LevelFilter::DEBUG { LevelFilter::WARN } else { LevelFilter::OFF };
     let filter = Targets::new().with_target("millpond", level).with_default(libraries);
     let _ = tracing_subscriber::registry().with(log.with_filter(filter)).try_init();
+}
+
+/// To be called before the process exits.
+pub fn flush() {
+    let since = Instant::now();
+    while QUEUED.load(Relaxed) > 0 && since.elapsed() < PATIENCE {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+/// For one who logs many lines: waits for a reader that is slow, but not for one that has stopped.
+pub async fn room() {
+    let since = Instant::now();
+    while QUEUED.load(Relaxed) > QUEUE / 2 && MISSING.load(Relaxed) == 0 && since.elapsed() < PATIENCE {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+}
+
+/// Only the log's own thread waits for it.
+struct Stderr;
+
+impl io::Write for Stderr {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        MISSING.fetch_add(io::stderr().write_all(line).is_err().into(), Relaxed);
+        QUEUED.fetch_sub(1, Relaxed);
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// Text in which nothing can start a new line or steer a terminal.
@@ -76,9 +117,8 @@ fn escaped(text: &str, escape: fn(char) -> String) -> String {
 #[derive(Clone)]
 struct Log {
     format: Format,
-    places: Arc<Mutex<HashMap<Identifier, Window>>>,
-    /// Lines that found no room since the last that did.
-    dropped: Arc<Mutex<u64>>,
+    windows: Arc<Mutex<HashMap<Identifier, Window>>>,
+    out: Arc<Mutex<NonBlocking>>,
 }
 
 struct Window {
@@ -110,8 +150,8 @@ impl Window {
 impl Log {
     /// Closes the windows that have run out, and returns a line for each that held something back.
     fn sweep(&self, now: Instant) -> Vec<Line> {
-        let mut places = self.places.lock();
-        let ended = places.extract_if(|_, window| now >= window.opened + WINDOW);
+        let mut windows = self.windows.lock();
+        let ended = windows.extract_if(|_, window| now >= window.opened + WINDOW);
         let summary = |(count, mut line): (u64, Line)| {
             line.fields.insert("repeats".to_owned(), count.into());
             line
@@ -121,14 +161,18 @@ impl Log {
 
     /// A log that is closed, full or not read must not stop the collector.
     fn print(&self, line: &Line) {
-        let (mut text, mut dropped) = (self.text(line), self.dropped.lock());
-        if *dropped > 0 {
+        let (mut text, mut out) = (self.text(line), self.out.lock());
+        if QUEUED.load(Relaxed) >= QUEUE {
+            MISSING.fetch_add(1, Relaxed);
+            return;
+        }
+        if let missing @ 1.. = MISSING.swap(0, Relaxed) {
             let message = "lines are missing here, as the log took no more. Check its reader, or its disk".to_owned();
-            let fields = Map::from_iter([("lines".to_owned(), (*dropped).into())]);
+            let fields = Map::from_iter([("lines".to_owned(), missing.into())]);
             text = self.text(&Line { level: Level::WARN, message, fields }) + &text;
         }
-        let patience = Timespec { tv_sec: (*dropped == 0).into(), tv_nsec: 0 };
-        *dropped = if write_within(patience, &text).is_ok() { 0 } else { *dropped + 1 };
+        QUEUED.fetch_add(1, Relaxed);
+        let _ = out.write_all(text.as_bytes());
     }
 
     fn text(&self, line: &Line) -> String {
@@ -154,16 +198,6 @@ impl Log {
     }
 }
 
-fn write_within(patience: Timespec, text: &str) -> io::Result<()> {
-    let mut out = io::stderr().lock();
-    text.as_bytes().chunks(PIPE_BUF).try_for_each(|part| {
-        match rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&out, PollFlags::OUT)], Some(&patience)))? {
-            0 => Err(io::ErrorKind::TimedOut.into()),
-            _ => out.write_all(part),
-        }
-    })
-}
-
 impl<S: Subscriber> Layer<S> for Log {
     fn on_event(&self, event: &tracing::Event, _: Context<S>) {
         let metadata = event.metadata();
@@ -172,7 +206,7 @@ impl<S: Subscriber> Layer<S> for Log {
         // Findings are bounded by the configuration, and all of them matter.
         let folds = line.level <= Level::WARN && metadata.target() != "millpond::findings";
         let window = || Window { opened: Instant::now(), printed: Vec::new(), folded: None };
-        if !folds || self.places.lock().entry(metadata.callsite()).or_insert_with(window).admit(&line) {
+        if !folds || self.windows.lock().entry(metadata.callsite()).or_insert_with(window).admit(&line) {
             self.print(&line);
         }
     }

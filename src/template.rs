@@ -16,6 +16,29 @@ const MAX_PATH: usize = 7700;
 const MAX_DEPTH: usize = 990;
 const TIME_ESCAPES: &str = "YymndejHkIlMSstaAbBpzDc";
 
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum BadEscape {
+    #[error("%[{0}] is no escape; there are %[localhost], %[ip] and %[fqdn], and %{{{0}}} for a header")]
+    Unknown(String),
+    #[error("%[{0}] needs the address of this host, and its name {name} does not resolve", name = *host::NAME)]
+    Unresolved(String),
+}
+
+/// Why an event has no path. The texts are excerpts.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum BadPath {
+    #[error("the event has no time")]
+    NoTime,
+    #[error("header {name} is {value}, {fault}")]
+    Header { name: String, value: String, fault: &'static str },
+    #[error("the path would hold {name}, {fault}")]
+    Part { name: String, fault: &'static str },
+    #[error("the file name would start with {start} and be longer than 255 bytes")]
+    NameTooLong { start: String },
+    #[error("the path would start with {start} and be too long for a local disk")]
+    TooLongForLocalDisk { start: String },
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Template {
     parts: Vec<Part>,
@@ -42,7 +65,7 @@ impl Template {
         Self { parts: vec![Part::Text(text.to_owned())], dropped: Vec::new() }
     }
 
-    pub fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, BadEscape> {
         let (mut template, mut rest) = (Self::default(), text);
         while let Some((before, after)) = rest.split_once('%') {
             template.push_text(before);
@@ -126,21 +149,21 @@ impl Template {
         self.shows("stc") || !ambiguous && fields.into_iter().all(|(field, shown)| shown || field < grain)
     }
 
-    /// `moment` must be given if there is a time escape. The error says what is wrong with the event.
+    /// `moment` must be given if there is a time escape.
     pub fn expand<'a>(
         &self,
         moment: Option<Moment>,
         header: &dyn Fn(&str) -> Option<&'a [u8]>,
-    ) -> Result<String, String> {
+    ) -> Result<String, BadPath> {
         let mut out = String::new();
         for part in &self.parts {
             match (part, moment) {
                 (Part::Text(text), _) => out.push_str(text),
                 (Part::Time(letter), Some(moment)) => put_time(&mut out, *letter, moment),
-                (Part::Time(_), None) => return Err("the event has no time".to_owned()),
+                (Part::Time(_), None) => return Err(BadPath::NoTime),
                 (Part::Header(name), _) => {
                     let value = header(name).unwrap_or_default();
-                    let fault = |what| Err(format!("header {name} is {}, {what}", excerpt(value)));
+                    let fault = |fault| Err(BadPath::Header { name: name.clone(), value: excerpt(value), fault });
                     if value.len() > MAX_PATH {
                         return fault("which is too long for a path");
                     } else if value.iter().any(|byte| matches!(byte, b':' | 0)) {
@@ -170,20 +193,14 @@ fn bracketed<'a>(text: &'a str, open: char, close: char, extra: &str) -> Option<
     Some((name, rest.strip_prefix(close)?)).filter(|_| !name.is_empty())
 }
 
-fn host_escape(name: &str) -> Result<String, String> {
+fn host_escape(name: &str) -> Result<String, BadEscape> {
     let found = match name.to_ascii_lowercase().as_str() {
         "localhost" => Some(host::NAME.clone()),
         "ip" => host::ADDRESS.map(host::java_text),
         "fqdn" => host::CANONICAL_NAME.clone(),
-        _ => {
-            return Err(format!(
-                "%[{name}] is no escape; there are %[localhost], %[ip] and %[fqdn], and %{{{name}}} for a header"
-            ));
-        }
+        _ => return Err(BadEscape::Unknown(name.to_owned())),
     };
-    found.ok_or_else(|| {
-        format!("%[{name}] needs the address of this host, and its name {} does not resolve", *host::NAME)
-    })
+    found.ok_or_else(|| BadEscape::Unresolved(name.to_owned()))
 }
 
 fn put_time(out: &mut String, letter: char, Moment { ms, shown }: Moment) {
@@ -244,7 +261,7 @@ impl Directory {
         &self,
         moment: Option<Moment>,
         header: &dyn Fn(&str) -> Option<&'a [u8]>,
-    ) -> Result<String, String> {
+    ) -> Result<String, BadPath> {
         descend(&self.fixed, &self.rest.expand(moment, header)?)
     }
 }
@@ -262,10 +279,10 @@ fn names_in(path: &str) -> impl Iterator<Item = &str> {
     path.split('/').filter(|name| !matches!(*name, "" | "."))
 }
 
-fn descend(base: &str, relative: &str) -> Result<String, String> {
+fn descend(base: &str, relative: &str) -> Result<String, BadPath> {
     let mut path = base.to_owned();
     for (depth, name) in names_in(relative).enumerate() {
-        let fault = |what: &str| Err(format!("the path would hold {}, {what}", excerpt(name.as_bytes())));
+        let fault = |fault| Err(BadPath::Part { name: excerpt(name.as_bytes()), fault });
         match name {
             ".." => return fault("which leads out of its directory"),
             ".snapshot" | ".reserved" | STATE_DIR => return fault("which is a reserved name"),
@@ -278,13 +295,10 @@ fn descend(base: &str, relative: &str) -> Result<String, String> {
 }
 
 /// Everything of a file's path before its counter. `more` is the number of bytes that the name will gain.
-pub fn stem(directory: &str, prefix: &str, more: usize) -> Result<String, String> {
+pub fn stem(directory: &str, prefix: &str, more: usize) -> Result<String, BadPath> {
     let (below, name) = prefix.rsplit_once('/').unwrap_or(("", prefix));
     if name.len() + more > MAX_NAME {
-        return Err(format!(
-            "the file name would start with {} and be longer than 255 bytes",
-            excerpt(name.as_bytes())
-        ));
+        return Err(BadPath::NameTooLong { start: excerpt(name.as_bytes()) });
     }
     Ok(join_path(&descend(directory, below)?, name))
 }
@@ -295,10 +309,11 @@ mod tests {
     use crate::testing::{mutate, seeds};
     use crate::time::Zone;
 
-    fn expand(text: &str, value: &str) -> Result<String, String> {
+    fn expand(text: &str, value: &str) -> Result<String, BadPath> {
         let ms = 1_709_622_489_123;
         let moment = Moment { ms, shown: Zone::UTC.at(ms).unwrap() };
-        Directory::new(Template::parse(text)?).expand(Some(moment), &|name| (name == "h").then_some(value.as_bytes()))
+        Directory::new(Template::parse(text).map_err(|_| BadPath::NoTime)?)
+            .expand(Some(moment), &|name| (name == "h").then_some(value.as_bytes()))
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::disk::{Disk, RealDisk};
-use crate::journal::{Channel, Kind, undelivered_in};
+use crate::journal::{Channel, Kind, Leftovers, leftovers_in};
 
 pub fn report(channels: &[Arc<Channel>], state_dir: Option<&Path>) {
     let mut candidates: BTreeSet<PathBuf> = state_dir.into_iter().flat_map(entries).collect();
@@ -24,7 +24,7 @@ pub fn report(channels: &[Arc<Channel>], state_dir: Option<&Path>) {
         candidates.extend(data_dir.parent().into_iter().flat_map(entries).map(|sibling| sibling.join("millpond")));
     }
     for dir in candidates.iter().filter(|dir| dir.join("lock").exists()) {
-        if let Ok((events, files)) = undelivered_in(&RealDisk, dir)
+        if let Ok(Leftovers { events, files }) = leftovers_in(&RealDisk, dir)
             && events + files as u64 > 0
             && !in_use(dir)
         {

@@ -15,14 +15,14 @@ pub use watch::Origin;
 
 use crate::config::{Agent, Context, Loaded, Severity};
 use crate::disk::RealDisk;
-use crate::env::{Env, RealMachine, Sizes};
+use crate::env::{Env, RealMachine};
+use crate::limits::Sizes;
+use crate::listen::{Endpoint, listen_on};
 use crate::monitor::{Monitor, control, http};
-use crate::pipeline::Pipeline;
+use crate::pipeline::{Pipeline, plan};
 use crate::store::RealStores;
-use crate::{config, rpc};
+use crate::{config, source};
 use watch::Watcher;
-
-const SHUTDOWN: Duration = Duration::from_secs(22);
 
 pub struct Options {
     pub origin: Origin,
@@ -50,25 +50,20 @@ pub async fn run(options: Options) -> Result<()> {
         stores: Arc::new(RealStores::new(options.context.hadoop.clone())),
         sizes,
     };
-    let pipeline = Pipeline::new(env, cores());
+    let pipeline = Pipeline::new(env.clone(), cores(), source::factory(env));
     let monitor = Arc::new(Monitor {
         pipeline: pipeline.clone(),
         agent: agent.name.clone(),
         reloads: Default::default(),
         drain: Default::default(),
     });
-    tracing::info!(
-            agent = agent.name,
-            most_open_files = sizes.open_files,
-    time_zone = %options.context.zone,
-            "Millpond {} starts",
-            env!("CARGO_PKG_VERSION")
-        );
+    let (version, time_zone) = (env!("CARGO_PKG_VERSION"), options.context.zone.to_string());
+    tracing::info!(agent = agent.name, most_open_files = sizes.open_files, time_zone, "Millpond {version} starts");
 
     // The journals come first, as their lock gives the clearest word about a second start.
-    let servers = pipeline.apply_intake(&agent).await.map_err(|why| anyhow!(why))?;
+    let sources = pipeline.apply_intake(&agent).await?;
     if let Some((host, port)) = &options.monitor {
-        let listener = rpc::listen_on(host, *port, options.context.ipv4_only())
+        let listener = listen_on(&Endpoint { host: host.clone(), port: *port, ipv4_only: options.context.ipv4_only() })
             .await
             .with_context(|| format!("cannot open the monitor port {host}:{port}. Free it, or choose another"))?;
         tracing::info!("metrics and health are on http://{}/", listener.local_addr()?);
@@ -80,8 +75,8 @@ pub async fn run(options: Options) -> Result<()> {
         tracing::warn!("status, tail and drain are not available, as their socket cannot be made: {error}. Name a short, writable directory with --state-dir");
     });
     pipeline.apply_sinks(&agent).await;
-    for server in servers {
-        server.listen().await;
+    for source in sources {
+        source.start().await;
     }
     options.origin.greet();
     let _ = sd_notify::notify(&[NotifyState::Ready]);
@@ -102,7 +97,7 @@ pub async fn run(options: Options) -> Result<()> {
     } else {
         tracing::info!("stopping: finishing the open files");
         tokio::select! {
-            () = pipeline.shut_down(SHUTDOWN) => {}
+            () = pipeline.shut_down() => {}
             _ = interrupt.recv() => tracing::warn!("stopping at once. The next start finishes the files"),
         }
     }
@@ -131,7 +126,8 @@ async fn serve(monitor: &Monitor, options: &Options, mut running: Agent, mut wat
         let result = async {
             let new = load(&files?, Some(&monitor.agent), &options.context)?;
             reload(pipeline, &new, draining).await?;
-            tracing::info!(changed = running != new, "the configuration is reloaded");
+            let changes: Vec<_> = plan::changes(&running, &new).iter().map(ToString::to_string).collect();
+            tracing::info!(changed = running != new, changes = changes.join(", "), "the configuration is reloaded");
             running = new;
             anyhow::Ok(())
         };
@@ -152,15 +148,19 @@ async fn reload(pipeline: &Pipeline, new: &Agent, draining: bool) -> Result<()> 
         return Ok(());
     }
     // A source that works must not give way to one that cannot listen.
-    let ours: Vec<_> = pipeline.servers().iter().map(|server| server.settings.port).collect();
-    for rpc::Settings { bind, port, ipv4_only, .. } in new.sources.iter().map(|source| &source.rpc) {
-        let trial = rpc::listen_on(bind, if ours.contains(port) { 0 } else { *port }, *ipv4_only).await;
+    let ours: Vec<_> = pipeline.sources().iter().map(|source| source.settings.endpoint().port).collect();
+    for endpoint in new.sources.iter().map(|source| source.settings.endpoint()) {
+        let trial = listen_on(&Endpoint {
+            port: if ours.contains(&endpoint.port) { 0 } else { endpoint.port },
+            ..endpoint.clone()
+        })
+        .await;
         trial.with_context(|| {
-            format!("cannot listen on {bind}:{port}. Free it and send SIGHUP, or change bind and port")
+            format!("cannot listen on {endpoint}. Free it and send SIGHUP, or change bind and port")
         })?;
     }
-    for server in pipeline.apply_intake(new).await.map_err(|why| anyhow!(why))? {
-        server.listen().await;
+    for source in pipeline.apply_intake(new).await? {
+        source.start().await;
     }
     pipeline.apply_sinks(new).await;
     Ok(())

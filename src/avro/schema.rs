@@ -9,7 +9,7 @@ use serde_json::Value as Json;
 
 const MAX_BYTES: usize = 1 << 20;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum BadSchema {
     #[error("the schema has {0} bytes, and the limit is {MAX_BYTES}")]
     TooLarge(usize),

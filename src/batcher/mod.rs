@@ -2,100 +2,90 @@
 
 pub mod event_time;
 pub mod interceptor;
-
+mod routing;
 pub mod selector;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
+use futures::future::join_all;
 use parking_lot::RwLock;
 use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use crate::counter::{Counter, Latest};
-use crate::env::{Env, MIB};
-use crate::event::{Batch, BatchBuilder, Draft, JavaMap};
+pub use routing::{Settings, Stats};
+
+use crate::env::Env;
+use crate::event::Batch;
 use crate::journal::{Appended, Channel, Full};
-use crate::partition::Track;
-use event_time::BadTime;
-use interceptor::{Context, Interceptor, Rejection, TimeOutcome};
-use selector::Selector;
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Settings {
-    /// The selector names them by index.
-    pub channels: Vec<String>,
-    pub interceptors: Vec<Interceptor>,
-    pub selector: Selector,
-    /// A sink writes headers, so they must be in Flume's order.
-    pub orders_headers: bool,
-    /// The channel for events that an interceptor gives up on. One copy is enough, as sending it again serves all.
-    pub rejects_to: usize,
-}
+use crate::partition::PartitionTracker;
+use interceptor::Interceptor;
+use selector::Share;
 
 /// A channel, and those who must hear of what enters it.
 pub struct Inlet {
     pub channel: Arc<Channel>,
-    pub tracks: RwLock<Vec<Arc<Track>>>,
+    pub trackers: RwLock<Vec<Arc<PartitionTracker>>>,
+    /// Each batcher that can put events here holds a token.
+    batchers: TaskTracker,
 }
 
-#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
-pub struct Stats {
-    pub filtered: Counter,
-    pub unmatched: Counter,
-    /// Copies that a full optional channel did not get.
-    pub skipped: Counter,
-    pub unreadable_times: Counter,
-    pub distant_times: Counter,
-    /// What was wrong with the last of these times.
-    #[serde(default)]
-    pub bad_time: Latest,
+impl Inlet {
+    pub fn new(channel: Arc<Channel>) -> Arc<Self> {
+        Arc::new(Self { channel, trackers: RwLock::default(), batchers: TaskTracker::new() })
+    }
+
+    /// Whether more events may come. A batcher of an old configuration counts until its last call has ended.
+    pub fn is_fed(&self) -> bool {
+        !self.batchers.is_empty()
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
-    #[error("channel {0} is full: {1}")]
-    Full(String, Full),
-    #[error("channel {0} cannot write its journal: {1}. Check the disk")]
-    Disk(String, std::io::Error),
+    #[error("channel {channel} is full: {full}")]
+    Full { channel: String, full: Full },
+    #[error("channel {channel} cannot write its journal: {error}. Check the disk")]
+    Disk { channel: String, error: std::io::Error },
 }
 
+/// It takes the batches of one source, under one configuration.
+///
+/// [`Self::put`] succeeds only when every required channel has its share in its journal, and after a refusal none has.
+/// A source acknowledges a batch on that success alone.
 pub struct Batcher {
     env: Env,
     settings: Settings,
     inlets: Vec<Arc<Inlet>>,
-    stats: Arc<Stats>,
+    pub stats: Arc<Stats>,
     turn: AtomicUsize,
-}
-
-/// What one channel gets of a batch.
-struct Share {
-    channel: usize,
-    required: bool,
-    batch: Batch,
+    _feeding: Vec<TaskTrackerToken>,
 }
 
 impl Batcher {
     pub fn new(env: Env, settings: Settings, inlets: Vec<Arc<Inlet>>, stats: Arc<Stats>) -> Arc<Self> {
-        Arc::new(Self { env, settings, inlets, stats, turn: AtomicUsize::new(0) })
+        let _feeding = inlets.iter().map(|inlet| inlet.batchers.token()).collect();
+        Arc::new(Self { env, settings, inlets, stats, turn: AtomicUsize::new(0), _feeding })
     }
 
     /// Why a batch might be refused now.
     pub fn obstacle(&self) -> Option<Refusal> {
         let mut required =
             self.inlets.iter().enumerate().filter(|(index, _)| self.settings.selector.may_require(*index));
-        required.find_map(|(_, inlet)| Some(Refusal::Full(inlet.channel.name.clone(), inlet.channel.full()?)))
+        required.find_map(|(_, inlet)| {
+            Some(Refusal::Full { full: inlet.channel.full()?, channel: inlet.channel.name.clone() })
+        })
     }
 
-    /// Takes the batch whole or not at all. `since` is when it began to arrive. The future must not be dropped.
+    /// `since` is when the batch began to arrive. If the future is dropped, each share is kept whole or not at all, as
+    /// after a crash.
     pub async fn put(self: &Arc<Self>, batch: Batch, since: Instant) -> Result<(), Refusal> {
-        let received_ms = self.env.now_ms();
-        let mut shares = if self.settings.interceptors.iter().any(Interceptor::may_backtrack) {
-            let batcher = self.clone();
-            self.env.offload(move || batcher.divide(batch, received_ms)).await
-        } else {
-            self.divide(batch, received_ms)
-        };
-        let optional: Vec<_> = shares.extract_if(.., |share| !share.required).collect();
+        let (batcher, received_ms) = (self.clone(), self.env.now_ms());
+        let divide = move || batcher.settings.divide(batch, received_ms, &batcher.turn, &batcher.stats);
+        let may_be_slow = self.settings.interceptors.iter().any(Interceptor::may_backtrack);
+        let mut shares = if may_be_slow { self.env.offload(divide).await } else { divide() };
+        let optional: Vec<_> = shares.extract_if(.., |share| !share.target.required).collect();
         self.commit(shares, received_ms, since).await?;
         for share in optional {
             let events = share.batch.count;
@@ -110,108 +100,32 @@ impl Batcher {
     async fn commit(&self, shares: Vec<Share>, received_ms: i64, since: Instant) -> Result<(), Refusal> {
         let mut observed = Vec::new();
         for share in &shares {
-            let Inlet { channel, tracks } = &*self.inlets[share.channel];
+            let Inlet { channel, trackers, .. } = &*self.inlets[share.target.channel];
             // Before the wait, while the batch is in the processor's cache. A refused sender can be behind too.
-            observed
-                .extend(tracks.read().iter().map(|track| (track.clone(), track.observe(&share.batch, received_ms))));
+            observed.extend(
+                trackers.read().iter().map(|tracker| (tracker.clone(), tracker.observe(&share.batch, received_ms))),
+            );
             channel.stats.put_attempts.add(share.batch.count.into());
-            channel.admit(since).await.map_err(|full| Refusal::Full(channel.name.clone(), full))?;
+            channel.admit(since).await.map_err(|full| Refusal::Full { channel: channel.name.clone(), full })?;
         }
-        let mut records = Vec::with_capacity(shares.len());
-        for share in shares {
-            let channel = &self.inlets[share.channel].channel;
-            match channel.append(share.batch, received_ms) {
-                Ok(record) => records.push(record),
-                Err(error) => {
-                    futures::future::join_all(records.into_iter().map(Appended::cancel)).await;
-                    return Err(Refusal::Disk(channel.name.clone(), error));
-                }
-            }
-        }
-        futures::future::join_all(records.iter().map(Appended::secure)).await;
-        records.into_iter().for_each(Appended::publish);
-        observed.iter().for_each(|(track, lateness)| track.accepted(lateness));
-        Ok(())
-    }
-
-    fn divide(&self, batch: Batch, received_ms: i64) -> Vec<Share> {
-        let Settings { interceptors, selector, orders_headers, .. } = &self.settings;
-        let (batch, rejected) = if interceptors.is_empty() && !orders_headers {
-            (batch, Batch::default())
-        } else {
-            self.intercept(&batch, received_ms)
-        };
-        let (mut shares, unmatched) = selector.divide(batch, self.inlets.len(), &self.turn);
-        self.stats.unmatched.add(unmatched);
-        if unmatched > 0 {
-            tracing::warn!(
-                channels = self.settings.channels.join(" "),
-                "events match no channel and are dropped, as in Flume. Set selector.default to keep them"
-            );
-        }
-        shares.push(Share { channel: self.settings.rejects_to, required: true, batch: rejected });
-        shares.retain(|share| share.batch.count > 0);
-        shares
-    }
-
-    /// The events as they leave the interceptors, and those that an interceptor gave up on.
-    fn intercept(&self, batch: &Batch, received_ms: i64) -> (Batch, Batch) {
-        let stamp = received_ms.to_string();
-        let context = Context { received_ms, stamp: &stamp, max_bytes: batch.bytes.len() * 2 + 32 * MIB };
-        let (mut kept, mut rejected, mut draft) = (BatchBuilder::default(), BatchBuilder::default(), Draft::default());
-        kept.bytes.reserve(batch.bytes.len() + batch.count as usize * 24 * self.settings.interceptors.len());
-        let mut last_bad_time = None;
-        for event in batch.events() {
-            let mut time_outcome = None;
-            let outcome = draft
-                .load(event)
-                .map_err(Rejection::from)
-                .and_then(|()| self.apply(&mut draft, &context, &mut time_outcome));
+        let appends = shares.into_iter().map(|Share { target, batch }| {
+            let channel = &self.inlets[target.channel].channel;
+            let appended = channel.append(batch, received_ms);
+            async { appended.await.map_err(|error| Refusal::Disk { channel: channel.name.clone(), error }) }
+        });
+        let (mut records, mut refusal) = (Vec::new(), None);
+        for outcome in join_all(appends).await {
             match outcome {
-                Ok(true) if kept.bytes.len() > context.max_bytes => {
-                    rejected.copy_rejected(event, &Rejection::BatchTooLarge.to_string())
-                }
-                Ok(true) => kept.push(&draft.headers, &draft.body),
-                Ok(false) => {}
-                Err(why) => rejected.copy_rejected(event, &why.to_string()),
-            }
-            if let Some(Err(why)) = time_outcome {
-                if matches!(why, BadTime::Distant { .. }) {
-                    &self.stats.distant_times
-                } else {
-                    &self.stats.unreadable_times
-                }
-                .add(1);
-                last_bad_time = Some(why);
+                Ok(record) => records.push(record),
+                Err(error) => refusal = Some(error),
             }
         }
-        if let Some(why) = last_bad_time {
-            tracing::warn!(
-                channels = self.settings.channels.join(" "),
-                "event_time has no time for an event: {why}. Check its keys against that line"
-            );
-            self.stats.bad_time.set(why.to_string());
+        if let Some(refusal) = refusal {
+            join_all(records.into_iter().map(Appended::cancel)).await;
+            return Err(refusal);
         }
-        self.stats.filtered.add((batch.count - kept.count - rejected.count).into());
-        if kept.bytes.len() < kept.bytes.capacity() / 4 * 3 {
-            kept.bytes.shrink_to_fit();
-        }
-        (kept.finish(), rejected.finish())
-    }
-
-    fn apply<'a>(
-        &'a self,
-        draft: &mut Draft<'a>,
-        context: &Context<'a>,
-        time_outcome: &mut TimeOutcome,
-    ) -> Result<bool, Rejection> {
-        let map = self.settings.orders_headers.then(|| JavaMap::receive(draft));
-        for interceptor in &self.settings.interceptors {
-            if !interceptor.apply(draft, context, time_outcome)? {
-                return Ok(false);
-            }
-        }
-        map.into_iter().for_each(|map| draft.order_as(map));
-        Ok(true)
+        records.into_iter().for_each(Appended::publish);
+        observed.iter().for_each(|(tracker, lateness)| tracker.accepted(lateness));
+        Ok(())
     }
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::Share;
 use crate::event::{Batch, BatchBuilder};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -13,33 +12,46 @@ pub enum Selector {
     LoadBalancing { random: bool },
 }
 
-/// Channels by their index in the source's list, each with whether it is required.
-pub type Choice = Vec<(usize, bool)>;
+pub type Choice = Vec<Target>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Target {
+    /// Its index in the source's list.
+    pub channel: usize,
+    /// A batch is refused if a required channel cannot take its share.
+    pub required: bool,
+}
+
+/// What one channel gets of a batch.
+pub(super) struct Share {
+    pub target: Target,
+    pub batch: Batch,
+}
+
+pub(super) struct Division {
+    pub shares: Vec<Share>,
+    /// The events that no channel gets.
+    pub unmatched: u64,
+}
 
 impl Selector {
     pub fn may_require(&self, channel: usize) -> bool {
         match self {
-            Self::Replicating(choice) => choice.contains(&(channel, true)),
+            Self::Replicating(choice) => choice.contains(&Target { channel, required: true }),
             Self::Multiplexing { mapping, default, .. } => {
-                mapping.values().chain([default]).any(|choice| choice.contains(&(channel, true)))
+                mapping.values().chain([default]).any(|choice| choice.contains(&Target { channel, required: true }))
             }
             Self::LoadBalancing { .. } => true,
         }
     }
 
-    /// Also returns how many events no channel gets.
-    pub(super) fn divide(&self, batch: Batch, channels: usize, turn: &AtomicUsize) -> (Vec<Share>, u64) {
-        let mut builders = BTreeMap::<(usize, bool), BatchBuilder>::new();
+    pub(super) fn divide(&self, batch: Batch, channels: usize, turn: &AtomicUsize) -> Division {
+        let mut builders = BTreeMap::<Target, BatchBuilder>::new();
         let mut unmatched = 0;
         match self {
             Self::Replicating(choice) => {
-                return (
-                    choice
-                        .iter()
-                        .map(|&(channel, required)| Share { channel, required, batch: batch.clone() })
-                        .collect(),
-                    0,
-                );
+                let shares = choice.iter().map(|&target| Share { target, batch: batch.clone() }).collect();
+                return Division { shares, unmatched };
             }
             Self::Multiplexing { header, mapping, default } => {
                 for event in batch.events() {
@@ -52,14 +64,14 @@ impl Selector {
             Self::LoadBalancing { random } => {
                 for (event, next) in batch.events().zip(turn.fetch_add(batch.count as usize, Relaxed)..) {
                     let channel = if *random { fastrand::usize(..channels) } else { next % channels };
-                    builders.entry((channel, true)).or_default().copy(event);
+                    builders.entry(Target { channel, required: true }).or_default().copy(event);
                 }
             }
         }
-        let share = |((channel, required), mut builder): (_, BatchBuilder)| {
+        let share = |(target, mut builder): (_, BatchBuilder)| {
             builder.bytes.shrink_to_fit();
-            Share { channel, required, batch: builder.finish() }
+            Share { target, batch: builder.finish() }
         };
-        (builders.into_iter().map(share).collect(), unmatched)
+        Division { shares: builders.into_iter().map(share).collect(), unmatched }
     }
 }

@@ -23,8 +23,8 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let (terminal, mut out, mut incomplete) = (io::stdout().is_terminal(), BufWriter::new(io::stdout().lock()), 0);
-    for place in args.access.open(&args.paths)? {
-        place.walk(
+    for root in args.access.open(&args.paths)? {
+        root.walk(
             |name| !is_hidden(name),
             |file| {
                 let mut print = |item: Item| {
@@ -37,8 +37,8 @@ pub fn run(args: Args) -> Result<()> {
                     }
                     out.write_all(b"\n")
                 };
-                let url = place.address.url(&file.path);
-                let reading = place.read(&file.path, &mut print).with_context(|| url.clone())?;
+                let url = root.address.url(&file.path);
+                let reading = root.read(&file.path, &mut print).with_context(|| url.clone())?;
                 out.flush()?;
                 if let Some(error) = reading.undecoded {
                     incomplete += 1;

@@ -9,9 +9,9 @@ use serde::Serialize;
 
 use super::launch::{Configuration, StrayWords};
 use super::say;
-use crate::bucket;
 use crate::config::{Agent, Finding, Output, Sink};
 use crate::journal::Kind;
+use crate::sink;
 use crate::store::{self, RealStores, Stores, join_path, split_path};
 
 #[derive(clap::Args)]
@@ -132,9 +132,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
 fn sources(agent: &Agent) -> Vec<SourceFlow<'_>> {
     let flows = agent.sources.iter().map(|source| SourceFlow {
         name: &source.name,
-        address: format!("{}:{}", source.rpc.bind, source.rpc.port),
-        tls: source.rpc.tls.is_some(),
-        deflate: source.rpc.deflate,
+        address: source.settings.endpoint().to_string(),
+        tls: source.settings.is_encrypted(),
+        deflate: source.settings.is_compressed(),
         channels: &source.batcher.channels,
     });
     flows.collect()
@@ -148,7 +148,7 @@ fn channels(agent: &Agent) -> Vec<ChannelFlow<'_>> {
                 Output::Files(files) => files
                     .example(now_ms)
                     .ok()
-                    .map(|(in_use, name)| (files.store.url(&in_use), files.store.url(&name)))
+                    .map(|names| (files.store.url(&names.in_use), files.store.url(&names.finished.path())))
                     .unzip(),
                 Output::Discard { .. } => (None, None),
             };
@@ -207,7 +207,7 @@ fn draw(verdict: &Verdict) -> io::Result<()> {
     })
 }
 
-async fn connect<'a>(stores: &RealStores, sink: &'a Sink, files: &bucket::Settings) -> Connection<'a> {
+async fn connect<'a>(stores: &RealStores, sink: &'a Sink, files: &sink::Settings) -> Connection<'a> {
     let store = stores.get(&store::Address { call_timeout: Duration::from_secs(10), ..files.store.clone() });
     let mut directory = files.directory.fixed.as_str();
     let probe = async {

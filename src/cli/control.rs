@@ -8,9 +8,9 @@ use anyhow::{Result, bail, ensure};
 
 use super::launch::StateDir;
 use super::say;
-use crate::bucket::Sample;
 use crate::monitor::Report;
 use crate::monitor::control::Peer;
+use crate::sink::Sample;
 
 /// Where the systemd unit and the image keep their state.
 const SERVICE_DIR: &str = "/var/lib/millpond";

@@ -28,7 +28,7 @@ pub struct Access {
     proxy_user: Option<String>,
 }
 
-pub struct Place {
+pub struct Root {
     pub runtime: &'static Runtime,
     pub store: Arc<dyn Store>,
     pub address: Address,
@@ -37,7 +37,7 @@ pub struct Place {
 
 impl Access {
     /// A path without a scheme is local if it exists here, and otherwise on `fs.defaultFS`.
-    pub fn open(&self, urls: &[String]) -> Result<Vec<Place>> {
+    pub fn open(&self, urls: &[String]) -> Result<Vec<Root>> {
         let hadoop = self.launch.prepare()?.hadoop;
         let (runtime, stores) = (super::runtime()?, RealStores::new(hadoop.clone()));
         let login = self
@@ -45,7 +45,7 @@ impl Access {
             .as_deref()
             .zip(self.keytab.clone())
             .map(|(principal, keytab)| Login { principal: host::in_principal(principal), keytab });
-        let place = |url: &String| {
+        let root = |url: &String| {
             let Location { cluster, path } = if Path::new(url).exists() {
                 Location { cluster: None, path: url }
             } else {
@@ -55,13 +55,13 @@ impl Access {
                 if cluster.is_none() { std::path::absolute(path)?.display().to_string() } else { path.to_owned() };
             let address =
                 Address { login: login.clone(), proxy_user: self.proxy_user.clone(), ..Address::new(cluster) };
-            Ok(Place { runtime, store: stores.get(&address), address, root })
+            Ok(Root { runtime, store: stores.get(&address), address, root })
         };
-        urls.iter().map(place).collect()
+        urls.iter().map(root).collect()
     }
 }
 
-impl Place {
+impl Root {
     /// Visits the root if it is a file, or else every file below it whose name and directories `wanted` admits.
     pub fn walk(&self, wanted: impl Fn(&str) -> bool, mut visit: impl FnMut(Stat) -> Result<()>) -> Result<()> {
         let url = |path: &str| self.address.url(path);
@@ -89,14 +89,14 @@ impl Place {
 
     /// An error is the store's. What is wrong with the content is in the reading.
     pub fn read(&self, path: &str, visit: Visit) -> Result<Reading> {
-        let mut input = Input { place: self, path, offset: 0, chunk: Bytes::new(), error: None };
+        let mut input = Input { root: self, path, offset: 0, chunk: Bytes::new(), error: None };
         let reading = read::read(split_path(path).1, &mut input, visit);
         input.error.map_or(Ok(reading), |error| Err(error.into()))
     }
 }
 
 struct Input<'a> {
-    place: &'a Place,
+    root: &'a Root,
     path: &'a str,
     offset: u64,
     chunk: Bytes,
@@ -106,7 +106,7 @@ struct Input<'a> {
 impl Read for Input<'_> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         if self.chunk.is_empty() {
-            let chunk = self.place.runtime.block_on(self.place.store.read(self.path, self.offset, 8 << 20));
+            let chunk = self.root.runtime.block_on(self.root.store.read(self.path, self.offset, 8 << 20));
             self.chunk = chunk.map_err(|error| io::Error::other(self.error.insert(error).clone()))?;
             self.offset += self.chunk.len() as u64;
         }

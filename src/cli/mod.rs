@@ -60,8 +60,10 @@ enum Command {
 /// Runs the program with the arguments of this process. It must be called before any other thread is started.
 pub fn main() -> ExitCode {
     let cli = Cli::parse_from(std::env::args_os().filter(|argument| !is_for_the_jvm(argument)).map(with_two_dashes));
-    let _ = crate::rpc::tls::provider().install_default();
-    match run(cli.command) {
+    let _ = crate::source::rpc::tls::provider().install_default();
+    let result = run(cli.command);
+    crate::log::flush();
+    match result {
         Ok(code) => code,
         Err(error)
             if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
@@ -129,7 +131,7 @@ fn runtime() -> Result<&'static tokio::runtime::Runtime> {
     // With one worker, a slow write to the journal would stop everything else.
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(crate::agent::cores().max(2))
-        .max_blocking_threads(128)
+        .max_blocking_threads(crate::limits::BLOCKING_THREADS)
         .enable_all()
         .build()?;
     Ok(Box::leak(Box::new(runtime)))

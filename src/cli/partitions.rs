@@ -9,8 +9,8 @@ use super::launch::Configuration;
 use super::{control, say, say_json};
 use crate::config::Agent;
 use crate::disk::RealDisk;
-use crate::journal::ledger::Ledger;
-use crate::partition::{self, Settings, Standing, Verdict};
+use crate::journal::read_ledger;
+use crate::partition::{self, CollectorState, Settings, Verdict};
 use crate::store::{Kind, RealStores, Stores};
 use crate::{host, time};
 
@@ -66,7 +66,7 @@ fn paths(agent: &Agent) -> BTreeMap<String, &Settings> {
 }
 
 /// What the collectors of a path have published. Empty if it has no markers.
-async fn published(stores: &RealStores, settings: &Settings) -> Result<Vec<Standing>> {
+async fn published(stores: &RealStores, settings: &Settings) -> Result<Vec<CollectorState>> {
     let Some(marking) = &settings.marking else { return Ok(Vec::new()) };
     match partition::read_all(
         &*stores.get(&settings.store),
@@ -82,20 +82,20 @@ async fn published(stores: &RealStores, settings: &Settings) -> Result<Vec<Stand
 }
 
 /// What the collector on this machine says; or if it does not run, its ledgers.
-fn local(configuration: &Configuration, agent: &Agent, path: &str) -> Vec<Standing> {
+fn local(configuration: &Configuration, agent: &Agent, path: &str) -> Vec<CollectorState> {
     let reports = control::running(&configuration.state).into_iter().flatten().filter_map(|peer| peer.report().ok());
     let live: Vec<_> = reports
         .flat_map(|report| report.status.partitions)
         .filter(|view| view.path == path)
-        .map(|view| view.standing)
+        .map(|view| view.collector)
         .collect();
     let stored =
-        agent.channels.iter().filter_map(|channel| Ledger::newest(&RealDisk, &channel.dir)?.periods.remove(path));
-    let stopped = stored.map(|periods| Standing {
+        agent.channels.iter().filter_map(|channel| read_ledger(&RealDisk, &channel.dir).ok()?.periods(path).watermark);
+    let stopped = stored.map(|watermark| CollectorState {
         name: host::NAME.clone(),
-        watermark: periods.watermark,
+        watermark: Some(watermark),
         silent: true,
-        ..Standing::default()
+        ..CollectorState::default()
     });
     if live.is_empty() { stopped.collect() } else { live }
 }
@@ -110,7 +110,7 @@ pub fn list(args: ListArgs) -> Result<()> {
             local(&args.configuration, &agent, &path)
         };
         let calendar = settings.marking.as_ref().map_or(settings.calendar, |marking| marking.calendar);
-        let periods = std::iter::successors(calendar.period(now_ms), |(start, _)| calendar.period(start - 1))
+        let periods = std::iter::successors(calendar.period(now_ms), |period| calendar.period(period.start - 1))
             .take(args.last.into());
         if !args.json {
             say(&path)?;
@@ -130,7 +130,7 @@ pub fn list(args: ListArgs) -> Result<()> {
                 ))?;
             }
         }
-        for (start, end) in periods.collect::<Vec<_>>().into_iter().rev() {
+        for time::Period { start, end } in periods.collect::<Vec<_>>().into_iter().rev() {
             let unmarked = all.iter().any(|one| one.unmarked.values().any(|period| period.end == end));
             let (state, waits_for) = match partition::judge(end, now_ms, &all) {
                 Verdict::Open => ("open", None),

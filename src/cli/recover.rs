@@ -6,10 +6,10 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use futures::StreamExt;
 
-use super::files::{Access, Place};
+use super::files::{Access, Root};
 use super::say;
-use crate::bucket::without_journal_id;
 use crate::journal::JournalId;
+use crate::sink::without_journal_id;
 use crate::store::{Kind, Stat, Writing, is_hidden, join_path, split_path};
 use crate::template::STATE_DIR;
 
@@ -108,11 +108,11 @@ pub fn run(args: &Args) -> Result<()> {
         "without an in-use prefix or suffix, no name tells that a file is in use"
     );
     let (now_ms, mut tally) = (chrono::Utc::now().timestamp_millis(), Tally::default());
-    for place in args.access.open(&args.paths)? {
+    for root in args.access.open(&args.paths)? {
         let mut files = Vec::new();
         // Jobs keep their own unfinished files in the last two.
         let wanted = |name: &str| name != STATE_DIR && name != "_temporary" && !name.starts_with(".hive-staging");
-        place.walk(wanted, |file| {
+        root.walk(wanted, |file| {
             let (directory, name) = split_path(&file.path);
             let Some((home, plan)) = args.home(directory).zip(args.plan(name, (now_ms - file.modified_ms).max(0)))
             else {
@@ -124,11 +124,11 @@ pub fn run(args: &Args) -> Result<()> {
                     Outcome::Done("would be deleted; it is a lost collector's scratch file".to_owned())
                 }
                 Plan::Finish(name) if !args.apply => Outcome::Done(format!(
-                    "would be closed, cut after its last whole record and renamed to {name}, unless its writer is alive"
+                    "would be closed, truncated after its last whole record and renamed to {name}, unless its writer is alive"
                 )),
-                Plan::Delete => place
+                Plan::Delete => root
                     .runtime
-                    .block_on(place.store.delete(&file.path))
+                    .block_on(root.store.delete(&file.path))
                     .map(|()| "deleted".to_owned())
                     .map_err(Into::into)
                     .into(),
@@ -137,9 +137,9 @@ pub fn run(args: &Args) -> Result<()> {
                     return Ok(());
                 }
             };
-            tally.report(&place, &file.path, outcome)
+            tally.report(&root, &file.path, outcome)
         })?;
-        finish_all(&place, files, args.no_cut, &mut tally)?;
+        finish_all(&root, files, args.no_cut, &mut tally)?;
     }
     let Tally { found, left, failed } = tally;
     ensure!(
@@ -182,7 +182,7 @@ struct Tally {
 }
 
 impl Tally {
-    fn report(&mut self, place: &Place, path: &str, outcome: Outcome) -> Result<()> {
+    fn report(&mut self, root: &Root, path: &str, outcome: Outcome) -> Result<()> {
         *if matches!(outcome, Outcome::Left(_)) { &mut self.left } else { &mut self.found } += 1;
         self.failed += usize::from(matches!(outcome, Outcome::Failed(_)));
         let text = match outcome {
@@ -190,7 +190,7 @@ impl Tally {
             Outcome::Left(why) => format!("left alone: {why}"),
             Outcome::Failed(error) => format!("FAILED: {error:#}"),
         };
-        Ok(say(format!("{}: {text}", place.address.url(path)))?)
+        Ok(say(format!("{}: {text}", root.address.url(path)))?)
     }
 }
 
@@ -198,12 +198,12 @@ impl Tally {
 ///
 /// HDFS keeps one lease for all files of a writer, and renews it whenever one of them is taken over. So the rest look
 /// alive again, and only the writer's name tells that they are not.
-fn finish_all(place: &Place, mut files: Vec<InUse>, no_cut: bool, tally: &mut Tally) -> Result<()> {
-    let (mut dead_writers, mut has_waited) = (BTreeSet::new(), place.address.cluster.is_none());
+fn finish_all(root: &Root, mut files: Vec<InUse>, no_cut: bool, tally: &mut Tally) -> Result<()> {
+    let (mut dead_writers, mut has_waited) = (BTreeSet::new(), root.address.cluster.is_none());
     loop {
         let (mut abandoned, mut held, mut renewed_unnamed) = (Vec::new(), Vec::new(), false);
         for file in files {
-            match place.runtime.block_on(place.store.writing(&file.path)) {
+            match root.runtime.block_on(root.store.writing(&file.path)) {
                 Ok(Writing::Leased { writer }) if writer.as_ref().is_none_or(|name| !dead_writers.contains(name)) => {
                     held.push(file)
                 }
@@ -214,22 +214,22 @@ fn finish_all(place: &Place, mut files: Vec<InUse>, no_cut: bool, tally: &mut Ta
                 }
                 Ok(_) => abandoned.push(file),
                 Err(error) if error.kind == Kind::Missing => {
-                    tally.report(place, &file.path, Outcome::Done("someone else has finished it".to_owned()))?
+                    tally.report(root, &file.path, Outcome::Done("someone else has finished it".to_owned()))?
                 }
-                Err(error) => tally.report(place, &file.path, Outcome::Failed(error.into()))?,
+                Err(error) => tally.report(root, &file.path, Outcome::Failed(error.into()))?,
             }
         }
         let lapses = std::time::Instant::now() + LEASE_LAPSES;
-        let fences = futures::stream::iter(&abandoned).map(|file| place.store.fence(&file.path)).buffered(64);
-        for (file, fenced) in abandoned.iter().zip(place.runtime.block_on(fences.collect::<Vec<_>>())) {
+        let fences = futures::stream::iter(&abandoned).map(|file| root.store.fence(&file.path)).buffered(64);
+        for (file, fenced) in abandoned.iter().zip(root.runtime.block_on(fences.collect::<Vec<_>>())) {
             let finished =
-                fenced.map_err(Into::into).and_then(|()| finish(place, &file.path, &file.home, &file.name, no_cut));
-            tally.report(place, &file.path, finished.into())?;
+                fenced.map_err(Into::into).and_then(|()| finish(root, &file.path, &file.home, &file.name, no_cut));
+            tally.report(root, &file.path, finished.into())?;
         }
         if held.is_empty() || has_waited && !renewed_unnamed {
             return held
                 .iter()
-                .try_for_each(|file| tally.report(place, &file.path, Outcome::Left("its writer is alive".to_owned())));
+                .try_for_each(|file| tally.report(root, &file.path, Outcome::Left("its writer is alive".to_owned())));
         }
         say(format!(
             "{} file(s) are still leased. Waiting a minute, in which the lease of a dead writer lapses.",
@@ -244,15 +244,15 @@ fn finish_all(place: &Place, mut files: Vec<InUse>, no_cut: bool, tally: &mut Ta
     }
 }
 
-fn finish(place: &Place, path: &str, directory: &str, name: &str, no_cut: bool) -> Result<String> {
-    let (store, runtime) = (&*place.store, place.runtime);
+fn finish(root: &Root, path: &str, directory: &str, name: &str, no_cut: bool) -> Result<String> {
+    let (store, runtime) = (&*root.store, root.runtime);
     let Some(Stat { len, .. }) = runtime.block_on(store.stat(path))? else { bail!("someone else has moved it") };
     let (mut whole_len, mut trailer, mut remark) = (len, &[][..], String::new());
     if !no_cut {
-        let reading = place.read(path, &mut |_| Ok(()))?;
+        let reading = root.read(path, &mut |_| Ok(()))?;
         match &reading.stopped {
             Some(error) if !reading.is_torn() && reading.whole_len == 0 => {
-                remark = format!("; nothing is cut, as its content is of an unknown kind: {error}");
+                remark = format!("; nothing is truncated, as its content is of an unknown kind: {error}");
             }
             Some(error) if !reading.is_torn() => bail!(
                 "it is closed now, but damaged after byte {} of {len}, which is more than a torn end: {error}. --no-cut renames it as it is",

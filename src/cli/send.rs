@@ -12,9 +12,9 @@ use tokio::runtime::Runtime;
 
 use super::launch::Launch;
 use super::send_target::{self, read_properties};
-use crate::env::MIB;
 use crate::event::{BatchBuilder, JsonEvent};
-use crate::rpc::client::Client;
+use crate::limits::MIB;
+use crate::source::rpc::client::Client;
 
 const MAX_LINE: usize = 512 * MIB;
 const BATCH_BYTES: usize = 2 * MIB;

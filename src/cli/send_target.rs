@@ -8,9 +8,9 @@ use anyhow::{Context, Result, anyhow, bail};
 
 use crate::agent::Origin;
 use crate::config::properties;
-use crate::rpc::client::Target;
-use crate::rpc::keystore::Keystore;
-use crate::rpc::tls::{self, Identity};
+use crate::source::rpc::client::Target;
+use crate::source::rpc::keystore::Keystore;
+use crate::source::rpc::tls::{self, Identity};
 
 #[derive(clap::Args)]
 pub struct Flags {

@@ -1,7 +1,8 @@
 //! Channels, and where their journals lie.
 
+use super::input::Context;
 use super::section::{ANY, POSITIVE, Section, is, to_seconds};
-use super::{Context, way_out};
+use super::way_out;
 use crate::journal::{Kind, Limits, Settings};
 
 const SMALL_CAPACITY: i64 = 10_000;

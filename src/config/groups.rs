@@ -1,6 +1,6 @@
 //! Sink groups. Sinks of one channel share its events anyway, so only failover needs an order.
 
-use super::Sink;
+use super::agent::Sink;
 use super::section::{ANY, Section, is};
 
 pub fn apply(group: &Section, sinks: &mut [Sink], listed: &[Section]) {

@@ -2,35 +2,18 @@
 
 use std::time::Duration;
 
+use super::file_options::{Clock, directory, roll_after, roll_time, schemas, serializer, template};
+use super::input::Context;
+use super::partitions;
 use super::section::{ANY, POSITIVE, Section};
-use super::sinks::{roll_after, roll_time, serializer};
-use super::{Context, partitions};
-use crate::bucket::{Naming, Numbering, Rolls, SchemaSettings, Settings};
 use crate::format::{Codec, Layout, Serializer};
 use crate::host;
-use crate::store::hadoop::{self, Location};
-use crate::store::{Address, Login, MAX_CALL};
-use crate::template::{Directory, Template};
-use crate::time::{Calendar, Grain, Rounding, Zone};
+use crate::limits::LONGEST_CALL;
+use crate::sink::{Names, Naming, Numbering, Rolls, Settings};
+use crate::store::hadoop;
+use crate::store::{Address, Login};
 
-/// Makes the calendar of some templates, if they have a time escape.
-#[derive(Clone, Copy)]
-pub struct Clock {
-    zone: Zone,
-    rounding: Option<Rounding>,
-}
-
-impl Clock {
-    pub fn calendar(self, templates: &[&Template]) -> Option<Calendar> {
-        let grain = templates.iter().filter_map(|template| template.grain()).min()?;
-        Some(Calendar {
-            zone: self.zone,
-            rounding: self.rounding,
-            grain,
-            shows_offset: templates.iter().any(|template| template.shows_offset()),
-        })
-    }
-}
+use crate::time::{Grain, Rounding, Zone};
 
 pub fn read(section: &Section, from_file_channel: bool, context: &Context, now_ms: i64) -> Option<Settings> {
     section.accept("hdfs.txnEventMax hdfs.threadsPoolSize hdfs.rollTimerPoolSize hdfs.closeTries hdfs.retryInterval hdfs.useRawLocalFileSystem");
@@ -71,7 +54,7 @@ pub fn read(section: &Section, from_file_channel: bool, context: &Context, now_m
     };
     check_hadoop(section, &settings, &context.hadoop);
     settings.partition = partitions::read(section, &settings, clock, context);
-    let example = settings.example(now_ms).and_then(|(in_use, _)| {
+    let example = settings.example(now_ms).map_err(|why| why.to_string()).and_then(|Names { in_use, .. }| {
         match in_use.contains(':') && settings.store.cluster.is_some() {
             true => Err(format!("HDFS allows no colon in a path, and it would be {in_use}")),
             false => Ok(()),
@@ -127,37 +110,6 @@ quiet files, as Millpond sends them a heartbeat only every 30 s";
     }
 }
 
-fn template(section: &Section, key: &str, text: &str) -> Option<Template> {
-    let template = section.parsed(key, Template::parse(text), "docs/configuration.md lists the escapes")?;
-    if let Some(letter) = template.dropped.first() {
-        section.warn(
-            key,
-            format!("%{letter} is no escape, and gives nothing"),
-            "Write %% for a percent sign, and %{name} for a header",
-        );
-    }
-    Some(template)
-}
-
-/// The cluster, and the path on it.
-pub fn directory(section: &Section, key: &str, url: &str, context: &Context) -> Option<(Option<String>, Directory)> {
-    let remedy = "Write hdfs://HOST:PORT/PATH or file:///PATH. Hadoop's XML files come from -c DIR, HADOOP_CONF_DIR or HADOOP_HOME";
-    let Location { cluster, path } = section.parsed(key, context.hadoop.locate(url), remedy)?;
-    if cluster.is_none() && !url.to_lowercase().starts_with("file:") {
-        section.warn(
-            key,
-            "the path has no scheme and fs.defaultFS names no cluster, so it is on the local disk",
-            remedy,
-        );
-    }
-    let base = if cluster.is_none() && !path.starts_with('/') {
-        format!("{}/", context.working_dir.display()).replace('%', "%%")
-    } else {
-        String::new()
-    };
-    Some((cluster, Directory::new(template(section, key, &(base + path))?)))
-}
-
 fn address(section: &Section, cluster: Option<String>) -> Address {
     let login = match [section.get("hdfs.kerberosPrincipal"), section.get("hdfs.kerberosKeytab")] {
         [Some(principal), Some(keytab)] => {
@@ -177,8 +129,8 @@ fn address(section: &Section, cluster: Option<String>) -> Address {
         }
     };
     let call_timeout = roll_after(section, "hdfs.callTimeout", 30_000)
-        .map_or(MAX_CALL, Duration::from_millis)
-        .clamp(Duration::from_secs(1), MAX_CALL);
+        .map_or(LONGEST_CALL, Duration::from_millis)
+        .clamp(Duration::from_secs(1), LONGEST_CALL);
     let min_replicas = section.number("hdfs.minBlockReplicas", 0..=512).map(|replicas| replicas as u32);
     Address { cluster, login, proxy_user: section.get("hdfs.proxyUser").map(str::to_owned), call_timeout, min_replicas }
 }
@@ -251,30 +203,6 @@ fn codec(section: &Section) -> Option<Option<Codec>> {
     };
     let codec = Codec::named(name).ok_or_else(|| format!("there is no codec `{name}`"));
     section.parsed("hdfs.codeC", codec, "Write gzip, default, deflate, bzip2, snappy, lz4, zstandard or lzop").map(Some)
-}
-
-pub fn schemas(
-    options: &Section,
-    serializer: Option<Serializer>,
-    store: &Address,
-    context: &Context,
-) -> Option<SchemaSettings> {
-    let Some(Serializer::Avro { bodies: true, .. }) = serializer else { return None };
-    let default_cluster =
-        context.hadoop.locate("hdfs:///").ok().and_then(|location| location.cluster).or_else(|| store.cluster.clone());
-    let mut allowed: Vec<_> = options.list("allowedSchemaURLs").into_iter().map(str::to_owned).collect();
-    if let (true, Some(cluster)) = (allowed.is_empty(), &store.cluster) {
-        // The ways in which a URL can name the sink's own cluster.
-        let portless = cluster.rsplit_once(':').map(|(host, _)| host).into_iter().chain([cluster.as_str(), "hdfs:"]);
-        let same = |prefix: &&str| {
-            context.hadoop.locate(&format!("{prefix}/")).is_ok_and(|other| other.cluster.as_ref() == Some(cluster))
-        };
-        allowed = portless
-            .filter(same)
-            .map(|prefix| if prefix == "hdfs:" { "hdfs:///" } else { prefix }.to_owned())
-            .collect();
-    }
-    Some(SchemaSettings { default_url: options.get("schemaURL").map(str::to_owned), allowed, default_cluster })
 }
 
 fn naming(section: &Section, codec: Option<Codec>) -> Option<Naming> {

@@ -1,7 +1,8 @@
 //! Interceptors.
 
+use super::input::Context;
 use super::section::{POSITIVE, Section, is};
-use super::{Context, way_out};
+use super::way_out;
 use crate::batcher::event_time::{EventTime, Field, OnFailure};
 use crate::batcher::interceptor::{Charset, Extraction, Interceptor, Value};
 use crate::host;

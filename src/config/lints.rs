@@ -1,19 +1,18 @@
 //! What is wrong only in view of several components.
 
+use super::agent::{Agent, Sink, Source};
 use super::section::Section;
-use super::{Agent, Sink};
 use crate::batcher::event_time::OnFailure;
 use crate::batcher::interceptor::Interceptor;
 use crate::store::is_hidden;
-use crate::{bucket, partition};
+use crate::{partition, sink};
 
 pub fn check(root: &Section, agent: &Agent) {
     for (index, source) in agent.sources.iter().enumerate() {
-        let (own, any) = (&source.rpc, |bind: &str| ["0.0.0.0", "::"].contains(&bind));
-        let clash = |other: &&super::Source| {
-            other.rpc.port == own.port
-                && own.port != 0
-                && (other.rpc.bind == own.bind || any(&own.bind) || any(&other.rpc.bind))
+        let (own, any) = (source.settings.endpoint(), |bind: &str| ["0.0.0.0", "::"].contains(&bind));
+        let clash = |other: &&Source| {
+            let other = other.settings.endpoint();
+            other.port == own.port && own.port != 0 && (other.host == own.host || any(&own.host) || any(&other.host))
         };
         check_interceptors(&root.child("sources").child(&source.name), &source.batcher.interceptors);
         if let Some(other) = agent.sources[..index].iter().find(clash) {
@@ -73,7 +72,7 @@ fn check_interceptors(source: &Section, interceptors: &[Interceptor]) {
     }
 }
 
-fn check_times(section: &Section, sink: &Sink, files: &bucket::Settings, agent: &Agent) {
+fn check_times(section: &Section, sink: &Sink, files: &sink::Settings, agent: &Agent) {
     for source in agent
         .sources
         .iter()
@@ -94,7 +93,7 @@ fn check_times(section: &Section, sink: &Sink, files: &bucket::Settings, agent: 
     }
 }
 
-fn check_visibility(section: &Section, files: &bucket::Settings) {
+fn check_visibility(section: &Section, files: &sink::Settings) {
     let start = format!("{}{}", files.naming.in_use_prefix, files.naming.prefix);
     if files.store.cluster.is_some() && !is_hidden(&start) {
         section.warn(
@@ -109,7 +108,7 @@ fn check_shared_path(section: &Section, sink: &Sink, earlier: &[Sink]) {
     fn partition(sink: &Sink) -> Option<&partition::Settings> {
         sink.files()?.partition.as_ref()
     }
-    let path = |sink: &Sink| sink.files().map(bucket::Settings::path);
+    let path = |sink: &Sink| sink.files().map(sink::Settings::path);
     let waits = |sink| partition(sink).map(|own| (own.delay, own.quiet, own.max_delay, &own.marking));
     let marks = |sink| partition(sink).is_some_and(|own| own.marking.is_some());
     if let Some(other) = earlier.iter().find(|other| path(other) == path(sink) && waits(other) != waits(sink)) {

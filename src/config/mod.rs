@@ -1,9 +1,12 @@
 //! From a Flume properties file to checked types, with every fault reported at its line.
 
+mod agent;
 mod channels;
+mod file_options;
 mod finding;
 mod groups;
 mod hdfs_sink;
+mod input;
 mod interceptors;
 mod lints;
 mod partitions;
@@ -17,80 +20,15 @@ mod substitute;
 mod tests;
 mod way_out;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::collections::BTreeSet;
 
+pub use agent::{Agent, Output, Sink};
 pub use finding::{Finding, Severity};
+pub use input::{Context, File};
 
-use crate::store::hadoop;
-use crate::time::MachineZone;
-use crate::{batcher, bucket, journal, rpc};
-use section::{Section, Table};
+use section::{KINDS, Section, Table};
 
 pub const MAX_FILE_BYTES: usize = 16 << 20;
-const KINDS: [&str; 5] = ["sources", "channels", "sinks", "sinkgroups", "configfilters"];
-
-/// All that a configuration depends on besides its text.
-#[derive(Clone)]
-pub struct Context {
-    /// Given with `-D`.
-    pub properties: BTreeMap<String, String>,
-    pub variables: BTreeMap<String, String>,
-    pub state_dir: Option<PathBuf>,
-    pub home: PathBuf,
-    pub working_dir: PathBuf,
-    pub zone: MachineZone,
-    pub hadoop: Arc<hadoop::Conf>,
-}
-
-impl Context {
-    pub fn ipv4_only(&self) -> bool {
-        self.properties.get("java.net.preferIPv4Stack").is_some_and(|value| value.eq_ignore_ascii_case("true"))
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct File {
-    pub name: String,
-    pub bytes: Vec<u8>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Agent {
-    pub name: String,
-    pub sources: Vec<Source>,
-    pub channels: Vec<journal::Settings>,
-    pub sinks: Vec<Sink>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Source {
-    pub name: String,
-    pub rpc: rpc::Settings,
-    pub batcher: batcher::Settings,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Sink {
-    pub name: String,
-    pub channel: String,
-    pub output: Output,
-    /// The sinks of its failover group that come first.
-    pub behind: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Output {
-    Files(Box<bucket::Settings>),
-    Discard { log_bytes: Option<usize> },
-}
-
-impl Sink {
-    pub fn files(&self) -> Option<&bucket::Settings> {
-        if let Output::Files(settings) = &self.output { Some(settings) } else { None }
-    }
-}
 
 /// With errors among the findings, the agent holds only the components that have none.
 pub struct Loaded {
@@ -164,7 +102,7 @@ fn read_agent(root: &Section, context: &Context, now_ms: i64) -> Agent {
     }
     let mut sources: Vec<_> =
         source_sections.iter().filter_map(|source| sources::read(source, &listed, context)).collect();
-    let first_port = sources.first().map_or(0, |source| source.rpc.port);
+    let first_port = sources.first().map_or(0, |source| source.settings.endpoint().port);
     let channels: Vec<_> = channel_sections
         .iter()
         .filter_map(|channel| channels::read(channel, root.name(), first_port, context))

@@ -1,10 +1,10 @@
 //! A sink's `partition.*` keys.
 
-use super::Context;
-use super::hdfs_sink::{self, Clock};
+use super::file_options::{self, Clock};
+use super::input::Context;
 use super::section::Section;
-use crate::bucket::{self, Late};
 use crate::partition::{Marking, Settings};
+use crate::sink::{self, Late};
 use crate::store::{Address, join_path};
 use crate::template::{Directory, STATE_DIR};
 
@@ -15,7 +15,7 @@ fn beside(section: &Section, key: &str, url: &str, store: &Address, context: &Co
     } else {
         url.to_owned()
     };
-    let (cluster, directory) = hdfs_sink::directory(section, key, &url, context)?;
+    let (cluster, directory) = file_options::directory(section, key, &url, context)?;
     let fault = match () {
         () if cluster != store.cluster => Err("it is not on the file system of hdfs.path"),
         () if cluster.is_some() && directory.to_string().contains(':') => Err("HDFS allows no colon in a path"),
@@ -41,7 +41,7 @@ pub fn late(section: &Section, store: &Address, context: &Context) -> Late {
     }
 }
 
-pub fn read(section: &Section, sink: &bucket::Settings, clock: Clock, context: &Context) -> Option<Settings> {
+pub fn read(section: &Section, sink: &sink::Settings, clock: Clock, context: &Context) -> Option<Settings> {
     let calendar = clock.calendar(&[&sink.directory.rest, &sink.naming.prefix]);
     let marking = marking(section, sink, clock, context);
     let (delay, quiet) = (section.seconds("partition.delay", 0, 300), section.seconds("partition.quiet", 0, 60));
@@ -76,7 +76,7 @@ pub fn read(section: &Section, sink: &bucket::Settings, clock: Clock, context: &
     })
 }
 
-fn marking(section: &Section, sink: &bucket::Settings, clock: Clock, context: &Context) -> Option<Marking> {
+fn marking(section: &Section, sink: &sink::Settings, clock: Clock, context: &Context) -> Option<Marking> {
     let (marker, command) = (section.get("partition.marker"), section.get("partition.command"));
     let command_timeout = section.seconds("partition.commandTimeout", 1, 300);
     let base = section.get("partition.stateDir").and_then(|url| {

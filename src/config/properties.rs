@@ -1,6 +1,7 @@
 //! Java's properties format.
 
-use super::{File, Finding, Severity};
+use super::finding::{Finding, Severity};
+use super::input::File;
 
 const BLANKS: [char; 3] = [' ', '\t', '\x0c'];
 

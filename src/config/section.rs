@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use super::finding::{Finding, Severity};
 use super::properties::Entry;
-use super::{Finding, KINDS, Severity};
 
 /// Longer times are as good as for ever, and would overflow a clock.
 const MAX_SECONDS: i64 = 100 * 365 * 86_400;
+pub const KINDS: [&str; 5] = ["sources", "channels", "sinks", "sinkgroups", "configfilters"];
 pub const ANY: RangeInclusive<i64> = i64::MIN..=i64::MAX;
 pub const POSITIVE: RangeInclusive<i64> = 1..=i64::MAX;
 

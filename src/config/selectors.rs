@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::section::{Section, is};
 use super::way_out;
-use crate::batcher::selector::{Choice, Selector};
+use crate::batcher::selector::{Choice, Selector, Target};
 
 pub fn read(section: &Section, channels: &[String]) -> Option<Selector> {
     let indices = |key: &str| -> Vec<usize> {
@@ -20,7 +20,9 @@ pub fn read(section: &Section, channels: &[String]) -> Option<Selector> {
     match section.get("type").unwrap_or("replicating") {
         kind if is(kind, "replicating", "channel.ReplicatingChannelSelector") => {
             let optional = indices("optional");
-            Some(Selector::Replicating((0..channels.len()).map(|index| (index, !optional.contains(&index))).collect()))
+            Some(Selector::Replicating(
+                (0..channels.len()).map(|channel| Target { channel, required: !optional.contains(&channel) }).collect(),
+            ))
         }
         kind if is(kind, "multiplexing", "channel.MultiplexingChannelSelector") => {
             let default = indices("default");
@@ -55,5 +57,6 @@ pub fn read(section: &Section, channels: &[String]) -> Option<Selector> {
 
 fn choice(required: &[usize], optional: &[usize]) -> Choice {
     let optional = optional.iter().filter(|index| !required.contains(index));
-    required.iter().map(|index| (*index, true)).chain(optional.map(|index| (*index, false))).collect()
+    let target = |required| move |channel: &usize| Target { channel: *channel, required };
+    required.iter().map(target(true)).chain(optional.map(target(false))).collect()
 }

@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
-use super::section::{ANY, POSITIVE, Section, is, to_seconds};
-use super::{Context, Output, Sink, hdfs_sink, way_out};
-use crate::bucket::{self, Late, Naming, Numbering, Rolls};
-use crate::format::{Layout, Serializer, avro_codec};
+use super::agent::{Output, Sink};
+use super::file_options::{roll_time, schemas, serializer};
+use super::input::Context;
+use super::section::{POSITIVE, Section, is};
+use super::{hdfs_sink, way_out};
+use crate::format::Layout;
 use crate::journal;
+use crate::sink::{self, Late, Naming, Numbering, Rolls};
 use crate::store::Address;
 use crate::template::{Directory, Template};
 
@@ -49,45 +52,7 @@ pub fn read(
     Some(Sink { name: section.name().to_owned(), channel: channel?.to_owned(), output, behind: Vec::new() })
 }
 
-/// 0 or less turns a rule off.
-pub fn roll_after(section: &Section, key: &str, default: i64) -> Option<u64> {
-    section.number(key, ANY).unwrap_or(default).try_into().ok().filter(|limit| *limit > 0)
-}
-
-pub fn roll_time(section: &Section, key: &str, default: i64) -> Option<Duration> {
-    roll_after(section, key, default).map(|seconds| to_seconds(seconds as i64))
-}
-
-pub fn serializer(section: &Section, key: &str) -> Option<Serializer> {
-    let (kind, options) = (section.get(key).unwrap_or("TEXT"), section.child(key));
-    let named = |alias, class: &str| is(kind, alias, &format!("serialization.{class}EventSerializer$Builder"));
-    let (headers, bodies) = (
-        named("header_and_text", "HeaderAndBodyText"),
-        kind == "org.apache.flume.sink.hdfs.AvroEventSerializer$Builder",
-    );
-    if headers || named("text", "BodyText") {
-        return Some(Serializer::Text { headers, newline: options.flag("appendNewline", true) });
-    } else if !bodies && !named("avro_event", "FlumeEventAvro") {
-        way_out::serializer(section, key, kind);
-        return None;
-    }
-    let name = options.get("compressionCodec").unwrap_or("null");
-    let codec = avro_codec(name).unwrap_or_else(|| {
-        options.warn(
-            "compressionCodec",
-            format!("`{name}` is no codec of Avro's, so nothing is compressed"),
-            "Write deflate, snappy, bzip2, xz or zstandard, in lower case",
-        );
-        apache_avro::Codec::Null
-    });
-    Some(Serializer::Avro {
-        bodies,
-        codec,
-        block_bytes: options.number("syncIntervalBytes", 32..=1 << 30).unwrap_or(2_048_000) as usize,
-    })
-}
-
-fn file_roll(section: &Section, from_file_channel: bool, context: &Context) -> Option<bucket::Settings> {
+fn file_roll(section: &Section, from_file_channel: bool, context: &Context) -> Option<sink::Settings> {
     let choices = [("default", Numbering::Series), ("rolltime", Numbering::OpeningTime(context.zone.zone))];
     let naming = Naming {
         prefix: Template::literal(section.get("sink.pathManager.prefix").unwrap_or_default()),
@@ -99,9 +64,9 @@ fn file_roll(section: &Section, from_file_channel: bool, context: &Context) -> O
     let rolls = Rolls { interval: roll_time(section, "sink.rollInterval", 30), ..Rolls::default() };
     let batch_size = section.number("sink.batchSize", POSITIVE).unwrap_or(100) as u64;
     let (serializer, store) = (serializer(section, "sink.serializer"), Address::new(None));
-    let schemas = hdfs_sink::schemas(&section.child("sink.serializer"), serializer, &store, context);
+    let schemas = schemas(&section.child("sink.serializer"), serializer, &store, context);
     let directory = context.working_dir.join(section.required("sink.directory", "/var/log/events")?);
-    Some(bucket::Settings {
+    Some(sink::Settings {
         store,
         directory: Directory::new(Template::literal(&directory.to_string_lossy())),
         naming,

@@ -1,12 +1,16 @@
 //! Avro sources.
 
+use super::agent::Source;
+use super::input::Context;
 use super::section::{POSITIVE, Section, is};
-use super::{Context, Source, interceptors, selectors, way_out};
-use crate::env::MIB;
-use crate::rpc::filter::Rule;
-use crate::rpc::keystore::Keystore;
-use crate::rpc::tls::{self, Identity, Selection};
-use crate::{batcher, rpc};
+use super::{interceptors, selectors, way_out};
+use crate::limits::MIB;
+use crate::listen::Endpoint;
+use crate::source::rpc;
+use crate::source::rpc::filter::Rule;
+use crate::source::rpc::keystore::Keystore;
+use crate::source::rpc::tls::{self, Identity, Selection};
+use crate::{batcher, source};
 
 pub fn read(section: &Section, known_channels: &[String], context: &Context) -> Option<Source> {
     let Some(kind) = section.required("type", "avro") else {
@@ -30,7 +34,7 @@ pub fn read(section: &Section, known_channels: &[String], context: &Context) -> 
     let rpc = read_rpc(section, context)?;
     let batcher =
         batcher::Settings { channels, interceptors, selector: selector?, orders_headers: false, rejects_to: 0 };
-    Some(Source { name: section.name().to_owned(), rpc, batcher })
+    Some(Source { name: section.name().to_owned(), settings: source::Settings::Avro(rpc.into()), batcher })
 }
 
 fn read_rpc(section: &Section, context: &Context) -> Option<rpc::Settings> {
@@ -49,9 +53,7 @@ fn read_rpc(section: &Section, context: &Context) -> Option<rpc::Settings> {
     let max_connections = section.number("maxConnections", POSITIVE).unwrap_or(10_000) as usize;
     let (tls, filter) = (read_tls(section, context), read_filter(section));
     Some(rpc::Settings {
-        bind: bind?.to_owned(),
-        port: port? as u16,
-        ipv4_only: context.ipv4_only(),
+        endpoint: Endpoint { host: bind?.to_owned(), port: port? as u16, ipv4_only: context.ipv4_only() },
         deflate: compression == "deflate",
         tls,
         filter,
@@ -133,7 +135,7 @@ fn read_tls(section: &Section, context: &Context) -> Option<tls::Settings> {
             "Set truststore to a JKS, PKCS12 or PEM file",
         );
     }
-    let place = if certificate.is_some() { "certificate-file" } else { "keystore" };
+    let key_at_fault = if certificate.is_some() { "certificate-file" } else { "keystore" };
     let Some(certificate) = certificate.or(keystore) else {
         section.error(
             "ssl",
@@ -146,6 +148,6 @@ fn read_tls(section: &Section, context: &Context) -> Option<tls::Settings> {
     let settings =
         tls::Settings { identity, client_authorities: truststore.filter(|_| client_auth), protocols, suites };
     section
-        .parsed(place, settings.load(), "Check the files, their passwords, and that this user may read them")
+        .parsed(key_at_fault, settings.load(), "Check the files, their passwords, and that this user may read them")
         .map(|_| settings)
 }

@@ -3,9 +3,10 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Severity::{Error, Warning};
+use super::finding::Finding;
+use super::finding::Severity::{Error, Warning};
+use super::input::Context;
 use super::properties::{Entry, trim};
-use super::{Context, Finding};
 use crate::time::Pattern;
 
 const MAX_DEPTH: usize = 20;

@@ -1,5 +1,9 @@
+use std::path::PathBuf;
+use std::sync::Arc;
+
 use super::*;
 use crate::batcher::interceptor::{Interceptor, Value};
+use crate::store::hadoop;
 use crate::testing::{context, mutate, seeds};
 
 /// It has no findings, and eighteen lines.

@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-use super::{Event, JavaMap};
+use super::Event;
+use super::java_order::{Header, JavaMap};
 
 /// Finding a repeated name takes a pass over the headers, so their number needs a bound.
 const MAX_HEADERS: usize = 1000;
@@ -10,8 +11,6 @@ const MAX_HEADERS: usize = 1000;
 #[derive(Debug, thiserror::Error)]
 #[error("the event has {0} headers, and the limit is {MAX_HEADERS}")]
 pub struct TooManyHeaders(usize);
-
-pub type Header<'a> = (Cow<'a, [u8]>, Cow<'a, [u8]>);
 
 /// Meant to be loaded with one event after another, so that its storage is reused.
 #[derive(Default)]
@@ -23,6 +22,16 @@ pub struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
+    /// Orders freshly received headers, and returns the map that Flume's interceptors would go on to change.
+    pub fn order_as_received(&mut self) -> JavaMap {
+        let count = self.headers.len();
+        self.order_as(JavaMap(count.next_power_of_two()));
+        self.order_as(JavaMap::DEFAULT);
+        let copy = if count == 0 { JavaMap::DEFAULT } else { JavaMap((count * 4 / 3 + 1).next_power_of_two()) };
+        self.order_as(copy);
+        copy
+    }
+
     pub fn load(&mut self, event: Event<'a>) -> Result<(), TooManyHeaders> {
         self.headers.clear();
         self.peak = 0;
@@ -64,5 +73,23 @@ impl<'a> Draft<'a> {
                 *text = Cow::Owned(mended.into_bytes());
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn headers_come_out_as_from_flumes_channels() {
+        let names = |draft: &Draft| draft.headers.iter().map(|(key, _)| &**key).collect::<Vec<_>>().join(&b' ');
+        let mut draft = Draft::default();
+        for name in ["timestamp", "host", "type", "id", "file"] {
+            draft.set(name.as_bytes(), &b""[..]);
+        }
+        draft.order_as_received();
+        assert_eq!(names(&draft), b"host file id type timestamp");
+        draft.order_as(JavaMap::DEFAULT);
+        assert_eq!(names(&draft), b"file host id type timestamp");
     }
 }

@@ -10,15 +10,13 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-pub use draft::{Draft, Header, TooManyHeaders};
+pub use draft::{Draft, TooManyHeaders};
 pub use java_order::JavaMap;
 pub use json_field::json_field;
 
 use crate::avro::{self, Malformed, Reader};
 
 pub const TIMESTAMP: &[u8] = b"timestamp";
-/// Carries the reason for which an interceptor gave up on an event, through the journal to the reject file.
-pub const REJECTED: &[u8] = b"\0rejected";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Event<'a> {
@@ -69,9 +67,22 @@ pub fn parse_long(text: &[u8]) -> Option<i64> {
 pub struct Batch {
     pub count: u32,
     pub bytes: Bytes,
+    /// In the order of their events. They stand apart from the headers, so that no sender can set one.
+    pub rejected: Vec<Rejected>,
+}
+
+/// An event that an interceptor gave up on. It passes through the journal to the reject file.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rejected {
+    pub index: u32,
+    pub reason: String,
 }
 
 impl Batch {
+    pub fn rejection(&self, index: u32) -> Option<&str> {
+        self.rejected.binary_search_by_key(&index, |one| one.index).ok().map(|found| &*self.rejected[found].reason)
+    }
+
     pub fn events(&self) -> impl Iterator<Item = Event<'_>> {
         let mut reader = Reader::new(&self.bytes);
         (0..self.count).map_while(move |_| Event::scan(&mut reader, |_, _| ()).ok())
@@ -82,6 +93,7 @@ impl Batch {
 pub struct BatchBuilder {
     pub count: u32,
     pub bytes: Vec<u8>,
+    rejected: Vec<Rejected>,
 }
 
 impl BatchBuilder {
@@ -96,16 +108,13 @@ impl BatchBuilder {
         self.count += 1;
     }
 
-    /// Copies the event as it is, behind one more block of headers that holds the reason.
-    pub fn copy_rejected(&mut self, event: Event, reason: &str) {
-        avro::put_long(&mut self.bytes, 1);
-        avro::put_bytes(&mut self.bytes, REJECTED);
-        avro::put_bytes(&mut self.bytes, reason.as_bytes());
+    pub fn copy_rejected(&mut self, event: Event, reason: String) {
+        self.rejected.push(Rejected { index: self.count, reason });
         self.copy(event);
     }
 
     pub fn finish(self) -> Batch {
-        Batch { count: self.count, bytes: self.bytes.into() }
+        Batch { count: self.count, bytes: self.bytes.into(), rejected: self.rejected }
     }
 }
 
@@ -145,9 +154,7 @@ impl From<Event<'_>> for JsonEvent {
     fn from(event: Event) -> Self {
         let mut headers = BTreeMap::new();
         event.each_header(|key, value| {
-            if key != REJECTED {
-                headers.insert(String::from_utf8_lossy(key).into_owned(), String::from_utf8_lossy(value).into_owned());
-            }
+            headers.insert(String::from_utf8_lossy(key).into_owned(), String::from_utf8_lossy(value).into_owned());
         });
         Self::new(headers, event.body)
     }

@@ -6,7 +6,7 @@ use std::io::{self, BufRead, Read};
 use bytes::BufMut;
 use libdeflater::{CompressionLvl, Compressor};
 
-use super::read::{MAX_UNIT, invalid, read_array, read_u32, read_vec};
+use super::input::{MAX_UNIT, invalid, read_array, read_u32, read_vec};
 
 const LZOP_MAGIC: &[u8] = b"\x89LZO\x00\r\n\x1a\n";
 /// How much of a file tells its codec, and whether it is text.

@@ -4,7 +4,7 @@ use std::io;
 
 use apache_avro::{Bzip2Settings, Codec, DeflateSettings, XzSettings, ZstandardSettings};
 
-use super::Unit;
+use super::block::Block;
 use crate::avro;
 
 pub const MAGIC: &[u8] = b"Obj\x01";
@@ -23,17 +23,17 @@ pub fn avro_codec(name: &str) -> Option<Codec> {
     })
 }
 
-pub fn seal(mut unit: Unit, codec: Codec) -> io::Result<Vec<u8>> {
-    codec.compress(&mut unit.data).map_err(io::Error::other)?;
-    let mut out = Vec::with_capacity(unit.data.len() + 36);
-    if unit.first {
+pub fn seal(mut block: Block, schema: Option<&avro::Schema>, codec: Codec) -> io::Result<Vec<u8>> {
+    codec.compress(&mut block.data).map_err(io::Error::other)?;
+    let mut out = Vec::with_capacity(block.data.len() + 36);
+    if block.first {
         out.extend_from_slice(MAGIC);
-        let schema = unit.schema.as_ref().map_or(EVENT_SCHEMA, |shape| &shape.text);
+        let schema = schema.map_or(EVENT_SCHEMA, |shape| &shape.text);
         avro::put_map(&mut out, &[("avro.schema", schema), ("avro.codec", codec.into())]);
-        out.extend_from_slice(&unit.marker);
+        out.extend_from_slice(&block.marker);
     }
-    avro::put_long(&mut out, unit.count as i64);
-    avro::put_bytes(&mut out, &unit.data);
-    out.extend_from_slice(&unit.marker);
+    avro::put_long(&mut out, block.count as i64);
+    avro::put_bytes(&mut out, &block.data);
+    out.extend_from_slice(&block.marker);
     Ok(out)
 }

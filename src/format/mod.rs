@@ -2,8 +2,10 @@
 //!
 //! A file is valid after any of its units, once the layout's trailer follows.
 
+mod block;
 mod codec;
 mod container;
+mod input;
 pub mod read;
 mod sequence;
 #[cfg(test)]
@@ -11,6 +13,7 @@ mod tests;
 
 use std::sync::Arc;
 
+use block::Block;
 pub use codec::Codec;
 pub use container::avro_codec;
 
@@ -73,6 +76,16 @@ impl Layout {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum Unwritable {
+    #[error("header timestamp is {0}, not a number")]
+    Key(String),
+    #[error("the body does not fit its Avro schema: {0}")]
+    Misfit(avro::Malformed),
+    #[error(transparent)]
+    Headers(crate::event::TooManyHeaders),
+}
+
 /// Fills the units of one file.
 pub struct Encoder {
     unit: Unit,
@@ -82,46 +95,25 @@ pub struct Encoder {
 pub struct Unit {
     layout: Layout,
     schema: Option<Arc<Schema>>,
-    marker: [u8; 16],
-    first: bool,
-    count: u64,
-    data: Vec<u8>,
-    /// The columns that a compressed SequenceFile keeps apart from its values.
-    keys: Vec<u8>,
-    lengths: Vec<u8>,
+    block: Block,
 }
 
 impl Encoder {
     /// `marker` is random, and separates the blocks of a container.
     pub fn new(layout: Layout, schema: Option<Arc<Schema>>, marker: [u8; 16]) -> Self {
-        Self {
-            unit: Unit {
-                layout,
-                schema,
-                marker,
-                first: true,
-                count: 0,
-                data: Vec::new(),
-                keys: Vec::new(),
-                lengths: Vec::new(),
-            },
-        }
+        Self { unit: Unit { layout, schema, block: Block { marker, first: true, ..Block::default() } } }
     }
 
     /// Whether the event can be written at all; if not, why.
     #[inline]
-    pub fn check(layout: &Layout, schema: Option<&Schema>, event: Event) -> Result<(), String> {
+    pub fn check(layout: &Layout, schema: Option<&Schema>, event: Event) -> Result<(), Unwritable> {
         match (layout.serializer, schema) {
             (Serializer::Sequence { .. }, _) => match event.header(TIMESTAMP) {
-                Some(text) if parse_long(text).is_none() => {
-                    Err(format!("header timestamp is {}, not a number", excerpt(text)))
-                }
+                Some(text) if parse_long(text).is_none() => Err(Unwritable::Key(excerpt(text))),
                 _ => Ok(()),
             },
-            (_, Some(schema)) => {
-                schema.check(event.body).map_err(|why| format!("the body does not fit its Avro schema: {why}"))
-            }
-            _ if layout.shows_headers() => Draft::default().load(event).map_err(|why| why.to_string()),
+            (_, Some(schema)) => schema.check(event.body).map_err(Unwritable::Misfit),
+            _ if layout.shows_headers() => Draft::default().load(event).map_err(Unwritable::Headers),
             _ => Ok(()),
         }
     }
@@ -130,33 +122,33 @@ impl Encoder {
     #[inline]
     pub fn append(&mut self, event: Event, received_ms: i64) {
         let unit = &mut self.unit;
-        unit.count += 1;
+        unit.block.count += 1;
         match unit.layout.serializer {
             Serializer::Text { headers, newline } => {
                 if headers {
                     unit.put_header_text(event);
                 }
-                unit.data.extend_from_slice(event.body);
+                unit.block.data.extend_from_slice(event.body);
                 if newline {
-                    unit.data.push(b'\n');
+                    unit.block.data.push(b'\n');
                 }
             }
-            Serializer::Avro { bodies: true, .. } => unit.data.extend_from_slice(event.body),
+            Serializer::Avro { bodies: true, .. } => unit.block.data.extend_from_slice(event.body),
             Serializer::Avro { .. } => {
                 let draft = unit.headers(event);
-                avro::put_map(&mut unit.data, &draft.headers);
-                avro::put_bytes(&mut unit.data, event.body);
+                avro::put_map(&mut unit.block.data, &draft.headers);
+                avro::put_bytes(&mut unit.block.data, event.body);
             }
             Serializer::Sequence { text } => {
                 let key = event.header(TIMESTAMP).and_then(parse_long).unwrap_or(received_ms);
-                sequence::append(unit, key, event.body, text);
+                sequence::append(&mut unit.block, unit.layout.codec, key, event.body, text);
             }
         }
     }
 
     #[inline]
     pub fn len(&self) -> usize {
-        self.unit.data.len() + self.unit.keys.len()
+        self.unit.block.data.len() + self.unit.block.keys.len()
     }
 
     pub fn compresses(&self) -> bool {
@@ -169,25 +161,27 @@ impl Encoder {
 
     /// Ends the unit, and makes room for `next` bytes of the one after it.
     pub fn take(&mut self, next: usize) -> Unit {
-        let mut fresh = Self::new(self.unit.layout, self.unit.schema.clone(), self.unit.marker).unit;
-        fresh.first = false;
-        fresh.data.reserve_exact(next);
-        std::mem::replace(&mut self.unit, fresh)
+        let fresh = Block { marker: self.unit.block.marker, data: Vec::with_capacity(next), ..Block::default() };
+        Unit {
+            layout: self.unit.layout,
+            schema: self.unit.schema.clone(),
+            block: std::mem::replace(&mut self.unit.block, fresh),
+        }
     }
 }
 
 impl Unit {
     pub fn memory(&self) -> usize {
-        self.data.capacity() + self.keys.capacity() + self.lengths.capacity()
+        self.block.data.capacity() + self.block.keys.capacity() + self.block.lengths.capacity()
     }
 
     /// The bytes that go into the file.
     pub fn seal(self) -> std::io::Result<Vec<u8>> {
-        let (codec, first) = (self.layout.codec, self.first);
+        let (codec, first) = (self.layout.codec, self.block.first);
         let plain = match self.layout.serializer {
-            Serializer::Sequence { text } => return sequence::seal(self, text),
-            Serializer::Avro { codec, .. } => container::seal(self, codec)?,
-            Serializer::Text { .. } => self.data,
+            Serializer::Sequence { text } => return sequence::seal(self.block, codec, text),
+            Serializer::Avro { codec, .. } => container::seal(self.block, self.schema.as_deref(), codec)?,
+            Serializer::Text { .. } => self.block.data,
         };
         let Some(codec) = codec else { return Ok(plain) };
         let mut out = if first { codec.header() } else { Vec::new() };
@@ -208,12 +202,12 @@ impl Unit {
     }
 
     fn put_header_text(&mut self, event: Event) {
-        self.data.push(b'{');
+        self.block.data.push(b'{');
         for (index, (key, value)) in self.headers(event).headers.iter().enumerate() {
             for part in [if index == 0 { &b""[..] } else { b", " }, key, b"=", value] {
-                self.data.extend_from_slice(part);
+                self.block.data.extend_from_slice(part);
             }
         }
-        self.data.extend_from_slice(b"} ");
+        self.block.data.extend_from_slice(b"} ");
     }
 }

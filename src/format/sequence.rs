@@ -4,7 +4,8 @@ use std::io;
 
 use bytes::BufMut;
 
-use super::Unit;
+use super::block::Block;
+use super::codec::Codec;
 
 pub const MAGIC: &[u8] = b"SEQ\x06";
 pub const KEY_CLASS: &str = "org.apache.hadoop.io.LongWritable";
@@ -38,45 +39,45 @@ fn put_marker(out: &mut Vec<u8>, marker: &[u8; 16]) {
 }
 
 #[inline]
-pub fn append(unit: &mut Unit, key: i64, body: &[u8], text: bool) {
+pub fn append(block: &mut Block, codec: Option<Codec>, key: i64, body: &[u8], text: bool) {
     let value_len = body.len() + if text { 1 + vint_tail(body.len()) } else { 4 };
-    if unit.layout.codec.is_some() {
-        unit.keys.put_i64(key);
-        put_vint(&mut unit.lengths, value_len);
+    if codec.is_some() {
+        block.keys.put_i64(key);
+        put_vint(&mut block.lengths, value_len);
     } else {
-        unit.data.put_u32((KEY_LEN + value_len) as u32);
-        unit.data.put_u32(KEY_LEN as u32);
-        unit.data.put_i64(key);
+        block.data.put_u32((KEY_LEN + value_len) as u32);
+        block.data.put_u32(KEY_LEN as u32);
+        block.data.put_i64(key);
     }
     if text {
-        put_vint(&mut unit.data, body.len());
+        put_vint(&mut block.data, body.len());
     } else {
-        unit.data.put_u32(body.len() as u32);
+        block.data.put_u32(body.len() as u32);
     }
-    unit.data.extend_from_slice(body);
+    block.data.extend_from_slice(body);
 }
 
-pub fn seal(mut unit: Unit, text: bool) -> io::Result<Vec<u8>> {
+pub fn seal(mut block: Block, codec: Option<Codec>, text: bool) -> io::Result<Vec<u8>> {
     let mut out = Vec::new();
-    if unit.first {
+    if block.first {
         out.extend_from_slice(MAGIC);
         put_sized(&mut out, KEY_CLASS.as_bytes());
         put_sized(&mut out, if text { TEXT_CLASS } else { BYTES_CLASS }.as_bytes());
-        out.put_bytes(unit.layout.codec.is_some().into(), 2);
-        if let Some(codec) = unit.layout.codec {
+        out.put_bytes(codec.is_some().into(), 2);
+        if let Some(codec) = codec {
             put_sized(&mut out, codec.class().as_bytes());
         }
         out.put_u32(0);
-        out.extend_from_slice(&unit.marker);
+        out.extend_from_slice(&block.marker);
     }
-    let Some(codec) = unit.layout.codec else {
-        put_marker(&mut unit.data, &unit.marker);
-        unit.data.splice(..0, out);
-        return Ok(unit.data);
+    let Some(codec) = codec else {
+        put_marker(&mut block.data, &block.marker);
+        block.data.splice(..0, out);
+        return Ok(block.data);
     };
-    put_marker(&mut out, &unit.marker);
-    put_vint(&mut out, unit.count as usize);
-    for column in [&vec![KEY_LEN as u8; unit.count as usize], &unit.keys, &unit.lengths, &unit.data] {
+    put_marker(&mut out, &block.marker);
+    put_vint(&mut out, block.count as usize);
+    for column in [&vec![KEY_LEN as u8; block.count as usize], &block.keys, &block.lengths, &block.data] {
         let mut packed = Vec::new();
         codec.compress(column, &mut packed)?;
         put_sized(&mut out, &packed);

@@ -5,14 +5,25 @@ use std::ops::Range;
 use bytes::{Buf, BufMut, Bytes};
 use roaring::RoaringTreemap;
 
-use crate::event::{Batch, BatchBuilder};
+use crate::avro::{self, Malformed, Reader};
+use crate::event::{Batch, BatchBuilder, Event, Rejected};
 
-pub const MAGIC: &[u8; 4] = b"MPr1";
+/// The digit of the format version follows it.
+pub const MAGIC: &[u8; 3] = b"MPr";
 pub const HEADER_LEN: usize = 40;
+/// In format 1, a header of this name held the reason for which an interceptor gave up on an event.
+const REJECTED_IN_FORMAT_1: &[u8] = b"\0rejected";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Version {
+    One,
+    Two,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Header {
-    pub payload_crc: u32,
+    version: Version,
+    payload_crc: u32,
     pub payload_len: u32,
     pub first: u64,
     /// How many numbers the record covers. More than `count` once delivered events have been taken out.
@@ -31,8 +42,11 @@ impl Header {
     }
 
     /// The checksum includes the segment's number, so that a reused file's old records are not taken for new ones.
-    fn checksum(segment: u64, fields: &[u8]) -> u32 {
+    fn checksum(version: Version, segment: u64, fields: &[u8]) -> u32 {
         let mut hasher = crc32fast::Hasher::new();
+        if version == Version::Two {
+            hasher.update(b"2");
+        }
         hasher.update(&segment.to_le_bytes());
         hasher.update(fields);
         hasher.finalize()
@@ -47,18 +61,24 @@ impl Header {
         fields.put_u32_le(self.span);
         fields.put_u32_le(self.count);
         fields.put_i64_le(self.received_ms);
-        let checksum = Self::checksum(segment, &bytes[8..]);
-        bytes[..4].copy_from_slice(MAGIC);
+        let checksum = Self::checksum(Version::Two, segment, &bytes[8..]);
+        bytes[..4].copy_from_slice(b"MPr2");
         bytes[4..8].copy_from_slice(&checksum.to_le_bytes());
         bytes
     }
 
     pub fn decode(bytes: &[u8], segment: u64) -> Option<Self> {
         let mut fields = bytes.get(..HEADER_LEN)?.strip_prefix(MAGIC)?;
-        if fields.get_u32_le() != Self::checksum(segment, fields) {
+        let version = match fields.get_u8() {
+            b'1' => Version::One,
+            b'2' => Version::Two,
+            _ => return None,
+        };
+        if fields.get_u32_le() != Self::checksum(version, segment, fields) {
             return None;
         }
         let header = Self {
+            version,
             payload_crc: fields.get_u32_le(),
             payload_len: fields.get_u32_le(),
             first: fields.get_u64_le(),
@@ -76,32 +96,64 @@ pub struct Record {
     pub received_ms: i64,
     pub batch: Batch,
     /// Each event's distance from the first number, in four bytes. Empty if no number is skipped.
-    pub offsets: Bytes,
+    offsets: Bytes,
+}
+
+/// What a segment holds of a record before its events.
+pub struct Head {
+    pub header: Header,
+    /// The offsets and the rejections.
+    pub prefix: Vec<u8>,
 }
 
 impl Record {
-    pub fn decode(header: &Header, mut payload: Bytes) -> Option<Self> {
-        let offsets_len = if header.count < header.span { header.count as usize * 4 } else { 0 };
-        (crc32fast::hash(&payload) == header.payload_crc && offsets_len <= payload.len()).then(|| Self {
-            numbers: header.first..header.end(),
-            received_ms: header.received_ms,
-            offsets: payload.split_to(offsets_len),
-            batch: Batch { count: header.count, bytes: payload },
-        })
+    /// Its events are numbered from 0 until it is appended.
+    pub fn new(batch: Batch, received_ms: i64) -> Self {
+        Self { numbers: 0..batch.count.into(), received_ms, batch, offsets: Bytes::new() }
     }
 
-    pub fn header(&self) -> Header {
+    pub fn decode(header: &Header, mut payload: Bytes) -> Option<Self> {
+        let offsets_len = if header.count < header.span { header.count as usize * 4 } else { 0 };
+        if crc32fast::hash(&payload) != header.payload_crc || offsets_len > payload.len() {
+            return None;
+        }
+        let offsets = payload.split_to(offsets_len);
+        let batch = match header.version {
+            Version::One => batch_of_format_1(header.count, payload),
+            Version::Two => batch_of_format_2(header.count, payload).ok()?,
+        };
+        Some(Self { numbers: header.first..header.end(), received_ms: header.received_ms, offsets, batch })
+    }
+
+    pub fn head(&self) -> Head {
+        let mut prefix = self.offsets.to_vec();
+        avro::put_long(&mut prefix, self.batch.rejected.len() as i64);
+        for Rejected { index, reason } in &self.batch.rejected {
+            avro::put_long(&mut prefix, (*index).into());
+            avro::put_bytes(&mut prefix, reason.as_bytes());
+        }
         let mut hasher = crc32fast::Hasher::new();
-        hasher.update(&self.offsets);
+        hasher.update(&prefix);
         hasher.update(&self.batch.bytes);
-        Header {
+        let header = Header {
+            version: Version::Two,
             payload_crc: hasher.finalize(),
-            payload_len: (self.offsets.len() + self.batch.bytes.len()) as u32,
+            payload_len: (prefix.len() + self.batch.bytes.len()) as u32,
             first: self.numbers.start,
             span: (self.numbers.end - self.numbers.start) as u32,
             count: self.batch.count,
             received_ms: self.received_ms,
+        };
+        Head { header, prefix }
+    }
+
+    /// Those of `numbers` that it covers and no longer holds, since a rewrite of its segment left them out.
+    pub fn lacks(&self, numbers: &RoaringTreemap) -> RoaringTreemap {
+        if u64::from(self.batch.count) == self.numbers.end - self.numbers.start {
+            return RoaringTreemap::new();
         }
+        within(numbers, self.numbers.clone())
+            - (0..self.batch.count).map(|index| self.number(index)).collect::<RoaringTreemap>()
     }
 
     /// The number of the event at `index`.
@@ -118,7 +170,10 @@ impl Record {
             let number = self.number(index);
             if keep.contains(number) {
                 offsets.put_u32_le((number - self.numbers.start) as u32);
-                batch.copy(event);
+                match self.batch.rejection(index) {
+                    Some(reason) => batch.copy_rejected(event, reason.to_owned()),
+                    None => batch.copy(event),
+                }
             }
         }
         if batch.count == self.batch.count {
@@ -129,6 +184,60 @@ impl Record {
             received_ms: self.received_ms,
             batch: batch.finish(),
             offsets: offsets.into(),
+        }
+    }
+}
+
+pub fn within(numbers: &RoaringTreemap, range: Range<u64>) -> RoaringTreemap {
+    let mut part = RoaringTreemap::new();
+    part.insert_range(range);
+    part & numbers
+}
+
+fn batch_of_format_2(count: u32, payload: Bytes) -> Result<Batch, Malformed> {
+    let (mut reader, mut rejected) = (Reader::new(&payload), Vec::new());
+    for _ in 0..reader.long()? {
+        rejected.push(Rejected {
+            index: reader.long()? as u32,
+            reason: String::from_utf8_lossy(reader.bytes()?).into_owned(),
+        });
+    }
+    Ok(Batch { count, bytes: payload.slice(payload.len() - reader.rest.len()..), rejected })
+}
+
+fn batch_of_format_1(count: u32, bytes: Bytes) -> Batch {
+    let stored = Batch { count, bytes, rejected: Vec::new() };
+    if memchr::memmem::find(&stored.bytes, REJECTED_IN_FORMAT_1).is_none() {
+        return stored;
+    }
+    let mut batch = BatchBuilder::default();
+    for event in stored.events() {
+        // The reason stood in a block of its own before the event's headers.
+        let mut reader = Reader::new(event.raw);
+        match (reader.long(), reader.bytes(), reader.bytes()) {
+            (Ok(1), Ok(REJECTED_IN_FORMAT_1), Ok(reason)) => {
+                batch.copy_rejected(Event { raw: reader.rest, ..event }, String::from_utf8_lossy(reason).into_owned())
+            }
+            _ => batch.copy(event),
+        }
+    }
+    batch.finish()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_in_format_1_does_a_header_reject_its_event() {
+        let mut batch = BatchBuilder::default();
+        batch.push(&[(REJECTED_IN_FORMAT_1, "why")], b"body");
+        let record = Record::new(batch.finish(), 0);
+        let old = batch_of_format_1(1, record.batch.bytes.clone());
+        assert_eq!((old.rejection(0), &old.bytes[..]), (Some("why"), &b"\0\x08body"[..]));
+        for record in [record, Record::new(old, 0)] {
+            let Head { header, prefix } = record.head();
+            assert_eq!(Record::decode(&header, [&prefix, &record.batch.bytes[..]].concat().into()), Some(record));
         }
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::record::{HEADER_LEN, Header, MAGIC, Record};
-use crate::disk::{Disk, DiskFile, PAGE};
+use crate::disk::{Disk, DiskFile, Listed, PAGE};
 
 const WINDOW: u64 = 16 << 10;
 
@@ -21,19 +21,17 @@ pub struct Segment {
     pub events: u64,
     /// Such a file has a name of its own, and is never rewritten or deleted.
     pub damaged: bool,
-    /// The ledger on disk says that all its events are delivered.
-    pub done: bool,
 }
 
 impl Segment {
     pub fn new(first: u64) -> Self {
-        Self { first, bytes: 0, growing: true, events: 0, damaged: false, done: false }
+        Self { first, bytes: 0, growing: true, events: 0, damaged: false }
     }
 
-    pub fn from_name(name: &str, bytes: u64) -> Option<Self> {
+    pub fn from_listing(Listed { name, len }: &Listed) -> Option<Self> {
         let (number, kind @ ("segment" | "damaged")) = name.split_once('.')? else { return None };
         let first = number.parse().ok().filter(|first| number.len() == 20 && *first < u64::MAX / 2)?;
-        Some(Self { bytes, growing: false, damaged: kind == "damaged", ..Self::new(first) })
+        Some(Self { bytes: *len, growing: false, damaged: kind == "damaged", ..Self::new(first) })
     }
 
     /// How far a reader may look. One that opened the file before it was rewritten needs more than `bytes`.
@@ -62,13 +60,15 @@ pub struct Cursor {
     offset: u64,
     /// Records before `offset` hold only numbers below this.
     passed: u64,
-    window: (u64, Bytes),
+    /// The bytes that were read last, and their offset.
+    window: Bytes,
+    window_start: u64,
 }
 
 impl Cursor {
     pub fn open(disk: &dyn Disk, dir: &Path, segment: &Segment) -> io::Result<Self> {
         let file = disk.open(&segment.path(dir))?;
-        Ok(Self { segment: segment.first, file, limit: 0, offset: 0, passed: 0, window: (0, Bytes::new()) })
+        Ok(Self { segment: segment.first, file, limit: 0, offset: 0, passed: 0, window: Bytes::new(), window_start: 0 })
     }
 
     /// Finds the record that covers `number`, within the segment's first `limit` bytes.
@@ -116,12 +116,15 @@ impl Cursor {
     }
 
     fn bytes(&mut self, offset: u64, len: u64) -> io::Result<Bytes> {
-        let (start, window) = &self.window;
-        if offset < *start || offset + len > start + window.len() as u64 {
-            self.window = (offset, self.read(offset, len.max(WINDOW.min(self.limit - offset)))?.into());
+        if len > WINDOW {
+            // A large payload is not kept, so that its memory goes with its record.
+            return Ok(self.read(offset, len)?.into());
+        } else if offset < self.window_start || offset + len > self.window_start + self.window.len() as u64 {
+            (self.window, self.window_start) =
+                (self.read(offset, len.max(WINDOW.min(self.limit - offset)))?.into(), offset);
         }
-        let skip = (offset - self.window.0) as usize;
-        Ok(self.window.1.slice(skip..skip + len as usize))
+        let skip = (offset - self.window_start) as usize;
+        Ok(self.window.slice(skip..skip + len as usize))
     }
 
     /// A bad sector reads as zeros, which no checksum passes. So it costs only the records that it touches.

@@ -63,11 +63,11 @@ async fn answer(monitor: Arc<Monitor>, mut stream: UnixStream) -> io::Result<()>
     let mut request = String::new();
     tokio::time::timeout(PATIENCE, BufReader::new((&mut stream).take(64)).read_line(&mut request)).await??;
     match request.trim() {
-        "status" => send(&mut stream, &monitor.report().await).await,
+        "status" => send(&mut stream, &monitor.report()).await,
         "drain" => {
             monitor.drain.cancel();
             loop {
-                send(&mut stream, &monitor.report().await).await?;
+                send(&mut stream, &monitor.report()).await?;
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
         }

@@ -52,10 +52,10 @@ async fn answer(monitor: &Monitor, request: Request<Incoming>) -> Result<Respons
         }
         "/" => (StatusCode::OK, "text/html; charset=utf-8", INDEX.to_owned()),
         "/metrics" if !scraper => {
-            (StatusCode::OK, "application/json;charset=utf-8", flume_json::render(&monitor.report().await.status))
+            (StatusCode::OK, "application/json;charset=utf-8", flume_json::render(&monitor.report().status))
         }
         "/metrics" | "/prometheus" => {
-            (StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", metrics::render(&monitor.report().await))
+            (StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", metrics::render(&monitor.report()))
         }
         "/healthz" => (StatusCode::OK, TEXT, "ok\n".to_owned()),
         "/readyz" => match &monitor.pipeline.not_ready()[..] {

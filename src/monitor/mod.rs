@@ -41,9 +41,8 @@ pub struct Report {
 }
 
 impl Monitor {
-    async fn report(&self) -> Report {
-        let pipeline = self.pipeline.clone();
-        let status = self.pipeline.env.offload(move || pipeline.status()).await;
+    fn report(&self) -> Report {
+        let status = self.pipeline.status();
         Report {
             agent: self.agent.clone(),
             version: env!("CARGO_PKG_VERSION").to_owned(),

@@ -2,47 +2,199 @@
 //!
 //! Each publishes first and reads the others after. So of two that start at once, at least one sees the other.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use tokio::time::Instant;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
-use super::standing::{Standing, VERSION};
-use super::{MAX_UNMARKED, Marking, NEVER, Settings, Track};
-use crate::env::MIB;
-use crate::journal::ledger::Period;
-use crate::store::{Error, Kind, Result, Store, back_off, join_path, split_path};
+use super::collector_state::{self, CollectorState, VERSION};
+use super::settings::{Marking, NEVER, Settings};
+use super::tracker::PartitionTracker;
+use crate::journal::ledger::Announcement;
+use crate::limits::{COLLECTORS_ON_A_PATH, MIB, UNMARKED_DIRECTORIES, back_off};
+use crate::store::{Error, Kind, Result, Store, join_path, split_path};
 use crate::template::Moment;
 
-const MAX_COLLECTORS: usize = 1000;
 const MAX_EMPTY_PERIODS_A_ROUND: usize = 1000;
 
-pub(super) async fn run(track: Arc<Track>, marking: Marking) {
-    let mut failures = 0;
-    loop {
-        // A round is never cut short, as that could leave its draft open.
-        let wait = match track.round(&marking).await {
-            Ok(()) => {
-                failures = 0;
-                track.settings.round()
-            }
-            Err(error) => {
-                failures += 1;
+/// It lets the tracker set a barrier only as far as all collectors are ready, and calls a directory complete only once
+/// all their watermarks have passed it.
+pub struct Agreement {
+    pub tracker: Arc<PartitionTracker>,
+    pub marking: Marking,
+    last_round: Mutex<Round>,
+}
+
+struct Round {
+    /// Every collector's watermark has reached this.
+    agreed: i64,
+    /// Without their unmarked directories.
+    others: Vec<CollectorState>,
+}
+
+impl Agreement {
+    pub fn new(tracker: Arc<PartitionTracker>, marking: Marking) -> Self {
+        Self { tracker, marking, last_round: Mutex::new(Round { agreed: NEVER, others: Vec::new() }) }
+    }
+
+    pub fn store(&self) -> Arc<dyn Store> {
+        self.tracker.channel.env.stores.get(&self.tracker.settings.store)
+    }
+
+    fn own_file(&self) -> String {
+        join_path(&self.marking.state_dir, &format!("{}.json", self.tracker.channel.id))
+    }
+
+    /// Whether the ledger says that the others wait for this collector.
+    fn is_member(&self) -> bool {
+        self.tracker.channel.ledger().periods(&self.tracker.path).joined
+    }
+
+    /// Those that await their marker or command, oldest first.
+    pub fn complete_directories(&self) -> Vec<Announcement> {
+        let (agreed, path) = (self.last_round.lock().agreed, &self.tracker.path);
+        let ledger = self.tracker.channel.ledger();
+        let complete = ledger.periods(path).unmarked.iter().filter(|(_, period)| period.end <= agreed);
+        let mut complete: Vec<_> = complete
+            .map(|(directory, period)| Announcement {
+                path: path.clone(),
+                directory: directory.clone(),
+                period: *period,
+            })
+            .collect();
+        complete.sort_by_key(|announcement| announcement.period.end);
+        complete
+    }
+
+    /// The names of the collectors for which an overdue marker waits.
+    pub fn holders(&self, own: &CollectorState) -> BTreeSet<String> {
+        let Some(overdue) = own.due.and_then(|due| self.marking.calendar.slot(due)) else { return BTreeSet::new() };
+        let all: Vec<_> = self.last_round.lock().others.iter().chain([own]).cloned().collect();
+        collector_state::holders(overdue.start, &all).map(|holder| holder.name.clone()).collect()
+    }
+
+    pub async fn run(self: Arc<Self>, stop: CancellationToken) {
+        let mut failures = 0;
+        loop {
+            // A round is never stopped halfway, as that could leave its draft open.
+            let result = self.round().await;
+            failures = if result.is_ok() { 0 } else { failures + 1 };
+            if let Err(error) = result {
                 if error.kind != Kind::Missing || failures > 1 {
-                    let dir = track.settings.store.url(&marking.state_dir);
-                    let result = if track.periods(|periods| periods.joined) {
+                    let dir = self.tracker.settings.store.url(&self.marking.state_dir);
+                    let effect = if self.is_member() {
                         "markers wait"
                     } else {
                         "other collectors do not know of this one, and may mark without it"
                     };
-                    tracing::error!(dir, "{result}, because partition.stateDir cannot be used: {error}");
+                    tracing::error!(dir, "{effect}, because partition.stateDir cannot be used: {error}");
                 }
-                track.state.lock().shut_out |= error.kind == Kind::Directory;
-                back_off(failures)
+                if error.kind == Kind::Directory {
+                    self.tracker.is_shut_out();
+                }
             }
+            let wait = if failures == 0 { self.tracker.settings.round() } else { back_off(failures) };
+            if stop.run_until_cancelled(tokio::time::sleep(wait)).await.is_none() {
+                return;
+            }
+        }
+    }
+
+    async fn round(&self) -> Result<()> {
+        let (store, file, tracker) = (self.store(), self.own_file(), &*self.tracker);
+        let PartitionTracker { channel, path, .. } = tracker;
+        if store.stat(&file).await?.is_none() && self.is_member() {
+            tracing::warn!(
+                path,
+                "this collector was retired, and joins again. Its events for periods that the others have completed are late"
+            );
+            channel.ledger().was_retired(path);
+            channel.save().await;
+        }
+        let own = self.publish(&*store, &file).await?;
+        let vanished = || Error::refused(Kind::Missing, format!("{file} was taken away"));
+        let store_ms = store.stat(&file).await?.ok_or_else(vanished)?.modified_ms;
+        tracker.store_clock_shows(store_ms);
+        let mut others = read_all(&*store, &tracker.settings, &self.marking.state_dir, store_ms).await?;
+        others.retain(|other| other.file != file);
+
+        if !self.is_member() {
+            if let Some(highest) = others.iter().filter_map(|other| other.watermark).max() {
+                tracker.raise_watermark(highest).await;
+            }
+            channel.ledger().joined(path);
+            channel.save().await;
+        }
+        tracker.has_joined();
+        let lowest = |time: fn(&CollectorState) -> Option<i64>| {
+            let present = others.iter().chain([&own]).filter(|one| !one.retired);
+            present.map(|one| time(one).unwrap_or(NEVER)).fold(store_ms, i64::min)
         };
-        if track.stop.run_until_cancelled(tokio::time::sleep(wait)).await.is_none() {
+        let agreed = lowest(|one| one.watermark);
+        tracker.set_barrier(lowest(|one| one.ready));
+        self.list_empty_periods(store_ms, agreed);
+        for retired in others.iter().filter(|other| other.retired && other.watermark <= own.watermark) {
+            for (directory, period) in &retired.unmarked {
+                channel.ledger().directory_awaits_marker(Announcement {
+                    path: path.clone(),
+                    directory: directory.clone(),
+                    period: (*period).into(),
+                });
+            }
+            channel.save().await;
+            store.delete(&retired.file).await?;
+        }
+        others.iter_mut().for_each(|other| other.unmarked.clear());
+        *self.last_round.lock() = Round { agreed, others };
+        Ok(())
+    }
+
+    async fn publish(&self, store: &(dyn Store + 'static), file: &str) -> Result<CollectorState> {
+        let mut own = CollectorState { version: VERSION, ..self.tracker.collector_state() };
+        // After the watermark, so that it lists every directory below that.
+        own.unmarked = self
+            .tracker
+            .channel
+            .ledger()
+            .periods(&self.tracker.path)
+            .unmarked
+            .iter()
+            .map(|(directory, period)| (directory.clone(), (*period).into()))
+            .collect();
+        let json = serde_json::to_vec(&own).map_err(|error| Error::refused(Kind::File, error.to_string()))?;
+        store.publish(file, json.into()).await.map(|()| own)
+    }
+
+    fn list_empty_periods(&self, now_ms: i64, agreed: i64) {
+        let (PartitionTracker { channel, path, settings, .. }, calendar) = (&*self.tracker, self.marking.calendar);
+        if settings.directory.rest.headers().next().is_some() {
             return;
         }
+        let mut ledger = channel.ledger();
+        let mut ms = ledger.periods(path).listed_until.unwrap_or(now_ms);
+        for _ in
+            0..MAX_EMPTY_PERIODS_A_ROUND.min(UNMARKED_DIRECTORIES.saturating_sub(ledger.periods(path).unmarked.len()))
+        {
+            let Some(period) = calendar.period(ms).filter(|period| period.end <= agreed) else { break };
+            if let Ok(directory) =
+                settings.directory.expand(calendar.rounded(ms).map(|shown| Moment { ms, shown }), &|_| None)
+            {
+                ledger.directory_awaits_marker(Announcement { path: path.clone(), directory, period });
+            }
+            ms = period.end;
+        }
+        ledger.periods_listed(path, ms);
+    }
+
+    pub async fn leave(&self) -> Result<()> {
+        let (store, file, PartitionTracker { channel, path, .. }) = (self.store(), self.own_file(), &*self.tracker);
+        channel.ledger().left(path);
+        channel.save().await;
+        let published = self.publish(&*store, &file).await?;
+        retire(&*store, &file).await?;
+        published.unmarked.into_keys().for_each(|directory| channel.ledger().directory_done(path, directory));
+        Ok(())
     }
 }
 
@@ -52,27 +204,27 @@ pub async fn read_all(
     settings: &Settings,
     dir: &str,
     now_ms: i64,
-) -> Result<Vec<Standing>> {
+) -> Result<Vec<CollectorState>> {
     let mut files = store.list(dir).await?;
     files.retain(|file| file.path.ends_with(".json") || file.path.ends_with(".retired"));
-    if files.len() > MAX_COLLECTORS {
+    if files.len() > COLLECTORS_ON_A_PATH {
         return Err(Error::refused(
             Kind::Directory,
-            format!("it lists more than {MAX_COLLECTORS} collectors. Retire those that are gone"),
+            format!("it lists more than {COLLECTORS_ON_A_PATH} collectors. Retire those that are gone"),
         ));
     }
     let mut all = Vec::new();
     for file in files {
         let name = split_path(&file.path).1;
         let path = join_path(dir, name);
-        let parsed = serde_json::from_slice::<Standing>(&store.read_whole(&path, 32 * MIB).await?);
+        let parsed = serde_json::from_slice::<CollectorState>(&store.read_whole(&path, 32 * MIB).await?);
         // One that cannot be understood is ready for nothing.
-        let standing = parsed.ok().filter(|standing| standing.version == VERSION);
-        all.push(Standing {
-            silent: standing.is_none() || now_ms - file.modified_ms > 4 * settings.round().as_millis() as i64 + 2000,
+        let state = parsed.ok().filter(|state| state.version == VERSION);
+        all.push(CollectorState {
+            silent: state.is_none() || now_ms - file.modified_ms > 4 * settings.round().as_millis() as i64 + 2000,
             retired: name.ends_with(".retired"),
             file: path,
-            ..standing.unwrap_or_else(|| Standing { name: name.to_owned(), ..Standing::default() })
+            ..state.unwrap_or_else(|| CollectorState { name: name.to_owned(), ..CollectorState::default() })
         });
     }
     Ok(all)
@@ -81,93 +233,4 @@ pub async fn read_all(
 /// The file stays under another name until some collector has taken over its directories and its watermark.
 pub async fn retire(store: &dyn Store, file: &str) -> Result<()> {
     store.rename(file, &format!("{}.retired", file.trim_end_matches(".json")), true).await
-}
-
-impl Track {
-    fn own_file(&self, marking: &Marking) -> String {
-        join_path(&marking.state_dir, &format!("{}.json", self.channel.id))
-    }
-
-    async fn publish(&self, store: &(dyn Store + 'static), file: &str) -> Result<Standing> {
-        let own = Standing { version: VERSION, ..self.standing() };
-        // After the watermark, so that it lists every directory below that.
-        let own = Standing { unmarked: self.periods(|periods| periods.unmarked.clone()), ..own };
-        let json = serde_json::to_vec(&own).map_err(|error| Error::refused(Kind::File, error.to_string()))?;
-        store.publish(file, json.into()).await.map(|()| own)
-    }
-
-    async fn round(&self, marking: &Marking) -> Result<()> {
-        let (store, file) = (self.channel.env.stores.get(&self.settings.store), self.own_file(marking));
-        if store.stat(&file).await?.is_none() && self.periods(|periods| periods.joined) {
-            tracing::warn!(
-                path = self.path,
-                "this collector was retired, and joins again. Its events for periods that the others have completed are late"
-            );
-            self.amend(|periods| periods.joined = false);
-            self.channel.save().await;
-        }
-        let own = self.publish(&*store, &file).await?;
-        let vanished = || Error::refused(Kind::Missing, format!("{file} was taken away"));
-        let store_clock = store.stat(&file).await?.ok_or_else(vanished)?.modified_ms;
-        self.state.lock().store_clock = Some((store_clock, Instant::now()));
-        let mut others = read_all(&*store, &self.settings, &marking.state_dir, store_clock).await?;
-        others.retain(|other| other.file != file);
-
-        if !self.periods(|periods| periods.joined) {
-            if let Some(highest) = others.iter().filter_map(|other| other.watermark).max() {
-                self.raise_watermark(highest).await;
-            }
-            self.amend(|periods| periods.joined = true);
-            self.channel.save().await;
-        }
-        self.state.lock().joined = true;
-        let lowest = |time: fn(&Standing) -> Option<i64>| {
-            let present = others.iter().chain([&own]).filter(|one| !one.retired);
-            present.map(|one| time(one).unwrap_or(NEVER)).fold(store_clock, i64::min)
-        };
-        let agreed = lowest(|one| one.watermark);
-        self.cut(lowest(|one| one.ready));
-        self.list_empty_periods(marking, store_clock, agreed);
-        for heir in others.iter_mut().filter(|other| other.retired && other.watermark <= own.watermark) {
-            self.amend(|periods| periods.unmarked.append(&mut heir.unmarked));
-            self.channel.save().await;
-            store.delete(&heir.file).await?;
-        }
-        others.iter_mut().for_each(|other| other.unmarked.clear());
-        let mut state = self.state.lock();
-        (state.agreed, state.others) = (agreed, others);
-        Ok(())
-    }
-
-    fn list_empty_periods(&self, marking: &Marking, now_ms: i64, agreed: i64) {
-        if self.settings.directory.rest.headers().next().is_some() {
-            return;
-        }
-        self.amend(|periods| {
-            for _ in 0..MAX_EMPTY_PERIODS_A_ROUND.min(MAX_UNMARKED.saturating_sub(periods.unmarked.len())) {
-                let ms = *periods.listed_until.get_or_insert(now_ms);
-                let Some((start, end)) = marking.calendar.period(ms).filter(|(_, end)| *end <= agreed) else { break };
-                let moment = marking.calendar.rounded(ms).map(|shown| Moment { ms, shown });
-                periods.unmarked.extend(
-                    self.settings
-                        .directory
-                        .expand(moment, &|_| None)
-                        .map(|directory| (directory, Period { start, end })),
-                );
-                periods.listed_until = Some(end);
-            }
-        });
-    }
-
-    /// Lets the others go on without this collector. The track must be stopped, and its files finished.
-    pub async fn leave(&self) -> Result<()> {
-        let Some(marking) = &self.settings.marking else { return Ok(()) };
-        let (store, file) = (self.channel.env.stores.get(&self.settings.store), self.own_file(marking));
-        self.amend(|periods| (periods.joined, periods.listed_until) = (false, None));
-        self.channel.save().await;
-        self.publish(&*store, &file).await?;
-        retire(&*store, &file).await?;
-        self.amend(|periods| periods.unmarked.clear());
-        Ok(())
-    }
 }

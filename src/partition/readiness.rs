@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::{NEVER, Settings};
+use super::settings::{NEVER, Settings};
 
 pub struct Readiness {
     /// Milliseconds of accepting.
@@ -56,29 +56,35 @@ impl Readiness {
 /// The lowest value within a sliding span of time.
 struct Lowest {
     span: u64,
-    /// When each stops counting. Both rise towards the back.
-    values: VecDeque<(u64, i64)>,
+    /// Both their fields rise towards the back.
+    values: VecDeque<Value>,
+}
+
+struct Value {
+    /// When it stops counting.
+    expiry: u64,
+    value: i64,
 }
 
 impl Lowest {
     /// Nothing is known about the time before the start.
     fn new(span: Duration) -> Self {
         let span = span.as_millis() as u64;
-        Self { span, values: [(span, NEVER)].into() }
+        Self { span, values: [Value { expiry: span, value: NEVER }].into() }
     }
 
     fn note(&mut self, now: u64, value: i64) {
         // Rounding bounds the number of values.
         let expiry = (now + self.span).next_multiple_of(self.span / 4096 + 1);
-        while self.values.pop_back_if(|(_, last)| *last >= value).is_some() {}
-        if self.values.back().is_none_or(|(last, _)| *last < expiry) || self.span == 0 {
-            self.values.push_back((expiry, value));
+        while self.values.pop_back_if(|last| last.value >= value).is_some() {}
+        if self.values.back().is_none_or(|last| last.expiry < expiry) || self.span == 0 {
+            self.values.push_back(Value { expiry, value });
         }
-        while self.values.len() > 1 && self.values.pop_front_if(|(expiry, _)| *expiry <= now).is_some() {}
+        while self.values.len() > 1 && self.values.pop_front_if(|first| first.expiry <= now).is_some() {}
     }
 
     fn get(&self) -> i64 {
-        self.values.front().map_or(NEVER, |(_, value)| *value)
+        self.values.front().map_or(NEVER, |first| first.value)
     }
 }
 

@@ -1,83 +1,103 @@
-//! One channel with its sinks and its partition tracks.
+//! One channel with its sinks, and the partitions of their paths.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures::future::join_all;
 use parking_lot::Mutex;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 
-use super::until;
+use super::plan::plan;
+use super::running::{RunningSink, RunningSource};
 use crate::batcher::Inlet;
-use crate::bucket::{self, Handle, Keeper, Pool};
+use crate::commit::Recovery;
 use crate::config::{Output, Sink};
-use crate::host;
 use crate::journal::ledger::Stage;
 use crate::journal::{self, Channel};
-use crate::partition::{self, Surroundings, Track};
-use crate::rpc::Server;
+use crate::limits::{RETIREMENT, SHUTDOWN_BACKLOG};
+use crate::partition::{self, Conditions, Partitioning};
+use crate::sink::{self, Handle, Pool};
+use crate::{host, store};
 
+/// Only the task that changes the pipeline calls its async methods.
+///
+/// A lane is configured any number of times. It ends through [`Self::leave`] and [`Self::wind_down`], which deliver
+/// everything, or through [`Self::finish`] and [`Self::close`], which leave the backlog in the journal.
 pub struct Lane {
     pub channel: Arc<Channel>,
     pub inlet: Arc<Inlet>,
-    pub keeper: Arc<Keeper>,
+    pub recovery: Arc<Recovery>,
     pool: Arc<Pool>,
-    pub parts: Arc<Mutex<Parts>>,
+    parts: Arc<Mutex<Parts>>,
 }
 
 #[derive(Default)]
-pub struct Parts {
+struct Parts {
     /// A reload may rename a file channel.
-    pub name: String,
-    pub sinks: Vec<(Sink, Arc<Handle>)>,
+    name: String,
+    sinks: Vec<RunningSink>,
+    paths: Vec<Arc<Partitioning>>,
     /// The configuration no longer has the channel.
-    pub leaving: bool,
-    servers: Vec<Weak<Server>>,
+    leaving: bool,
+    /// A source that has been dropped accepts nothing.
+    sources: Vec<Weak<RunningSource>>,
     port: u16,
 }
 
-impl Surroundings for Mutex<Parts> {
-    fn name(&self) -> String {
-        format!("{}:{}", *host::NAME, self.lock().port)
-    }
-
-    fn accepting(&self) -> bool {
-        let servers = self.lock().servers.clone();
-        servers.iter().all(|server| server.upgrade().is_some_and(|server| server.obstacle().is_none()))
-    }
-
-    fn obstacle(&self) -> Option<String> {
-        self.lock().sinks.iter().find_map(|(_, sink)| {
-            let view = sink.view();
+impl Parts {
+    fn conditions(&self) -> Conditions {
+        let obstacle = self.sinks.iter().find_map(|RunningSink { handle, .. }| {
+            let view = handle.view();
             let parked = view.parked.first().map(|parked| format!("parked directory {}", parked.directory));
-            parked.or(view.paused.map(|_| format!("paused sink {}", sink.name)))
-        })
+            parked.or(view.paused.map(|_| format!("paused sink {}", handle.name)))
+        });
+        let accepts = |source: &Weak<RunningSource>| source.upgrade().is_some_and(|source| source.obstacle().is_none());
+        Conditions {
+            name: format!("{}:{}", *host::NAME, self.port),
+            accepting: self.sources.iter().all(accepts),
+            obstacle,
+        }
     }
 }
 
-fn partition_of(sink: &Sink) -> Option<&partition::Settings> {
-    sink.files()?.partition.as_ref()
+#[derive(Debug, thiserror::Error)]
+enum Stays {
+    #[error("it still writes there, with other partition settings. All is well if every collector gets these")]
+    StillWrites,
+    #[error("its channel still takes events, and has no sink")]
+    NoSink,
+    #[error("some of its files are not finished yet")]
+    Unfinished,
+    #[error("{}", .0.message)]
+    Store(#[from] store::Error),
 }
 
 impl Lane {
     pub fn new(channel: Arc<Channel>, pool: Arc<Pool>) -> Arc<Self> {
-        let inlet = Arc::new(Inlet { channel: channel.clone(), tracks: Default::default() });
         let parts = Arc::new(Mutex::new(Parts { name: channel.name.clone(), ..Parts::default() }));
-        Arc::new(Self { keeper: Keeper::new(channel.clone()), channel, inlet, pool, parts })
+        Arc::new(Self { recovery: Recovery::start(&channel), inlet: Inlet::new(channel.clone()), channel, pool, parts })
     }
 
-    pub fn fed_by<'a>(&self, servers: impl Iterator<Item = &'a Arc<Server>>) {
-        let (servers, mut parts) = (servers.collect::<Vec<_>>(), self.parts.lock());
-        parts.port = servers.first().map_or(parts.port, |server| server.settings.port);
-        parts.servers = servers.into_iter().map(Arc::downgrade).collect();
+    pub fn fed_by(&self, sources: &[&Arc<RunningSource>]) {
+        let mut parts = self.parts.lock();
+        parts.port = sources.first().map_or(parts.port, |source| source.settings.endpoint().port);
+        parts.sources = sources.iter().copied().map(Arc::downgrade).collect();
     }
 
-    fn sinks(&self) -> Vec<(Sink, Arc<Handle>)> {
+    pub fn name(&self) -> String {
+        self.parts.lock().name.clone()
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.parts.lock().leaving
+    }
+
+    pub fn sinks(&self) -> Vec<RunningSink> {
         self.parts.lock().sinks.clone()
     }
 
-    pub fn tracks(&self) -> Vec<Arc<Track>> {
-        self.inlet.tracks.read().clone()
+    pub fn paths(&self) -> Vec<Arc<Partitioning>> {
+        self.parts.lock().paths.clone()
     }
 
     pub async fn configure(&self, settings: &journal::Settings, sinks: Vec<Sink>) {
@@ -89,88 +109,90 @@ impl Lane {
         self.run(sinks).await;
     }
 
-    /// Keeps the sinks and tracks that stay the same, and replaces the rest. Returns the retirements that failed.
-    pub async fn run(&self, sinks: Vec<Sink>) -> Vec<String> {
-        let mut wanted = Vec::<&partition::Settings>::new();
-        for settings in sinks.iter().filter_map(partition_of) {
-            if wanted.iter().all(|first| first.path() != settings.path()) {
-                wanted.push(settings);
-            }
-        }
-        let (mut tracks, old_tracks): (Vec<_>, Vec<_>) =
-            self.tracks().into_iter().partition(|track| wanted.contains(&&track.settings));
-        let track_of = |tracks: &[Arc<Track>], sink: &Sink| {
-            tracks.iter().find(|track| Some(track.settings.path()) == partition_of(sink).map(|own| own.path())).cloned()
-        };
-        let (kept, old_sinks): (Vec<_>, Vec<_>) = self.sinks().into_iter().partition(|(old, handle)| {
-            !handle.is_stopping()
-                && track_of(&old_tracks, old).is_none()
-                && sinks.iter().any(|new| new.name == old.name && new.output == old.output)
-        });
-        // Tracks first: a sink that has stopped no longer shows what it holds back.
-        join_all(old_tracks.iter().map(|track| track.stop())).await;
-        stop(&old_sinks).await;
-        let mut unretired = Vec::new();
-        let state_dir =
-            |settings: &partition::Settings| Some(settings.store.url(&settings.marking.as_ref()?.state_dir));
-        for track in &old_tracks {
-            if state_dir(&track.settings)
-                .is_some_and(|old| wanted.iter().all(|new| state_dir(new).as_ref() != Some(&old)))
-            {
-                unretired.extend(self.retire(track, &sinks).await.err());
-            }
-        }
-        for settings in wanted {
-            if tracks.iter().all(|track| track.settings != *settings) {
-                tracks.push(Track::start(settings.clone(), self.channel.clone(), self.parts.clone()));
-            }
-        }
-        self.inlet.tracks.write().clone_from(&tracks);
+    /// Keeps the sinks and paths that stay the same, and replaces the rest. Returns what the operator must do.
+    pub async fn run(&self, wanted: Vec<Sink>) -> Vec<String> {
+        let (mut sinks, mut paths) = (self.sinks(), self.paths());
+        let running: Vec<_> =
+            sinks.iter().filter(|sink| !sink.handle.is_stopping()).map(|sink| &sink.settings).collect();
+        let plan = plan(&running, &paths.iter().map(|path| &path.tracker.settings).collect::<Vec<_>>(), &wanted);
+        let old_paths: Vec<_> = paths.extract_if(.., |path| !plan.kept_paths.contains(&path.tracker.path)).collect();
+        let old_sinks: Vec<_> = sinks.extract_if(.., |sink| !plan.kept_sinks.contains(&sink.settings.name)).collect();
 
-        let existing =
-            |sink: &Sink| kept.iter().find(|(old, _)| old.name == sink.name).map(|(_, handle)| handle.clone());
-        let running: Vec<_> = sinks
-            .iter()
-            .map(|sink| (sink.clone(), existing(sink).unwrap_or_else(|| Handle::new(&sink.name))))
-            .collect();
-        for (sink, handle) in &running {
-            handle.stand_behind(
-                running
-                    .iter()
-                    .filter(|(other, _)| sink.behind.contains(&other.name))
-                    .map(|(_, ahead)| ahead.clone())
-                    .collect(),
-            );
-            let (handle, keeper, pool) = (handle.clone(), self.keeper.clone(), self.pool.clone());
-            match &sink.output {
-                _ if existing(sink).is_some() => {}
-                Output::Files(settings) => {
-                    bucket::start(handle, (**settings).clone(), keeper, pool, track_of(&tracks, sink))
-                }
-                Output::Discard { log_bytes } => bucket::discard::start(handle, keeper, pool, *log_bytes),
+        // Paths first: a sink that has stopped no longer shows what it holds back.
+        join_all(old_paths.iter().map(|path| path.stop())).await;
+        stop(&old_sinks).await;
+        let mut chores = Vec::new();
+        for old in old_paths.iter().filter(|old| plan.retired_paths.contains(&old.tracker.path)) {
+            if let Err(why) = self.retire(old, &wanted).await {
+                let (name, path) = (self.parts.lock().conditions().name, &old.tracker.path);
+                let chore = format!(
+                    "this collector does not retire from {path}: {why}. Other collectors wait with their markers until you run `millpond retire {name}`"
+                );
+                tracing::error!("{chore}");
+                chores.push(chore);
             }
         }
-        self.parts.lock().sinks = running;
-        self.keeper.settle(sinks.iter().filter_map(|sink| Some(sink.files()?.store.clone())));
-        unretired
+        paths.extend(plan.started_paths.into_iter().map(|settings| self.start_path(settings)));
+        *self.inlet.trackers.write() = paths.iter().map(|path| path.tracker.clone()).collect();
+        self.recovery
+            .committer
+            .logins
+            .replace(wanted.iter().filter_map(|sink| Some(sink.files()?.store.clone())).collect());
+        let sinks = self.start_sinks(wanted, &sinks, &paths);
+        self.recovery.finish_inherited();
+        let mut parts = self.parts.lock();
+        (parts.sinks, parts.paths) = (sinks, paths);
+        chores
+    }
+
+    fn start_path(&self, settings: partition::Settings) -> Arc<Partitioning> {
+        let conditions = self.parts.lock().conditions();
+        let path = Partitioning::start(settings, self.channel.clone(), conditions);
+        let (tracker, parts) = (path.tracker.clone(), self.parts.clone());
+        path.spawn(async move {
+            loop {
+                let since = Instant::now();
+                sleep(tracker.tick_interval()).await;
+                let conditions = parts.lock().conditions();
+                tracker.tick(since.elapsed(), conditions).await;
+            }
+        });
+        path
+    }
+
+    fn start_sinks(&self, wanted: Vec<Sink>, kept: &[RunningSink], paths: &[Arc<Partitioning>]) -> Vec<RunningSink> {
+        let kept =
+            |sink: &Sink| kept.iter().find(|kept| kept.settings.name == sink.name).map(|kept| kept.handle.clone());
+        let run = |settings: Sink| RunningSink {
+            handle: kept(&settings).unwrap_or_else(|| Handle::new(&settings.name, self.pool.stats_of(&settings.name))),
+            settings,
+        };
+        let sinks: Vec<_> = wanted.into_iter().map(run).collect();
+        for RunningSink { settings: sink, handle } in &sinks {
+            let ahead = sinks.iter().filter(|other| sink.behind.contains(&other.settings.name));
+            handle.stand_behind(ahead.map(|ahead| ahead.handle.clone()).collect());
+            let (handle, pool, path) = (handle.clone(), self.pool.clone(), sink.partition().map(|own| own.path()));
+            let tracker = paths.iter().map(|path| &path.tracker).find(|tracker| Some(&tracker.path) == path.as_ref());
+            match &sink.output {
+                _ if kept(sink).is_some() => {}
+                Output::Files(settings) => {
+                    sink::start(handle, (**settings).clone(), self.recovery.clone(), pool, tracker.cloned())
+                }
+                Output::Discard { log_bytes } => sink::discard::start(handle, self.channel.clone(), pool, *log_bytes),
+            }
+        }
+        sinks
     }
 
     /// Tells the other collectors of a path not to wait for this one any more, unless its events may still go there.
-    async fn retire(&self, track: &Track, sinks: &[Sink]) -> Result<(), String> {
-        let (name, path) = (self.parts.name(), track.settings.path());
-        let result = if sinks.iter().filter_map(Sink::files).any(|files| files.path() == path) {
-            Err("it still writes there, with other partition settings. All is well if every collector gets these"
-                .to_owned())
-        } else if sinks.is_empty() && !self.parts.lock().leaving {
-            Err("its channel still takes events, and has no sink".to_owned())
-        } else if timeout(Duration::from_secs(10), until(|| self.keeper.curing() == 0)).await.is_err() {
-            Err("some of its files are not finished yet".to_owned())
-        } else {
-            track.leave().await.map_err(|error| error.message)
-        };
-        result
-            .map_err(|why| format!("this collector does not retire from {path}: {why}. Other collectors wait with their markers until you run `millpond retire {name}`"))
-            .inspect_err(|why| tracing::error!("{why}"))
+    async fn retire(&self, old: &Partitioning, sinks: &[Sink]) -> Result<(), Stays> {
+        if sinks.iter().filter_map(Sink::files).any(|files| files.path() == old.tracker.path) {
+            return Err(Stays::StillWrites);
+        } else if sinks.is_empty() && !self.is_leaving() {
+            return Err(Stays::NoSink);
+        }
+        timeout(RETIREMENT, until(|| self.files_are_finished())).await.map_err(|_| Stays::Unfinished)?;
+        Ok(old.leave().await?)
     }
 
     pub fn leave(&self) {
@@ -187,25 +209,28 @@ impl Lane {
         self.channel.routed_below(self.channel.end())
     }
 
+    fn files_are_finished(&self) -> bool {
+        self.recovery.committer.unfinished() == 0
+    }
+
     /// Takes a leaving channel one step further. Once it is closed, returns what it leaves for the operator.
     pub async fn wind_down(&self) -> Option<Vec<String>> {
-        // A batcher of the old configuration may still be at work.
-        if !self.parts.lock().leaving || Arc::strong_count(&self.inlet) > 1 {
+        if !self.is_leaving() || self.inlet.is_fed() {
             return None;
         }
         let sinks = self.sinks();
-        if !sinks.is_empty() && !sinks.iter().any(|(_, sink)| sink.is_stopping()) {
-            if self.has_routed_all() && sinks.iter().all(|(_, sink)| sink.view().parked_events == 0) {
-                sinks.iter().for_each(|(_, sink)| sink.stop());
+        if !sinks.is_empty() && !sinks.iter().any(|sink| sink.handle.is_stopping()) {
+            if self.has_routed_all() && sinks.iter().all(|sink| sink.handle.view().parked_events == 0) {
+                sinks.iter().for_each(|sink| sink.handle.stop());
             }
             return None;
-        } else if !sinks.iter().all(|(_, sink)| sink.has_stopped()) {
+        } else if !sinks.iter().all(|sink| sink.handle.has_stopped()) {
             return None;
-        } else if !sinks.is_empty() && self.channel.ledger(|ledger| !ledger.undelivered.is_empty()) {
+        } else if !sinks.is_empty() && !self.channel.ledger().undelivered().is_empty() {
             // A file failed at its close.
-            self.run(sinks.into_iter().map(|(sink, _)| sink).collect()).await;
+            self.run(sinks.into_iter().map(|sink| sink.settings).collect()).await;
             return None;
-        } else if self.keeper.curing() > 0 {
+        } else if !self.files_are_finished() {
             return None;
         }
         let mut left = self.run(Vec::new()).await;
@@ -223,30 +248,32 @@ impl Lane {
         Some(left)
     }
 
-    pub async fn finish(&self, last_call: Duration) {
-        let sinks = self.sinks();
-        let _ = timeout(
-            last_call,
-            until(|| self.has_routed_all() || sinks.iter().all(|(_, sink)| sink.view().paused.is_some())),
-        )
-        .await;
-        let tracks = self.tracks();
-        futures::join!(join_all(tracks.iter().map(|track| track.stop())), stop(&sinks));
-        until(|| self.keeper.curing() == 0).await;
+    /// Lets the sinks work off the backlog for a moment, and finishes their files.
+    pub async fn finish(&self) {
+        let (sinks, paths) = (self.sinks(), self.paths());
+        let is_stuck = || sinks.iter().all(|sink| sink.handle.view().paused.is_some());
+        let _ = timeout(SHUTDOWN_BACKLOG, until(|| self.has_routed_all() || is_stuck())).await;
+        futures::join!(join_all(paths.iter().map(|path| path.stop())), stop(&sinks));
+        until(|| self.files_are_finished()).await;
     }
 
     pub async fn close(&self) {
         self.channel.close().await;
-        let (events, files) = self.channel.ledger(|ledger| {
-            (ledger.undelivered.len(), ledger.files.values().filter(|file| file.stage != Stage::Creating).count())
-        });
+        let events = self.channel.ledger().undelivered().len();
+        let files = self.channel.ledger().files().values().filter(|file| file.stage != Stage::Creating).count();
         if events > 0 || files > 0 {
             tracing::warn!(channel = self.channel.name, events, files, dir = %self.channel.dir.display(), "the journal keeps what is undelivered or unfinished, for the next start");
         }
     }
 }
 
-async fn stop(sinks: &[(Sink, Arc<Handle>)]) {
-    sinks.iter().for_each(|(_, sink)| sink.stop());
-    join_all(sinks.iter().map(|(_, sink)| sink.stopped())).await;
+async fn stop(sinks: &[RunningSink]) {
+    sinks.iter().for_each(|sink| sink.handle.stop());
+    join_all(sinks.iter().map(|sink| sink.handle.stopped())).await;
+}
+
+async fn until(condition: impl Fn() -> bool) {
+    while !condition() {
+        sleep(Duration::from_millis(20)).await;
+    }
 }

@@ -3,16 +3,17 @@
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::lane::Lane;
-use super::{Pipeline, Source};
-use crate::config::Output;
+use super::running::{RunningSink, RunningSource};
+use crate::env::Env;
 use crate::journal::Kind;
 use crate::journal::ledger::Stage;
-use crate::{batcher, bucket, journal, partition, rpc, store};
+use crate::source::{self, SenderStatus};
+use crate::{batcher, journal, partition, sink, store};
 
 #[derive(Serialize, Deserialize)]
 pub struct Status {
@@ -34,15 +35,8 @@ pub struct SourceStatus {
     pub name: String,
     pub address: Option<SocketAddr>,
     pub senders: Vec<SenderStatus>,
-    pub stats: rpc::Stats,
+    pub stats: source::Stats,
     pub routing: batcher::Stats,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct SenderStatus {
-    pub peer: SocketAddr,
-    pub events: u64,
-    pub last_ms: Option<i64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -84,84 +78,85 @@ pub struct SinkStatus {
     /// `None` if it discards.
     pub path: Option<String>,
     #[serde(flatten)]
-    pub view: bucket::View,
-    pub stats: bucket::Stats,
+    pub view: sink::View,
+    pub stats: sink::Stats,
 }
 
-impl Pipeline {
-    pub fn not_ready(&self) -> Vec<String> {
-        let servers = self.servers();
-        let reasons =
-            servers.iter().filter_map(|server| Some(format!("source {}: {}", server.name, server.obstacle()?)));
-        reasons.chain(servers.is_empty().then(|| "no source is running".to_owned())).collect()
-    }
+pub(super) fn not_ready(sources: &[Arc<RunningSource>]) -> Vec<String> {
+    let reasons =
+        sources.iter().filter_map(|source| Some(format!("source {}: {}", source.intake.name, source.obstacle()?)));
+    reasons.chain(sources.is_empty().then(|| "no source is running".to_owned())).collect()
+}
 
-    /// May read the disk.
-    pub fn status(&self) -> Status {
-        let (sources, mut lanes) = (self.sources.lock().clone(), self.lanes());
+impl Status {
+    pub(super) fn of(
+        env: &Env,
+        started_ms: i64,
+        sources: &[Arc<RunningSource>],
+        mut lanes: Vec<Arc<Lane>>,
+        left_behind: Vec<String>,
+    ) -> Self {
         // Names must be unique, and a channel that is being drained may have a successor.
-        lanes.sort_by_key(|lane| lane.parts.lock().leaving);
+        lanes.sort_by_key(|lane| lane.is_leaving());
         let (mut channel_names, mut sink_names) = (BTreeSet::new(), BTreeSet::new());
         let unique = |names: &mut BTreeSet<String>, name: &str, lane: &Lane| {
             if names.insert(name.to_owned()) { name.to_owned() } else { format!("{name}-{}", lane.channel.id) }
         };
         let (mut channels, mut sinks, mut partitions) = (Vec::new(), Vec::new(), Vec::new());
         for lane in lanes {
-            let name = unique(&mut channel_names, &lane.parts.lock().name, &lane);
-            sinks.extend(lane.parts.lock().sinks.iter().map(|(sink, handle)| SinkStatus {
-                name: unique(&mut sink_names, &sink.name, &lane),
-                channel: name.clone(),
-                path: if let Output::Files(files) = &sink.output { Some(files.path()) } else { None },
-                view: handle.view(),
-                stats: handle.stats.clone(),
-            }));
+            let channel = unique(&mut channel_names, &lane.name(), &lane);
+            for RunningSink { settings, handle } in lane.sinks() {
+                let name = unique(&mut sink_names, &settings.name, &lane);
+                // Sinks of one name share their counters, which must show once.
+                let stats = if name == settings.name { (*handle.stats).clone() } else { sink::Stats::default() };
+                sinks.push(SinkStatus {
+                    name,
+                    channel: channel.clone(),
+                    path: settings.files().map(|files| files.path()),
+                    view: handle.view(),
+                    stats,
+                });
+            }
             partitions
-                .extend(lane.tracks().iter().map(|track| partition::View { channel: name.clone(), ..track.view() }));
-            channels.push(channel_status(&lane, name));
+                .extend(lane.paths().iter().map(|path| partition::View { channel: channel.clone(), ..path.view() }));
+            channels.push(channel_status(&lane, channel));
         }
-        Status {
-            now_ms: self.env.now_ms(),
-            started_ms: self.started_ms,
-            not_ready: self.not_ready(),
-            sources: sources.iter().map(source_status).collect(),
+        Self {
+            now_ms: env.now_ms(),
+            started_ms,
+            not_ready: not_ready(sources),
+            sources: sources.iter().map(|source| source_status(source)).collect(),
             channels,
             sinks,
             partitions,
-            stores: self.env.stores.stats().clone(),
-            left_behind: self.left_behind.lock().clone(),
+            stores: env.stores.stats().clone(),
+            left_behind,
         }
     }
 }
 
-fn source_status(Source { server, stats }: &Source) -> SourceStatus {
-    let address = server.listening.lock().clone().ok();
-    let senders = server.senders.lock();
-    let senders = senders.iter().map(|((peer, _), sender)| SenderStatus {
-        peer: *peer,
-        events: sender.events.get(),
-        last_ms: Some(sender.last_ms.load(Relaxed)).filter(|ms| *ms > 0),
-    });
+fn source_status(RunningSource { intake, source, .. }: &RunningSource) -> SourceStatus {
     SourceStatus {
-        name: server.name.clone(),
-        address,
-        senders: senders.collect(),
-        stats: server.stats.clone(),
-        routing: (**stats).clone(),
+        name: intake.name.clone(),
+        address: source.address(),
+        senders: source.senders(),
+        stats: intake.stats.clone(),
+        routing: (*intake.batcher().stats).clone(),
     }
 }
 
 fn channel_status(lane: &Lane, name: String) -> ChannelStatus {
     let (channel, overview) = (&lane.channel, lane.channel.overview());
-    let journal::Overview { limits, backlog, undelivered, oldest_ms, bytes, reject_bytes, free_bytes, full, files } =
-        overview;
+    let journal::Overview { limits, backlog, undelivered, oldest_ms, bytes, reject_bytes, free_bytes } = overview;
+    let files = channel.ledger().files().clone();
     let files = files.into_iter().filter(|(_, file)| file.name.is_some() && file.stage != Stage::Creating);
     ChannelStatus {
         name,
         durable: channel.kind == Kind::File,
         journal: channel.id.to_string(),
         dir: channel.dir.clone(),
-        draining: lane.parts.lock().leaving,
-        full: full.is_some(),
+        draining: lane.is_leaving(),
+        full: channel.full().is_some(),
         backlog,
         capacity: limits.capacity,
         undelivered,
@@ -173,7 +168,7 @@ fn channel_status(lane: &Lane, name: String) -> ChannelStatus {
         min_free_bytes: limits.min_free_bytes,
         files: files
             .map(|(id, file)| FileStatus {
-                error: lane.keeper.trouble(id),
+                error: lane.recovery.error_of(id),
                 path: file.store.url(&file.path),
                 opened_ms: file.opened_ms,
                 events: file.fill.events,

@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use super::cluster::{Cluster, Outcome, Selection, Sent};
 use super::{Breakage, World, simulate};
-use crate::env::Sizes;
+use crate::limits::Sizes;
 use crate::testing::{ms, seeds};
 
 const PERIOD_MS: i64 = 10_000;
@@ -190,7 +190,7 @@ async fn run(world: Arc<World>) -> usize {
         connections: 0,
         segment: world.pick(&[300, 4096]),
         ledger: 16 << 10,
-        recent: world.pick(&[0, 8192]),
+        records_in_memory: world.pick(&[0, 8192]),
         store_budget: if short_of_memory { 400 } else { 1 << 20 },
         file_buffers: if short_of_memory { 0 } else { 48 << 20 },
         open_files: world.pick(&[8, 64]),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -12,11 +12,13 @@ use super::disk::{FakeDisk, Platter};
 use super::store::{Client, Hdfs};
 use super::{Process, World};
 use crate::config::{self, Agent};
-use crate::env::{Env, Sizes};
+use crate::env::Env;
 use crate::event::BatchBuilder;
 use crate::format::read::read;
-use crate::journal::{REJECT_FILE, Reject};
+use crate::journal::{REJECT_FILE, RejectLine};
+use crate::limits::Sizes;
 use crate::pipeline::Pipeline;
+use crate::source::{SenderStatus, Source};
 use crate::store::{hadoop, split_path};
 
 pub struct Cluster {
@@ -40,6 +42,33 @@ pub enum Selection {
 impl Selection {
     fn selects(self, root: &str, event: &Sent) -> bool {
         self != Self::ByKey || if root == "/x/" { ["p", "q"].contains(&event.key) } else { event.key != "p" }
+    }
+}
+
+/// The test itself puts the batches, while this is started.
+#[derive(Default)]
+struct FakeSource(AtomicBool);
+
+#[async_trait::async_trait]
+impl Source for FakeSource {
+    async fn start(&self) {
+        self.0.store(true, Relaxed);
+    }
+
+    async fn stop(&self) {
+        self.0.store(false, Relaxed);
+    }
+
+    fn obstacle(&self) -> Option<String> {
+        (!self.0.load(Relaxed)).then(|| "it is stopped".to_owned())
+    }
+
+    fn address(&self) -> Option<std::net::SocketAddr> {
+        None
+    }
+
+    fn senders(&self) -> Vec<SenderStatus> {
+        Vec::new()
     }
 }
 
@@ -80,8 +109,8 @@ impl Node {
     pub async fn terminate(&self) {
         if let Some((process, pipeline)) = self.running() {
             process.world.note("SIGTERM");
-            pipeline.servers().iter().for_each(|server| *server.listening.lock() = Err("stopping".to_owned()));
-            process.call(async move { pipeline.shut_down(Duration::from_secs(22)).await }).await;
+
+            process.call(async move { pipeline.shut_down().await }).await;
         }
         self.kill();
     }
@@ -92,7 +121,7 @@ impl Cluster {
         let sizes = Sizes {
             segment: 4096,
             ledger: 16 << 10,
-            recent: 8192,
+            records_in_memory: 8192,
             store_budget: 1 << 20,
             file_buffers: 48 << 20,
             open_files: 64,
@@ -135,7 +164,7 @@ impl Cluster {
             Client(self.hdfs.clone(), process.clone(), Arc::default()),
         );
         let env = Env { machine: process.clone(), disk: Arc::new(disk), stores: Arc::new(stores), sizes: self.sizes };
-        *own.running.lock() = Some((process, Pipeline::new(env, 2)));
+        *own.running.lock() = Some((process, Pipeline::new(env, 2, Box::new(|_, _| Arc::<FakeSource>::default()))));
         if !self.configure(node, text).await {
             own.kill();
         }
@@ -145,8 +174,9 @@ impl Cluster {
         let (Some((process, pipeline)), agent) = (self.nodes[node].running(), self.load(text)) else { return false };
         self.world.note(("configure", node));
         let apply = async move {
-            let servers = pipeline.apply_intake(&agent).await.ok()?;
-            servers.iter().for_each(|server| *server.listening.lock() = Ok(([127, 0, 0, 1], 1).into()));
+            for source in pipeline.apply_intake(&agent).await.ok()? {
+                source.start().await;
+            }
             pipeline.apply_sinks(&agent).await;
             Some(())
         };
@@ -156,7 +186,9 @@ impl Cluster {
     /// Each event has a time and a value for header `k`.
     pub async fn send(&self, node: usize, events: &[(i64, &'static str)]) -> bool {
         let Some((process, pipeline)) = self.nodes[node].running() else { return false };
-        let Some(server) = pipeline.servers().pop().filter(|server| server.listening.lock().is_ok()) else {
+        let Some(intake) =
+            pipeline.sources().pop().filter(|own| own.source.obstacle().is_none()).map(|own| own.intake.clone())
+        else {
             return false;
         };
         let (first, mut batch) = (self.sent.lock().len(), BatchBuilder::default());
@@ -170,15 +202,15 @@ impl Cluster {
                 ready: Arc::default(),
             });
         }
-        let batcher = server.batcher.lock().clone();
-        let outcome = match process.call(async move { batcher.put(batch.finish(), Instant::now()).await }).await {
+
+        let outcome = match process.call(async move { intake.put(batch.finish(), Instant::now()).await }).await {
             Some(Ok(())) => Outcome::Acknowledged(self.world.now_ms()),
             Some(Err(_)) => Outcome::Refused,
             None => Outcome::Unknown,
         };
         self.world.note(("sent", node, first, events.len(), matches!(outcome, Outcome::Acknowledged(_))));
         let ready =
-            Arc::new(pipeline.status().partitions.into_iter().map(|view| (view.path, view.standing.ready)).collect());
+            Arc::new(pipeline.status().partitions.into_iter().map(|view| (view.path, view.collector.ready)).collect());
         self.sent.lock()[first..][..events.len()]
             .iter_mut()
             .for_each(|sent| (sent.outcome, sent.ready) = (outcome, Arc::clone(&ready)));
@@ -211,7 +243,7 @@ impl Cluster {
             for file in
                 platter.paths().iter().filter(|path| path.ends_with(REJECT_FILE)).filter_map(|path| platter.file(path))
             {
-                for reject in serde_json::Deserializer::from_slice(&file.lock().now).into_iter::<Reject>() {
+                for reject in serde_json::Deserializer::from_slice(&file.lock().now).into_iter::<RejectLine>() {
                     let reject = reject.expect("a whole line");
                     places[number(&reject.event.body().unwrap())].push(format!("/{}/rejected", &reject.sink[..1]));
                 }

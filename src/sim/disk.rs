@@ -8,7 +8,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{Breakage, Process, World};
-use crate::disk::{Directory, Disk, DiskFile, PAGE};
+use crate::disk::{Directory, Disk, DiskFile, Listed, PAGE};
 
 type Names = BTreeMap<PathBuf, Arc<Mutex<Content>>>;
 
@@ -119,9 +119,12 @@ impl Disk for FakeDisk {
         Ok(Arc::new(FakeDirectory(self.clone(), dir.to_owned())))
     }
 
-    fn list(&self, dir: &Path) -> io::Result<Vec<(String, u64)>> {
+    fn list(&self, dir: &Path) -> io::Result<Vec<Listed>> {
         let entry = |(path, content): (&PathBuf, &Arc<Mutex<Content>>)| {
-            Some((path.strip_prefix(dir).ok()?.display().to_string(), content.lock().now.len() as u64))
+            Some(Listed {
+                name: path.strip_prefix(dir).ok()?.display().to_string(),
+                len: content.lock().now.len() as u64,
+            })
         };
         Ok(self.0.lock().names.iter().filter_map(entry).collect())
     }

@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use crate::env::Machine;
+use crate::env::{Machine, RunError};
 use breakages::Breakage;
 
 pub struct World {
@@ -182,12 +182,12 @@ impl Machine for Process {
         }));
     }
 
-    fn run(&self, command: Vec<String>) -> BoxFuture<'static, Result<(), String>> {
+    fn run(&self, command: Vec<String>) -> BoxFuture<'static, Result<(), RunError>> {
         let world = self.world.clone();
         Box::pin(async move {
             world.pause(if world.fault() { 600_000 } else { 500 }).await;
             if world.fault() {
-                return Err("exit status: 1".to_owned());
+                return Err(std::io::Error::other("it failed").into());
             }
             world.commands.lock().push(command);
             Ok(())

@@ -89,7 +89,7 @@ impl Story {
         judge(
             end_ms,
             self.now(),
-            &[self.cluster.nodes[node].running().unwrap().1.status().partitions.remove(0).standing],
+            &[self.cluster.nodes[node].running().unwrap().1.status().partitions.remove(0).collector],
         )
     }
 }

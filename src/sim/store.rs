@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::{Breakage, Process, World};
 use crate::store::{
-    Address, Backend, Error, Kind, Result, Stat, Stats, Store, Stores, Timed, Writer, Writing, split_path,
+    Address, Backend, Error, Kind, Result, Safety, Stat, Stats, Store, Stores, Timed, Writer, Writing, split_path,
 };
 
 #[derive(Default)]
@@ -270,12 +270,15 @@ impl Writer for FakeWriter {
         self.call("write", move |file, _, _| file.bytes.extend_from_slice(&bytes)).await
     }
 
-    async fn sync(&mut self) -> Result<bool> {
+    fn safety(&self) -> Safety {
+        if self.client.0.lock().erasure_coded { Safety::AtClose } else { Safety::BySync }
+    }
+
+    async fn sync(&mut self) -> Result<()> {
         self.call("sync", |file, erasure_coded, world| {
             if !erasure_coded && !world.has(Breakage::FileIsNotSynced) {
                 file.synced = file.bytes.len();
             }
-            !erasure_coded
         })
         .await
     }

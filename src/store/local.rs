@@ -11,12 +11,11 @@ use bytes::Bytes;
 use rustix::fs::{CWD, RenameFlags};
 use tokio::sync::Semaphore;
 
-use super::{Backend, Error, Kind, Result, Stat, Writer, Writing};
+use super::{Backend, Error, Kind, Result, Safety, Stat, Writer, Writing};
 use crate::disk::{create_dirs, sync_parent};
+use crate::limits::LOCAL_CALLS;
 
-/// A call to a hung mount keeps its thread, and the journal needs threads of the same pool.
-const MAX_CALLS: usize = 64;
-static CALLS: Semaphore = Semaphore::const_new(MAX_CALLS);
+static CALLS: Semaphore = Semaphore::const_new(LOCAL_CALLS);
 
 pub struct Local {
     pub umask: u32,
@@ -190,13 +189,17 @@ impl Writer for LocalWriter {
         run(move || (&*file).write_all(&bytes)).await
     }
 
-    async fn sync(&mut self) -> Result<bool> {
+    fn safety(&self) -> Safety {
+        Safety::BySync
+    }
+
+    async fn sync(&mut self) -> Result<()> {
         let file = self.0.clone();
-        run(move || file.sync_data().map(|()| true)).await
+        run(move || file.sync_data()).await
     }
 
     async fn close(&mut self) -> Result<()> {
-        self.sync().await.map(drop)
+        self.sync().await
     }
 }
 
@@ -211,14 +214,14 @@ mod tests {
     #[test]
     fn calls_that_hang_leave_threads_for_the_rest() {
         let runtime = tokio::runtime::Builder::new_current_thread()
-            .max_blocking_threads(MAX_CALLS + 1)
+            .max_blocking_threads(LOCAL_CALLS + 1)
             .enable_time()
             .build()
             .unwrap();
         let mount = Arc::new(parking_lot::RwLock::new(()));
         let _hung = mount.write();
         runtime.block_on(async {
-            for mount in vec![mount.clone(); 2 * MAX_CALLS] {
+            for mount in vec![mount.clone(); 2 * LOCAL_CALLS] {
                 // Each is given up on at once, as after its time limit.
                 let call = run(move || {
                     drop(mount.read());

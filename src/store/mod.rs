@@ -13,11 +13,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
+
 use tokio::time::Instant;
 
 pub use hdfs::tasks as client_tasks;
-pub use timed::{Backend, MAX_CALL, Timed};
+pub use timed::{Backend, Timed};
 
 use crate::counter::Counter;
 
@@ -101,12 +101,23 @@ pub trait Store: Send + Sync {
     async fn delete(&self, path: &str) -> Result<()>;
 }
 
+/// When the bytes of a file survive the death of its writer.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Safety {
+    /// Each sync makes safe what was written before it.
+    BySync,
+    /// Nothing is safe until the file is closed, and then all of it is.
+    AtClose,
+}
+
 /// Not to be used again after an error.
 #[async_trait]
 pub trait Writer: Send {
     async fn write(&mut self, bytes: Bytes) -> Result<()>;
-    /// Puts everything written on the disk of every replica. False if this file cannot be synced before its close.
-    async fn sync(&mut self) -> Result<bool>;
+    /// Known from the first write on, since only then does HDFS show that a file is erasure-coded.
+    fn safety(&self) -> Safety;
+    /// Puts everything written on the disk of every replica. It does nothing for a file that is safe only at its close.
+    async fn sync(&mut self) -> Result<()>;
     async fn close(&mut self) -> Result<()>;
 }
 
@@ -114,11 +125,6 @@ pub trait Writer: Send {
 const COPY_STEP: u64 = 2 << 20;
 /// The most that one copy has in memory: what it has not synced, and a read with the client's buffer for it.
 pub const COPY_BYTES: u64 = 4 * COPY_STEP;
-
-/// The wait after so many failures in a row.
-pub fn back_off(failures: u32) -> Duration {
-    Duration::from_millis(125 << failures.min(6)).min(Duration::from_secs(5))
-}
 
 impl dyn Store {
     /// Reads a file that is expected to be small.
@@ -163,7 +169,7 @@ impl dyn Store {
 }
 
 /// Which store, and as whom. The ledger keeps it with each file, so that a file outlives the sink that began it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Address {
     /// Such as `hdfs://namenode:8020`; `None` is the local disk.
     pub cluster: Option<String>,
@@ -173,7 +179,7 @@ pub struct Address {
     pub min_replicas: Option<u32>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Login {
     pub principal: String,
     pub keytab: String,
@@ -283,13 +289,17 @@ mod tests {
             Ok(())
         }
 
-        async fn sync(&mut self) -> Result<bool> {
+        fn safety(&self) -> Safety {
+            Safety::BySync
+        }
+
+        async fn sync(&mut self) -> Result<()> {
             self.0.lock().push(std::mem::take(&mut self.1));
-            Ok(true)
+            Ok(())
         }
 
         async fn close(&mut self) -> Result<()> {
-            self.sync().await.map(drop)
+            self.sync().await
         }
     }
 

@@ -10,9 +10,8 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::FutureExt;
 
-use super::{Error, Kind, Result, Stat, Stats, Store, Writer, Writing, back_off};
-
-pub const MAX_CALL: Duration = Duration::from_secs(60);
+use super::{Error, Kind, Result, Safety, Stat, Stats, Store, Writer, Writing};
+use crate::limits::{LONGEST_CALL, back_off};
 
 /// What a kind of store implements: single calls, which may hang. [`Timed`] makes a [`Store`] of it.
 #[async_trait]
@@ -75,7 +74,7 @@ impl Timed {
     async fn call<T>(&self, call: Call, future: impl Future<Output = Result<T>>) -> Result<T> {
         let shared = &*self.0;
         let strikes = shared.strikes[call as usize].load(Relaxed);
-        let limit = shared.limit.saturating_mul(1 << strikes).min(MAX_CALL);
+        let limit = shared.limit.saturating_mul(1 << strikes).min(LONGEST_CALL);
         if !matches!(call, Call::Write) {
             shared.stats.calls.add(1);
         }
@@ -96,7 +95,7 @@ impl Timed {
             }
             Err(_) => {
                 shared.stats.timeouts.add(1);
-                shared.strikes[call as usize].store(strikes + u32::from(limit < MAX_CALL), Relaxed);
+                shared.strikes[call as usize].store(strikes + u32::from(limit < LONGEST_CALL), Relaxed);
                 if !on_data {
                     shared.store.stalled(started);
                 }
@@ -190,7 +189,11 @@ impl Writer for TimedWriter {
         self.timed.call(Call::Write, self.writer.write(bytes)).await
     }
 
-    async fn sync(&mut self) -> Result<bool> {
+    fn safety(&self) -> Safety {
+        self.writer.safety()
+    }
+
+    async fn sync(&mut self) -> Result<()> {
         self.timed.call(Call::Sync, self.writer.sync()).await
     }
 

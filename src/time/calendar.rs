@@ -59,7 +59,14 @@ pub struct Calendar {
     pub shows_offset: bool,
 }
 
-/// A stretch of time that expands to one path.
+/// All the time that expands to one path. In the hour that is repeated when daylight saving ends, that is two slots.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Period {
+    pub start: i64,
+    pub end: i64,
+}
+
+/// An unbroken stretch of time that expands to one path.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Slot {
     pub start: i64,
@@ -105,11 +112,13 @@ impl Calendar {
         Some(Slot { start, until, period_end: period_end.max(until) })
     }
 
-    /// The first instant with the same path as `ms`, and the end of its period.
-    pub fn period(&self, ms: i64) -> Option<(i64, i64)> {
+    pub fn period(&self, ms: i64) -> Option<Period> {
         let slot = self.slot(ms)?;
         let first = self.zone.instants(self.span(self.zone.at(ms)?.naive_local())?.0).first;
-        Some((if self.tells_passes_apart() { slot.start } else { first.min(slot.start) }, slot.period_end))
+        Some(Period {
+            start: if self.tells_passes_apart() { slot.start } else { first.min(slot.start) },
+            end: slot.period_end,
+        })
     }
 
     fn tells_passes_apart(&self) -> bool {

@@ -6,7 +6,7 @@ mod pattern;
 mod spellings;
 mod zone;
 
-pub use calendar::{Calendar, Grain, Rounding, Slots};
+pub use calendar::{Calendar, Grain, Period, Rounding, Slots};
 pub use machine::MachineZone;
 pub use pattern::Pattern;
 pub use spellings::Spelling;

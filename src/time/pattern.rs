@@ -52,8 +52,12 @@ struct Fields {
     milli: u32,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("`{0}` is not one of the pattern letters y M d D E a H h K k m s S Z X z")]
+pub struct UnknownLetter(char);
+
 impl Pattern {
-    pub fn parse(pattern: &str) -> Result<Self, String> {
+    pub fn parse(pattern: &str) -> Result<Self, UnknownLetter> {
         let mut tokens = Vec::new();
         let mut quoted = false;
         let mut chars = pattern.chars().peekable();
@@ -66,7 +70,7 @@ impl Pattern {
                 let width = 1 + std::iter::from_fn(|| chars.next_if_eq(&char)).count();
                 tokens.push(Token::Field { letter: char as u8, width });
             } else {
-                return Err(format!("`{char}` is not one of the pattern letters y M d D E a H h K k m s S Z X z"));
+                return Err(UnknownLetter(char));
             }
         }
         Ok(Self(tokens))

@@ -4,9 +4,10 @@
 use std::collections::BTreeMap;
 use std::io::{self, BufRead};
 
-use super::{Item, MAX_UNIT, Output, invalid, read_array, read_u32, read_vec};
+use super::{Item, Output};
 use crate::avro::{self, Schema};
 use crate::event::Event;
+use crate::format::input::{MAX_UNIT, invalid, read_array, read_u32, read_vec};
 use crate::format::{Codec, avro_codec, container, sequence};
 
 pub(super) fn read_avro(input: &mut dyn BufRead, output: &mut Output) -> io::Result<()> {

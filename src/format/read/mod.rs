@@ -8,11 +8,10 @@ use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 
 use super::codec::{Checksums, TELLING_BYTES};
+use super::input::MAX_UNIT;
 use super::{Codec, container, sequence};
 use crate::avro::Datum;
 use crate::event::{Event, JsonEvent};
-
-pub(super) const MAX_UNIT: usize = 1 << 30;
 
 /// One event, with as much of it as the format keeps.
 pub enum Item<'a> {
@@ -44,7 +43,7 @@ pub type Visit<'a> = &'a mut dyn FnMut(Item) -> io::Result<()>;
 
 #[derive(Debug)]
 pub struct Reading {
-    /// The file is valid if it is cut here and `trailer` is added.
+    /// The file is valid if it is truncated here and `trailer` is added.
     pub whole_len: u64,
     pub trailer: &'static [u8],
     /// What stopped the reading before the end of the file, if anything.
@@ -54,7 +53,7 @@ pub struct Reading {
 }
 
 impl Reading {
-    /// Whether the file ends inside a record. Nothing else is a reason to cut it.
+    /// Whether the file ends inside a record. Nothing else is a reason to truncate it.
     pub fn is_torn(&self) -> bool {
         self.stopped.as_ref().is_some_and(|error| error.kind() == ErrorKind::UnexpectedEof)
     }
@@ -125,7 +124,7 @@ impl Output<'_> {
             Err(error) => _ = self.undecoded.get_or_insert(error),
             Ok(()) => {}
         }
-        // A record that ends inside a unit is no place for a cut.
+        // A record that ends inside a unit is no end for the file.
         if !self.progress.inside_unit.get() {
             self.progress.record_end.set(self.progress.position.get());
         }
@@ -180,7 +179,7 @@ fn read_plain(input: &mut dyn BufRead, output: &mut Output) -> io::Result<()> {
     }
 }
 
-/// A NUL near the start means binary content. There a line feed may be any byte of a record, so it is no place for a cut.
+/// A NUL near the start means binary content. There a line feed may be any byte of a record, so it ends nothing.
 fn read_lines(input: &mut dyn BufRead, output: &mut Output, mut binary: bool) -> io::Result<()> {
     let (mut line, mut telling, progress) = (Vec::new(), TELLING_BYTES, output.progress);
     while input.take(MAX_UNIT as u64).read_until(b'\n', &mut line)? > 0 {
@@ -269,26 +268,4 @@ impl Read for Units<'_> {
 
 fn read_buffered(input: &mut impl BufRead, out: &mut [u8]) -> io::Result<usize> {
     input.fill_buf()?.read(out).inspect(|len| input.consume(*len))
-}
-
-pub(super) fn invalid(cause: impl ToString) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, cause.to_string())
-}
-
-pub(super) fn read_array<const N: usize>(input: &mut dyn BufRead) -> io::Result<[u8; N]> {
-    let mut bytes = [0; N];
-    input.read_exact(&mut bytes).map(|()| bytes)
-}
-
-pub(super) fn read_u32(input: &mut dyn BufRead) -> io::Result<u32> {
-    read_array(input).map(u32::from_be_bytes)
-}
-
-/// Takes memory only for bytes that are there.
-pub(super) fn read_vec(input: &mut dyn BufRead, len: usize) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    if input.take(len.min(MAX_UNIT) as u64).read_to_end(&mut bytes)? < len {
-        return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it ends in the middle of a record"));
-    }
-    Ok(bytes)
 }

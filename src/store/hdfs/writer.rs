@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::Shared;
 use super::clients::Client;
-use crate::store::{Error, Kind, Result, Writer};
+use crate::store::{Error, Kind, Result, Safety, Writer};
 
 pub struct HdfsWriter {
     file: FileWriter,
@@ -19,12 +19,22 @@ pub struct HdfsWriter {
     path: String,
     replicas: u32,
     proven: bool,
+    erasure_coded: bool,
     closed: bool,
 }
 
 impl HdfsWriter {
     pub fn new(shared: &Arc<Shared>, client: Arc<Client>, file: FileWriter, path: &str, replicas: u32) -> Self {
-        Self { file, client, shared: shared.clone(), path: path.to_owned(), replicas, proven: false, closed: false }
+        Self {
+            file,
+            client,
+            shared: shared.clone(),
+            path: path.to_owned(),
+            replicas,
+            proven: false,
+            erasure_coded: false,
+            closed: false,
+        }
     }
 
     /// A broken pipeline may show only at the first sync, which may then hang. So sync early, with a short limit.
@@ -34,7 +44,7 @@ impl HdfsWriter {
         let patience = shared.ladder.lock().patience();
         let proof = tokio::time::timeout(patience, async {
             shared.on(&self.client, Kind::File, self.file.write_bytes(start)).await?;
-            self.sync().await.map(drop)
+            self.sync().await
         });
         let result = match proof.await {
             Ok(result) => result,
@@ -73,10 +83,17 @@ impl Writer for HdfsWriter {
         self.shared.on(&self.client, Kind::File, self.file.write_bytes(bytes)).await.map(drop)
     }
 
-    async fn sync(&mut self) -> Result<bool> {
+    fn safety(&self) -> Safety {
+        if self.erasure_coded { Safety::AtClose } else { Safety::BySync }
+    }
+
+    async fn sync(&mut self) -> Result<()> {
         match self.client.guard(Kind::File, self.file.hsync()).await? {
-            Ok(()) => Ok(true),
-            Err(HdfsError::OperationFailed(text)) if text.contains("erasure-coded") => Ok(false),
+            Ok(()) => Ok(()),
+            Err(HdfsError::OperationFailed(text)) if text.contains("erasure-coded") => {
+                self.erasure_coded = true;
+                Ok(())
+            }
             Err(error) => Err(self.shared.explain(&self.client, error, Kind::File).await),
         }
     }

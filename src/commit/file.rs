@@ -1,0 +1,294 @@
+//! Every step that changes a file in a store.
+//!
+//! The steps that create, truncate, delete and rename take a [`Saved`] entry, which only a save of the ledger makes.
+//! Each may be repeated after a crash, and after a call whose outcome is unknown.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio::sync::{Semaphore, mpsc};
+use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use super::counters::Counters;
+use super::logins::Logins;
+use crate::journal::ledger::{Checkpoint, Closed, Empty, FileEntry, FileId, Fill, Saved, SavedFile, Stage, Unclosed};
+use crate::journal::{Channel, Claim};
+use crate::limits::{CLOSING_FILES, COPIES_AT_ONCE};
+use crate::store::{Address, COPY_BYTES, Error, Kind, Result, Safety, Store, Writer, join_path, split_path};
+
+/// A file that is being written. Its events count as delivered only once they are safe in it.
+///
+/// It is begun, written, checkpointed any number of times if its [`Safety`] allows, and committed. It is not to be used
+/// after an error, and dropping it puts the events that are not safe yet back to waiting. However it ends, its file then
+/// goes to [`Committer::finish`].
+pub struct Draft {
+    channel: Arc<Channel>,
+    id: FileId,
+    writer: Box<dyn Writer>,
+    trailer: Vec<u8>,
+    /// Of all that is written.
+    len: u64,
+    fill: Fill,
+    /// Written, and not yet safe.
+    events: Claim,
+}
+
+impl Draft {
+    /// Creates the file of an entry in the ledger, or goes on with one that an earlier draft left.
+    pub async fn begin(committer: &Committer, id: FileId) -> Result<Self> {
+        let cannot_append = || Error::refused(Kind::File, "it cannot be appended to");
+        let (writer, entry) = match committer.channel.save_file(id).await {
+            Some(SavedFile::Empty(file)) => (committer.create(&file).await?, file.clone()),
+            Some(SavedFile::Unclosed(file)) if committer.truncate(&file).await? => {
+                let writer = committer.store(&file.store).append(&file.path).await;
+                (writer.map_err(|error| Error { kind: Kind::File, ..error })?, file.clone())
+            }
+            _ => return Err(cannot_append()),
+        };
+        let (channel, FileEntry { safe_len, fill, trailer, .. }) = (committer.channel.clone(), entry);
+        Ok(Self { events: channel.empty_claim(), channel, id, writer, trailer, len: safe_len, fill })
+    }
+
+    pub fn safety(&self) -> Safety {
+        self.writer.safety()
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    /// `unit` holds exactly these events, and the file is valid if it ends behind it. `fill` counts the whole file.
+    pub async fn write(&mut self, unit: Bytes, events: Claim, fill: Fill) -> Result<()> {
+        self.events.absorb(events);
+        (self.len, self.fill) = (self.len + unit.len() as u64, fill);
+        self.writer.write(unit).await
+    }
+
+    /// Returns how many events have become safe.
+    pub async fn checkpoint(&mut self) -> Result<u64> {
+        assert_eq!(self.safety(), Safety::BySync, "only such a file has safe prefixes");
+        self.writer.sync().await?;
+        Ok(self.deliver(false))
+    }
+
+    /// Closes the file. Returns how many events have become safe.
+    pub async fn commit(&mut self) -> Result<u64> {
+        if !self.trailer.is_empty() {
+            self.writer.write(self.trailer.clone().into()).await?;
+        }
+        self.writer.close().await?;
+        Ok(self.deliver(true))
+    }
+
+    /// One transition of the ledger holds the safe length and the events within it.
+    fn deliver(&mut self, closed: bool) -> u64 {
+        self.channel.stored(self.events.take(), self.id, Checkpoint { safe_len: self.len, fill: self.fill, closed })
+    }
+}
+
+/// What the sinks of one channel need to change files.
+pub struct Committer {
+    pub channel: Arc<Channel>,
+    pub counters: Counters,
+    pub logins: Logins,
+    /// Bytes that copies have in memory.
+    copying: Semaphore,
+    to_finish: mpsc::UnboundedSender<Unfinished>,
+    unfinished: TaskTracker,
+}
+
+/// A file that nobody writes any more. It counts as unfinished for as long as the token lives.
+pub(super) struct Unfinished {
+    pub id: FileId,
+    pub token: TaskTrackerToken,
+}
+
+pub(super) enum Progress {
+    Finished,
+    /// The file does not exist, but its create may yet arrive.
+    Absent,
+}
+
+impl Committer {
+    pub(super) fn new(channel: Arc<Channel>, to_finish: mpsc::UnboundedSender<Unfinished>) -> Self {
+        Self {
+            counters: Counters::new(channel.clone()),
+            channel,
+            logins: Logins::default(),
+            copying: Semaphore::new(COPIES_AT_ONCE * COPY_BYTES as usize),
+            to_finish,
+            unfinished: TaskTracker::new(),
+        }
+    }
+
+    pub fn store(&self, address: &Address) -> Arc<dyn Store> {
+        self.channel.env.stores.get(&self.logins.current(address))
+    }
+
+    /// Hands a file that nobody writes any more to the recovery, which calls [`Self::try_to_finish`] until it succeeds.
+    pub fn finish(&self, id: FileId) {
+        let _ = self.to_finish.send(Unfinished { id, token: self.unfinished.token() });
+    }
+
+    pub fn unfinished(&self) -> usize {
+        self.unfinished.len()
+    }
+
+    /// Whether no more files may be begun until some are finished.
+    pub fn is_swamped(&self) -> bool {
+        self.unfinished() >= self.channel.env.sizes.open_files + CLOSING_FILES
+    }
+
+    /// Takes a file from whatever the ledger says of it to its end. A clean close and a crash differ only in where
+    /// this begins.
+    pub(super) async fn try_to_finish(&self, id: FileId) -> Result<Progress> {
+        let mut name_step = 1;
+        while let Some(file) = self.channel.save_file(id).await {
+            match file {
+                SavedFile::Empty(file) => return self.delete(&file).await,
+                SavedFile::Unclosed(file) if self.truncate(&file).await? => self.channel.ledger().file_truncated(id),
+                SavedFile::Unclosed(_) => {}
+                SavedFile::Closed(file) if self.rename(&file).await? => self.channel.ledger().file_ended(id),
+                SavedFile::Closed(_) => {
+                    self.channel.ledger().name_was_taken(id, name_step);
+                    // Growing steps, as another writer may hold a long run of names.
+                    name_step = (name_step * 2).min(1 << 20);
+                }
+            }
+        }
+        Ok(Progress::Finished)
+    }
+
+    /// After an error the file is still in the ledger only if it may exist.
+    async fn create(&self, file: &Saved<Empty>) -> Result<Box<dyn Writer>> {
+        let store = self.store(&file.store);
+        let mut error = match store.create(&file.path).await {
+            Ok(writer) => {
+                self.channel.ledger().file_created(file.id);
+                return Ok(writer);
+            }
+            Err(error) => error,
+        };
+        if !error.in_doubt {
+            self.channel.ledger().file_ended(file.id);
+        }
+        if matches!(error.kind, Kind::Exists | Kind::Leased | Kind::Missing) {
+            // HDFS gives the same answer when a file stands where a directory is needed.
+            error.kind = if store.stat(&file.path).await?.is_some() { Kind::File } else { Kind::Directory };
+        }
+        Err(error)
+    }
+
+    async fn delete(&self, file: &Saved<Empty>) -> Result<Progress> {
+        let store = self.store(&file.store);
+        if file.stage == Stage::Creating {
+            if store.stat(&file.path).await?.is_none() {
+                self.channel.ledger().file_is_absent(file.id);
+                return Ok(Progress::Absent);
+            }
+            self.channel.ledger().file_created(file.id);
+        }
+        store.delete(&file.path).await?;
+        self.channel.ledger().file_ended(file.id);
+        Ok(Progress::Finished)
+    }
+
+    /// Leaves the file closed at its safe length. False if others have removed or shortened it, which ends it here.
+    async fn truncate(&self, file: &Saved<Unclosed>) -> Result<bool> {
+        let (store, FileEntry { path, safe_len, trailer, .. }) = (self.store(&file.store), &**file);
+        if let Some(copy) = &file.copy {
+            // An earlier rename of it may still be on its way, and must find nothing.
+            store.delete(copy).await?;
+        }
+        let len = match store.fence(path).await {
+            Ok(()) => store.stat(path).await?.map(|stat| stat.len),
+            Err(error) if error.kind == Kind::Missing => None,
+            Err(error) => return Err(error),
+        };
+        let Some(len) = len.filter(|len| len >= safe_len) else {
+            let what = if len.is_some() { "shortened" } else { "moved or deleted" };
+            tracing::error!(
+                file = file.url(),
+                events = file.fill.events,
+                "a file was {what} by someone else while in use, so its events \
+                may be lost. Millpond leaves it alone from now on. Keep other jobs away from in-use files"
+            );
+            self.channel.ledger().file_ended(file.id);
+            return Ok(false);
+        };
+        if trailer.is_empty() && (len == *safe_len || store.truncate(path, *safe_len).await?) {
+            return Ok(true);
+        }
+        // The store cannot truncate, so a copy of the safe part replaces the file.
+        let _memory = self.copying.acquire_many(COPY_BYTES.min(*safe_len) as u32).await;
+        let copy = self.plan_scratch(&file.store, split_path(path).0, "copy");
+        self.channel.ledger().copy_planned(file.id, &copy.path);
+        self.with_scratch(&copy, |writer| async {
+            store.copy(path, 0..*safe_len, trailer, writer).await?;
+            store.rename(&copy.path, path, true).await
+        })
+        .await
+        .map(|()| true)
+    }
+
+    /// False if another writer has the final name.
+    async fn rename(&self, file: &Saved<Closed>) -> Result<bool> {
+        let (store, Some(name)) = (self.store(&file.store), file.name.as_ref().map(|name| name.path())) else {
+            return Ok(true);
+        };
+        let renamed = if name == file.path { Ok(()) } else { store.rename(&file.path, &name, false).await };
+        if let Err(error) = renamed {
+            if !matches!(error.kind, Kind::Exists | Kind::Missing) {
+                return Err(error);
+            } else if store.stat(&file.path).await?.is_some() {
+                return if error.kind == Kind::Exists { Ok(false) } else { Err(error) };
+            }
+            // An earlier try took effect, unless someone else was quicker.
+            if store.stat(&name).await?.is_none() {
+                tracing::warn!(
+                    file = file.store.url(&name),
+                    "a closed file is under neither of its names; someone else has moved it"
+                );
+            }
+        }
+        // An append that was given up on can open the file again up to its rename.
+        if file.reopen.is_some()
+            && let Err(error) = store.fence(&name).await
+            && error.kind != Kind::Missing
+        {
+            return Err(error);
+        }
+        Ok(true)
+    }
+
+    /// Enters a hidden file that is never more than deleted.
+    pub fn plan_scratch(&self, address: &Address, directory: &str, purpose: &str) -> Scratch {
+        let name = format!(".millpond-{}.{}.{purpose}", self.counters.next(directory, None), self.channel.id);
+        let path = join_path(directory, &name);
+        let entry = FileEntry::new(address.clone(), path.clone(), self.channel.env.now_ms());
+        Scratch { id: self.channel.ledger().file_planned(entry), path }
+    }
+
+    /// Creates the file for `work`, which must leave nothing under its name. After an error it is deleted later.
+    pub async fn with_scratch<F: Future<Output = Result<()>>>(
+        &self,
+        scratch: &Scratch,
+        work: impl FnOnce(Box<dyn Writer>) -> F,
+    ) -> Result<()> {
+        let Some(SavedFile::Empty(file)) = self.channel.save_file(scratch.id).await else {
+            unreachable!("a scratch file holds no events")
+        };
+        let result = async { work(self.create(&file).await?).await }.await;
+        match &result {
+            Ok(()) => self.channel.ledger().file_ended(scratch.id),
+            Err(_) => self.finish(scratch.id),
+        }
+        result
+    }
+}
+
+pub struct Scratch {
+    id: FileId,
+    pub path: String,
+}

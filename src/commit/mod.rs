@@ -1,0 +1,9 @@
+//! The life of one file in one store: begin, write, checkpoint, commit, and recover.
+
+mod counters;
+mod file;
+mod logins;
+mod recovery;
+
+pub use file::Draft;
+pub use recovery::Recovery;

@@ -1,0 +1,130 @@
+//! Finishes the files that no sink writes any more, and keeps trying until each is done.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, mpsc};
+use tokio::time::{Instant, sleep};
+
+use super::file::{Committer, Progress, Unfinished};
+use crate::journal::Channel;
+use crate::journal::ledger::{FileId, Stage};
+use crate::limits::{CREATE_IN_DOUBT, FILE_CALLS_AT_ONCE, STUCK_FILES_IN_A_DIRECTORY, back_off};
+use crate::store::{Error, split_path};
+
+/// Every file in a channel's ledger is being written by a sink, or is here.
+///
+/// What the last run left waits until the sinks have started, and have picked with [`Self::adopt`] what they append to.
+/// [`Self::finish_inherited`] takes the rest.
+pub struct Recovery {
+    pub committer: Committer,
+    inherited: Mutex<Vec<FileId>>,
+    /// Apart from the renames, since a truncation may wait long for a lease.
+    truncations: Semaphore,
+    renames: Semaphore,
+    stuck: Mutex<BTreeMap<FileId, Stuck>>,
+}
+
+/// A file whose last try failed.
+struct Stuck {
+    directory: String,
+    error: Error,
+}
+
+impl Recovery {
+    pub fn start(channel: &Arc<Channel>) -> Arc<Self> {
+        let (to_finish, mut files) = mpsc::unbounded_channel();
+        let inherited = channel.ledger().files().keys().copied().collect();
+        let recovery = Arc::new(Self {
+            committer: Committer::new(channel.clone(), to_finish),
+            inherited: Mutex::new(inherited),
+            truncations: Semaphore::new(FILE_CALLS_AT_ONCE),
+            renames: Semaphore::new(FILE_CALLS_AT_ONCE),
+            stuck: Mutex::default(),
+        });
+        let own = recovery.clone();
+        channel.spawn(async move {
+            while let Some(file) = files.recv().await {
+                own.committer.channel.spawn(own.clone().finish(file));
+            }
+        });
+        recovery
+    }
+
+    /// The files of the last run that a sink of this description can append to.
+    pub fn adopt(&self, description: &str) -> Vec<FileId> {
+        self.inherited.lock().extract_if(.., |id| self.can_reopen(*id, description)).collect()
+    }
+
+    pub fn can_reopen(&self, id: FileId, description: &str) -> bool {
+        let ledger = self.committer.channel.ledger();
+        ledger.files().get(&id).is_some_and(|file| {
+            file.stage == Stage::Open && file.safe_len > 0 && file.reopen.as_deref() == Some(description)
+        })
+    }
+
+    pub fn finish_inherited(&self) {
+        let inherited = std::mem::take(&mut *self.inherited.lock());
+        if !inherited.is_empty() {
+            tracing::info!(
+                channel = self.committer.channel.name,
+                files = inherited.len(),
+                "finishing the files that the last run left open"
+            );
+        }
+        inherited.into_iter().for_each(|id| self.committer.finish(id));
+    }
+
+    /// Why a file cannot be finished for now.
+    pub fn error_of(&self, id: FileId) -> Option<String> {
+        self.stuck.lock().get(&id).map(|stuck| stuck.error.message.clone())
+    }
+
+    /// Set if so many files are stuck there that one more would prove nothing.
+    pub fn error_in(&self, directory: &str) -> Option<Error> {
+        self.stuck
+            .lock()
+            .values()
+            .filter(|stuck| stuck.directory == directory)
+            .nth(STUCK_FILES_IN_A_DIRECTORY)
+            .map(|stuck| stuck.error.clone())
+    }
+
+    async fn finish(self: Arc<Self>, Unfinished { id, token }: Unfinished) {
+        let (channel, mut token) = (&self.committer.channel, Some(token));
+        let (mut failures, mut absent_since) = (0, None);
+        loop {
+            let Some(entry) = channel.ledger().files().get(&id).cloned() else { return };
+            let needs_truncation = entry.safe_len > 0 && entry.stage != Stage::Closed;
+            let turn = if needs_truncation { &self.truncations } else { &self.renames }.acquire().await;
+            let result = self.committer.try_to_finish(id).await;
+            drop(turn);
+            match &result {
+                Err(error) => self
+                    .stuck
+                    .lock()
+                    .insert(id, Stuck { directory: split_path(&entry.path).0.to_owned(), error: error.clone() }),
+                Ok(_) => self.stuck.lock().remove(&id),
+            };
+            match result {
+                Ok(Progress::Finished) => return,
+                Ok(Progress::Absent) => {
+                    // It can hold no event, so a shutdown does not wait for it.
+                    drop(token.take());
+                    let waited = absent_since.get_or_insert_with(Instant::now).elapsed();
+                    if waited >= CREATE_IN_DOUBT {
+                        return channel.ledger().file_ended(id);
+                    }
+                    sleep(waited.clamp(Duration::from_secs(1), Duration::from_secs(30))).await;
+                }
+                Err(error) => {
+                    failures += 1;
+                    tracing::warn!(file = entry.url(), "cannot finish a file yet, and will keep trying: {error}");
+                    sleep(back_off(failures)).await;
+                }
+            }
+        }
+    }
+}

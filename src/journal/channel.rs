@@ -1,0 +1,504 @@
+//! A channel: the way in, the way out, and the order of the steps on each.
+
+use std::io;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
+use roaring::RoaringTreemap;
+use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::claim::{Claim, SharedDelivery, Taken};
+use super::delivery::{Delivery, Next, first_stretch};
+use super::ledger::{Checkpoint, FileId, Ledger, SavedFile, SharedLedger};
+use super::log::{Read, Sealed, SegmentLog};
+use super::record::{Head, Record, within};
+use super::rejects::{Reject, RejectLog};
+use super::segment::Cursor;
+use super::settings::{Full, JournalId, Kind, Limits, Settings, Usage};
+use super::tail::Tail;
+use crate::counter::Counter;
+use crate::disk::Directory;
+use crate::env::Env;
+use crate::event::Batch;
+use crate::limits::DISK_RETRY;
+
+/// A channel keeps each event that it has appended until the ledger on disk says that the event is delivered.
+///
+/// The way in is [`Self::admit`], [`Self::append`], and publishing or cancelling the [`Appended`] record. The way out
+/// is [`Self::take`], handing the events to a [`Claim`], and ending the claim in [`Self::stored`], [`Self::reject`] or
+/// [`Self::discard`]. A caller may stop waiting at any point, and no method makes its caller's thread wait for the disk.
+pub struct Channel {
+    pub name: String,
+    pub dir: PathBuf,
+    pub kind: Kind,
+    pub id: JournalId,
+    pub env: Env,
+    pub stats: Stats,
+    limits: Mutex<Limits>,
+    ledger: SharedLedger,
+    pub(super) delivery: Arc<SharedDelivery>,
+    pub(super) log: Arc<SegmentLog>,
+    pub(super) rejects: Arc<RejectLog>,
+    /// One append to the reject file at a time.
+    rejecting: tokio::sync::Mutex<()>,
+    writes: mpsc::UnboundedSender<Write>,
+    read_wanted: Notify,
+    /// Idle sinks queue here, so that they take records in turn.
+    idle_sinks: tokio::sync::Mutex<()>,
+    room: Notify,
+    /// What a crash before this start may have left half written.
+    unsure: Range<u64>,
+    closed: CancellationToken,
+}
+
+/// A journal as it was found on disk, with its ledger caught up.
+pub(super) struct Parts {
+    pub id: JournalId,
+    pub directory: Arc<dyn Directory>,
+    pub ledger: SharedLedger,
+    pub delivery: Delivery,
+    pub log: SegmentLog,
+    pub rejects: RejectLog,
+    pub unsure: Range<u64>,
+}
+
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
+pub struct Stats {
+    pub put_attempts: Counter,
+    pub put: Counter,
+    pub put_errors: Counter,
+    pub taken: Counter,
+    pub take_errors: Counter,
+    pub delivered: Counter,
+    pub rejected: Counter,
+    pub lost: Counter,
+    pub syncs: Counter,
+    pub ledger_errors: Counter,
+}
+
+/// What the monitor shows of a channel.
+pub struct Overview {
+    pub limits: Limits,
+    pub backlog: u64,
+    pub undelivered: u64,
+    pub oldest_ms: Option<i64>,
+    pub bytes: u64,
+    pub reject_bytes: u64,
+    pub free_bytes: u64,
+}
+
+enum Write {
+    Append(Box<Append>),
+    /// The sender is dropped once the segment is sealed.
+    Seal(oneshot::Sender<()>),
+}
+
+struct Append {
+    record: Record,
+    head: Head,
+    done: oneshot::Sender<io::Result<Appended>>,
+}
+
+/// A record that is as durable as the channel's type promises, and that no sink can see yet. Dropping it publishes it,
+/// which is what a restart would do.
+pub struct Appended {
+    channel: Arc<Channel>,
+    record: Option<Record>,
+}
+
+impl Appended {
+    pub fn publish(self) {}
+
+    /// Returns once no restart can bring the record back.
+    pub async fn cancel(mut self) {
+        if let Some(record) = self.record.take() {
+            self.channel.ledger().dropped(&record.numbers.clone().collect());
+            self.channel.delivery.state.lock().withdrawn(&record);
+            self.channel.room.notify_waiters();
+            self.channel.save().await;
+        }
+    }
+}
+
+impl Drop for Appended {
+    fn drop(&mut self) {
+        if let Some(record) = self.record.take() {
+            self.channel.stats.put.add(record.batch.count.into());
+            self.channel.delivery.state.lock().published(record);
+            self.channel.delivery.changed.notify_waiters();
+        }
+    }
+}
+
+/// The way in.
+impl Channel {
+    pub fn full(&self) -> Option<Full> {
+        self.limits().full(self.usage())
+    }
+
+    /// Waits for room, up to `keep-alive` from `since`. Any room admits any batch, so none is too large for ever.
+    pub async fn admit(&self, since: Instant) -> Result<(), Full> {
+        loop {
+            let room = self.room.notified();
+            let Some(full) = self.full() else { return Ok(()) };
+            tokio::time::timeout_at(since + self.limits().keep_alive, room).await.map_err(|_| full)?;
+        }
+    }
+
+    /// The append begins at the call, and runs to its end whoever stops waiting. After an error, the journal holds
+    /// none of the batch.
+    pub fn append(&self, batch: Batch, received_ms: i64) -> impl Future<Output = io::Result<Appended>> + use<> {
+        let (record, (done, outcome)) = (Record::new(batch, received_ms), oneshot::channel());
+        self.delivery.state.lock().append_begun(record.batch.count);
+        let _ = self.writes.send(Write::Append(Box::new(Append { head: record.head(), record, done })));
+        async { outcome.await.unwrap_or_else(|_| Err(io::Error::other("the channel is closed"))) }
+    }
+
+    /// Ends the active segment, so that it can be deleted once it is delivered.
+    pub(super) async fn seal(&self) {
+        let (done, sealed) = oneshot::channel();
+        let _ = self.writes.send(Write::Seal(done));
+        let _ = sealed.await;
+    }
+
+    /// The task that owns the tail. One sync covers all batches that came while the one before it ran.
+    async fn write(self: Arc<Self>, mut tail: Tail, mut requests: mpsc::UnboundedReceiver<Write>) {
+        let mut group = Vec::new();
+        while requests.recv_many(&mut group, usize::MAX).await > 0 {
+            let segment_bytes =
+                self.limits().max_bytes.map_or(u64::MAX, |max| max / 8).clamp(1, self.env.sizes.segment as u64);
+            let mut writes = std::mem::take(&mut group);
+            let write = move || {
+                let results: Vec<_> = writes
+                    .iter_mut()
+                    .map(|write| match write {
+                        Write::Append(append) => tail.write(&mut append.record, &mut append.head, segment_bytes),
+                        Write::Seal(_) => {
+                            tail.seal();
+                            Ok(())
+                        }
+                    })
+                    .collect();
+                (tail.sync(), writes.into_iter().zip(results), tail)
+            };
+            let (synced, outcomes);
+            (synced, outcomes, tail) = self.env.offload(write).await;
+            match synced {
+                Ok(synced) => self.stats.syncs.add(synced.into()),
+                // The kernel may have dropped the pages, and a second sync would succeed without them.
+                Err(error) => {
+                    let dir = self.dir.display();
+                    self.env.machine.halt(&format!("stopping, because the disk failed to sync the journal in {dir}: {error}. Check the disk, then start Millpond again"));
+                    return std::future::pending().await;
+                }
+            }
+            for (write, result) in outcomes {
+                match write {
+                    Write::Append(append) => drop(append.done.send(self.end_append(append.record, result))),
+                    Write::Seal(done) => drop(done),
+                }
+            }
+        }
+    }
+
+    fn end_append(self: &Arc<Self>, record: Record, written: io::Result<()>) -> io::Result<Appended> {
+        if let Err(error) = written {
+            self.stats.put_errors.add(1);
+            self.delivery.state.lock().append_failed(record.batch.count);
+            return Err(error);
+        }
+        // In this order, since whoever sees the new end must also see that the record is not routed yet.
+        self.delivery.state.lock().appended(&record);
+        self.ledger().appended(record.numbers.clone());
+        Ok(Appended { channel: self.clone(), record: Some(record) })
+    }
+}
+
+/// The way out.
+impl Channel {
+    /// The waiting events of the oldest record that has any. `None` also while that record is being read from disk.
+    pub fn take(&self) -> Option<Taken> {
+        let portion = self.delivery.state.lock().take();
+        let taken = portion.map(|portion| Taken::new(&self.delivery, portion));
+        if let Some(taken) = &taken {
+            self.stats.taken.add(taken.batch().count.into());
+            self.room.notify_waiters();
+        }
+        // The next record is read while this one is routed.
+        self.next();
+        taken
+    }
+
+    /// Returns when [`Self::take`] has something.
+    pub async fn readable(&self) {
+        let _turn = self.idle_sinks.lock().await;
+        loop {
+            let changed = self.delivery.changed.notified();
+            if self.next() == Next::InMemory {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    fn next(&self) -> Next {
+        let next = self.delivery.state.lock().next();
+        if next == Next::OnDisk {
+            self.read_wanted.notify_one();
+        }
+        next
+    }
+
+    pub fn empty_claim(&self) -> Claim {
+        Claim::new(&self.delivery)
+    }
+
+    /// The events have become safe in the file, up to the checkpoint. Returns their number.
+    pub fn stored(&self, mut claim: Claim, file: FileId, checkpoint: Checkpoint) -> u64 {
+        let events = std::mem::take(claim.numbers());
+        self.ledger().stored(&events, claim.period_end(), file, checkpoint);
+        self.stats.delivered.add(events.len());
+        events.len()
+    }
+
+    /// For a sink that keeps nothing. Returns the number of events.
+    pub fn discard(&self, mut claim: Claim) -> u64 {
+        let events = std::mem::take(claim.numbers());
+        self.ledger().dropped(&events);
+        self.stats.delivered.add(events.len());
+        events.len()
+    }
+
+    /// Appends to the reject file, and empties the claim, which holds those events. After an error it is as it was.
+    pub async fn reject(&self, rejects: Vec<Reject>, claim: &mut Claim) -> io::Result<()> {
+        let (_turn, rejects) = (self.rejecting.lock().await, Arc::new(rejects));
+        loop {
+            let (log, unfinished) = (self.rejects.clone(), self.ledger().rejects_len());
+            let len = self
+                .env
+                .offload(move || unfinished.map_or(Ok(()), |len| log.undo(len)).and_then(|()| log.look()))
+                .await?;
+            self.ledger().rejecting(len);
+            self.save().await;
+            let (log, rejects) = (self.rejects.clone(), rejects.clone());
+            if self.env.offload(move || log.append(len, &rejects)).await? {
+                let events = std::mem::take(claim.take().numbers());
+                self.ledger().rejected(&events);
+                self.stats.delivered.add(events.len());
+                self.stats.rejected.add(events.len());
+                return Ok(());
+            }
+        }
+    }
+
+    /// The task that reads waiting events from the disk, whenever a sink finds the next ones missing in memory.
+    async fn read_waiting(self: Arc<Self>) {
+        let mut cursor = None;
+        loop {
+            if cursor.is_none() {
+                self.read_wanted.notified().await;
+            } else if timeout(DISK_RETRY, self.read_wanted.notified()).await.is_err() {
+                // An open cursor would keep a deleted segment's space in use.
+                cursor = None;
+                continue;
+            }
+            let wanted = Some(self.delivery.state.lock())
+                .filter(|state| state.next() == Next::OnDisk)
+                .map(|state| first_stretch(state.waiting()));
+            let Some(wanted) = wanted else { continue };
+            let read;
+            (read, cursor) = self.read(cursor, wanted).await;
+            let mut delivery = self.delivery.state.lock();
+            let gone = self.write_off(&read, delivery.waiting());
+            delivery.vanished(&gone);
+            if let Read::Records(records) = read {
+                records.into_iter().for_each(|record| delivery.loaded(record));
+            }
+            drop(delivery);
+            self.delivery.changed.notify_waiters();
+        }
+    }
+
+    /// After an error it waits a little, and finds no records.
+    pub(super) async fn read(&self, mut cursor: Option<Cursor>, wanted: RoaringTreemap) -> (Read, Option<Cursor>) {
+        let (log, max_bytes) = (self.log.clone(), self.env.sizes.records_in_memory / 4);
+        match self.env.offload(move || (log.read(&mut cursor, wanted, max_bytes), cursor)).await {
+            (Ok(read), cursor) => (read, cursor),
+            (Err(error), _) => {
+                self.stats.take_errors.add(1);
+                tracing::error!(channel = self.name, "cannot read the journal: {error}. Check its disk");
+                sleep(DISK_RETRY).await;
+                (Read::Records(Vec::new()), None)
+            }
+        }
+    }
+
+    /// Gives up those of `numbers` that the read has shown to be gone, and returns them.
+    pub(super) fn write_off(&self, read: &Read, numbers: &RoaringTreemap) -> RoaringTreemap {
+        let gone = match read {
+            // Only a lost ledger asks for events that were delivered and taken out of their segment.
+            Read::Records(records) => {
+                records.iter().fold(RoaringTreemap::new(), |gone, record| gone | record.lacks(numbers))
+            }
+            Read::Damage { numbers: damaged, file } => {
+                let lost = within(numbers, damaged.clone());
+                let (channel, events, file) = (&self.name, lost.len(), file.display());
+                self.stats.lost.add(events);
+                if self.unsure.contains(&damaged.start) {
+                    tracing::warn!(channel, events, %file, "a record near the journal's end is torn or damaged. If the collector died while writing it, \
+                        its sender has sent it again; otherwise its events are lost. The rest is delivered, and the file is kept");
+                } else {
+                    tracing::error!(channel, events, first = damaged.start, %file, "part of the journal is damaged or missing, and its events are lost. \
+                        The rest is delivered, and the file is kept. Check the disk");
+                }
+                lost
+            }
+        };
+        if !gone.is_empty() {
+            self.ledger().dropped(&gone);
+        }
+        gone
+    }
+}
+
+/// The ledger, the space on disk, and the life of the channel.
+impl Channel {
+    pub(super) fn start(env: &Env, settings: &Settings, parts: Parts) -> Arc<Self> {
+        let (log, (writes, requests)) = (Arc::new(parts.log), mpsc::unbounded_channel());
+        let tail = Tail::new(log.clone(), (settings.kind == Kind::File).then_some(parts.directory));
+        let channel = Arc::new(Self {
+            name: settings.name.clone(),
+            dir: settings.dir.clone(),
+            kind: settings.kind,
+            id: parts.id,
+            env: env.clone(),
+            stats: Stats::default(),
+            limits: Mutex::new(settings.limits),
+            ledger: parts.ledger,
+            delivery: Arc::new(SharedDelivery { state: Mutex::new(parts.delivery), changed: Notify::new() }),
+            log,
+            rejects: Arc::new(parts.rejects),
+            rejecting: Default::default(),
+            writes,
+            read_wanted: Notify::new(),
+            idle_sinks: Default::default(),
+            room: Notify::new(),
+            unsure: parts.unsure,
+            closed: CancellationToken::new(),
+        });
+        channel.spawn(channel.clone().write(tail, requests));
+        channel.spawn(channel.clone().read_waiting());
+        channel
+    }
+
+    /// Its transitions reach the disk soon, or by [`Self::save`].
+    pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.ledger.lock()
+    }
+
+    /// Returns once every transition made before the call is on disk.
+    pub async fn save(&self) {
+        self.ledger.save(&self.stats.ledger_errors).await;
+    }
+
+    /// The same, with proof of what the ledger on disk says of one file. `None` if that has ended.
+    pub async fn save_file(&self, id: FileId) -> Option<SavedFile> {
+        self.ledger.save_file(id, &self.stats.ledger_errors).await
+    }
+
+    /// Saves the ledger, and only then frees the segments that it shows to be delivered.
+    pub(super) async fn free_delivered(&self, max_spares: usize) {
+        let mut delivered = self.log.sealed();
+        delivered.retain(|Sealed { numbers, .. }| self.ledger().is_delivered(numbers.clone()));
+        self.save().await;
+        let (log, rejects) = (self.log.clone(), self.rejects.clone());
+        self.env
+            .offload(move || {
+                log.free(&delivered, max_spares);
+                // The operator may have moved the reject file away.
+                let _ = rejects.look();
+            })
+            .await;
+        self.room.notify_waiters();
+    }
+
+    /// The number that the next event gets.
+    pub fn end(&self) -> u64 {
+        self.ledger().next()
+    }
+
+    /// Whether every event below `end` has been handed to a file, or parked.
+    pub fn routed_below(&self, end: u64) -> bool {
+        self.delivery.state.lock().routed_below(end)
+    }
+
+    /// Whether every event below `end` whose period ends by `time` is in a finished file.
+    pub fn finished_below(&self, end: u64, time: i64) -> bool {
+        // Events move from claims to the ledger's files, so looking in this order misses none.
+        let settled = Some(self.delivery.state.lock())
+            .is_some_and(|state| state.routed_below(end) && !state.claims_period_by(time));
+        settled && self.ledger().files().values().all(|file| file.period_end.is_none_or(|end| end > time))
+    }
+
+    /// Under disk pressure: the number below which events pin the oldest segment.
+    pub fn pinned_below(&self) -> Option<u64> {
+        let sealed = self.limits().short_of_disk(self.usage()).then(|| self.log.sealed())?;
+        sealed
+            .into_iter()
+            .map(|sealed| sealed.numbers)
+            .find(|numbers| !self.ledger().is_delivered(numbers.clone()))
+            .map(|numbers| numbers.end)
+    }
+
+    pub(super) fn limits(&self) -> Limits {
+        *self.limits.lock()
+    }
+
+    pub fn set_limits(&self, limits: Limits) {
+        *self.limits.lock() = limits;
+        self.room.notify_waiters();
+    }
+
+    pub fn backlog(&self) -> u64 {
+        self.delivery.state.lock().backlog()
+    }
+
+    pub(super) fn usage(&self) -> Usage {
+        Usage {
+            backlog: self.backlog(),
+            bytes: self.log.bytes() + self.rejects.bytes(),
+            free_bytes: self.log.free_bytes(),
+        }
+    }
+
+    pub fn overview(&self) -> Overview {
+        let (Usage { backlog, bytes, free_bytes }, oldest_ms) = (self.usage(), self.delivery.state.lock().oldest_ms());
+        let undelivered = self.ledger().undelivered().len();
+        Overview {
+            limits: self.limits(),
+            backlog,
+            undelivered,
+            oldest_ms,
+            bytes,
+            reject_bytes: self.rejects.bytes(),
+            free_bytes,
+        }
+    }
+
+    /// Runs a task that ends when the channel is closed.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let closed = self.closed.clone();
+        self.env.spawn(async move { _ = closed.run_until_cancelled(task).await });
+    }
+
+    /// Ends the channel's tasks, saves the ledger, and frees what is delivered.
+    pub async fn close(&self) {
+        self.seal().await;
+        self.closed.cancel();
+        self.free_delivered(0).await;
+    }
+}

@@ -1,0 +1,165 @@
+//! The handles by which a sink holds events. Each is safe to drop: its events then go back to waiting.
+//!
+//! Numbers enter a [`Taken`] only from the journal, and a [`Claim`] only from a `Taken` or from another claim. So an
+//! event is in one handle at a time.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use roaring::RoaringTreemap;
+use tokio::sync::Notify;
+
+use super::delivery::{Delivery, Portion};
+use super::record::Record;
+use crate::event::Batch;
+
+pub(super) struct SharedDelivery {
+    pub state: Mutex<Delivery>,
+    /// Rings when events begin to wait, or have been read into memory.
+    pub changed: Notify,
+}
+
+/// A record on its way to the files. Its events are handed to claims one by one, in order.
+pub struct Taken {
+    delivery: Arc<SharedDelivery>,
+    record: Record,
+    /// How many have been handed on.
+    handed: u32,
+}
+
+impl Taken {
+    /// The record must be noted as in transit.
+    pub(super) fn new(delivery: &Arc<SharedDelivery>, Portion { record, only }: Portion) -> Self {
+        Self {
+            delivery: delivery.clone(),
+            record: only.map(|numbers| record.only(&numbers)).unwrap_or(record),
+            handed: 0,
+        }
+    }
+
+    pub fn batch(&self) -> &Batch {
+        &self.record.batch
+    }
+
+    pub fn first_number(&self) -> u64 {
+        self.record.numbers.start
+    }
+
+    pub fn received_ms(&self) -> i64 {
+        self.record.received_ms
+    }
+
+    /// The index in the batch of the event that is handed on next.
+    pub fn next_index(&self) -> u32 {
+        self.handed
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.handed == self.record.batch.count
+    }
+
+    /// `period_end` is set if a period waits for the event. Returns its number.
+    #[inline]
+    pub fn hand_next_to(&mut self, claim: &mut Claim, period_end: Option<i64>) -> u64 {
+        assert!(!self.is_done(), "a record hands out only the events that it has");
+        let number = self.record.number(self.handed);
+        claim.add(number);
+        claim.hold_period(period_end);
+        self.handed += 1;
+        number
+    }
+}
+
+impl Drop for Taken {
+    fn drop(&mut self) {
+        let rest: RoaringTreemap =
+            (self.handed..self.record.batch.count).map(|index| self.record.number(index)).collect();
+        self.delivery.state.lock().routed(self.record.numbers.start, &rest);
+        if !rest.is_empty() {
+            self.delivery.changed.notify_waiters();
+        }
+    }
+}
+
+/// Events that are on their way into a file, or parked. The earliest period among them stays incomplete meanwhile.
+///
+/// Only the channel can end a claim for good, in the same transition of the ledger that says where the events are.
+pub struct Claim {
+    delivery: Arc<SharedDelivery>,
+    numbers: RoaringTreemap,
+    /// The newest numbers, which are not in the set yet. A range is much cheaper to extend.
+    run: Range<u64>,
+    period_end: Option<i64>,
+}
+
+impl Claim {
+    pub(super) fn new(delivery: &Arc<SharedDelivery>) -> Self {
+        Self { delivery: delivery.clone(), numbers: RoaringTreemap::new(), run: 0..0, period_end: None }
+    }
+
+    pub fn len(&self) -> u64 {
+        self.numbers.len() + (self.run.end - self.run.start)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.run.is_empty() && self.numbers.is_empty()
+    }
+
+    /// Leaves it empty.
+    pub fn take(&mut self) -> Self {
+        let empty = Self::new(&self.delivery);
+        std::mem::replace(self, empty)
+    }
+
+    pub fn absorb(&mut self, mut other: Self) {
+        debug_assert!(Arc::ptr_eq(&self.delivery, &other.delivery), "numbers mean something only in their own channel");
+        self.hold_period(other.period_end);
+        self.numbers |= std::mem::take(other.numbers());
+    }
+
+    #[inline]
+    fn add(&mut self, number: u64) {
+        if self.run.end != number {
+            self.numbers();
+            self.run = number..number;
+        }
+        self.run.end += 1;
+    }
+
+    #[inline]
+    fn hold_period(&mut self, period_end: Option<i64>) {
+        if let Some(end) = period_end.filter(|end| self.period_end.is_none_or(|held| *end < held)) {
+            let mut delivery = self.delivery.state.lock();
+            delivery.period_claimed(end);
+            self.period_end.replace(end).into_iter().for_each(|later| delivery.period_released(later));
+        }
+    }
+
+    pub(super) fn period_end(&self) -> Option<i64> {
+        self.period_end
+    }
+
+    pub(super) fn numbers(&mut self) -> &mut RoaringTreemap {
+        let run = std::mem::take(&mut self.run);
+        if run.end - run.start > 1 || !run.is_empty() && self.numbers.try_push(run.start).is_err() {
+            self.numbers.insert_range(run);
+        }
+        &mut self.numbers
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let numbers = std::mem::take(self.numbers());
+        if !numbers.is_empty() || self.period_end.is_some() {
+            // Under one lock, so that no period sees the events in neither place.
+            let mut delivery = self.delivery.state.lock();
+            delivery.returned(&numbers);
+            self.period_end.into_iter().for_each(|end| delivery.period_released(end));
+        }
+        if !numbers.is_empty() {
+            self.delivery.changed.notify_waiters();
+        }
+    }
+}

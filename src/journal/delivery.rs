@@ -1,0 +1,229 @@
+//! Where each undelivered event is while the process runs. It is plain state, and nothing of it is stored.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use roaring::RoaringTreemap;
+
+use super::record::{Record, within};
+
+/// What a record costs in memory besides its events.
+const RECORD_OVERHEAD: usize = 2048;
+/// One read from the disk looks this many numbers ahead.
+const READ_AHEAD: u64 = 1 << 16;
+const MAX_RECEIPTS: usize = 4096;
+
+/// An undelivered event is unpublished, waiting, in transit with its record, or claimed.
+#[derive(Default)]
+pub struct Delivery {
+    waiting: RoaringTreemap,
+    /// Events that are being appended, or wait for the other channels of their batch.
+    unpublished: u64,
+    /// First numbers of the records that are unpublished or being routed.
+    in_transit: Tally<u64>,
+    /// Ends of the earliest period of each claim.
+    claimed_periods: Tally<i64>,
+    /// By first number. They spare the sinks a read while they keep up.
+    in_memory: BTreeMap<u64, Record>,
+    memory: usize,
+    memory_limit: usize,
+    /// When some of the numbers were received, for the age of the backlog.
+    receipts: BTreeMap<u64, i64>,
+}
+
+/// What a sink would find now.
+#[derive(PartialEq)]
+pub enum Next {
+    Nothing,
+    InMemory,
+    OnDisk,
+}
+
+/// A record that has left the waiting events or a claim.
+pub struct Portion {
+    pub record: Record,
+    /// Set if only these of its events have left.
+    pub only: Option<RoaringTreemap>,
+}
+
+impl Portion {
+    /// Moves the events of `record` out of `numbers`.
+    pub fn out_of(numbers: &mut RoaringTreemap, record: Record) -> Self {
+        let only = (!numbers.contains_range(record.numbers.clone())).then(|| within(numbers, record.numbers.clone()));
+        numbers.remove_range(record.numbers.clone());
+        Self { record, only }
+    }
+}
+
+/// The first of `numbers`, and those that are worth reading with it.
+pub fn first_stretch(numbers: &RoaringTreemap) -> RoaringTreemap {
+    numbers.min().map(|first| within(numbers, first..first + READ_AHEAD)).unwrap_or_default()
+}
+
+pub fn weight(record: &Record) -> usize {
+    record.batch.bytes.len() + RECORD_OVERHEAD
+}
+
+impl Delivery {
+    /// At a start, every undelivered event is waiting.
+    pub fn new(waiting: RoaringTreemap, memory_limit: usize) -> Self {
+        Self { waiting, memory_limit, ..Self::default() }
+    }
+
+    pub fn backlog(&self) -> u64 {
+        self.waiting.len() + self.unpublished
+    }
+
+    pub fn waiting(&self) -> &RoaringTreemap {
+        &self.waiting
+    }
+
+    pub fn append_begun(&mut self, events: u32) {
+        self.unpublished += u64::from(events);
+    }
+
+    pub fn append_failed(&mut self, events: u32) {
+        self.unpublished -= u64::from(events);
+    }
+
+    pub fn appended(&mut self, record: &Record) {
+        self.in_transit.add(record.numbers.start);
+        self.note_receipt(record);
+    }
+
+    pub fn published(&mut self, record: Record) {
+        self.withdrawn(&record);
+        self.waiting.insert_range(record.numbers.clone());
+        if self.memory + weight(&record) <= self.memory_limit {
+            self.keep(record);
+        }
+    }
+
+    /// The record is no longer unpublished.
+    pub fn withdrawn(&mut self, record: &Record) {
+        self.unpublished -= u64::from(record.batch.count);
+        self.in_transit.remove(record.numbers.start);
+    }
+
+    fn first_in_memory(&self) -> Option<u64> {
+        let number = self.waiting.min()?;
+        self.in_memory
+            .range(..=number)
+            .next_back()
+            .filter(|(_, record)| record.numbers.contains(&number))
+            .map(|(first, _)| *first)
+    }
+
+    pub fn next(&self) -> Next {
+        match self.first_in_memory() {
+            Some(_) => Next::InMemory,
+            None if self.waiting.is_empty() => Next::Nothing,
+            None => Next::OnDisk,
+        }
+    }
+
+    /// Older records push out newer ones, which are needed later.
+    pub fn loaded(&mut self, record: Record) {
+        if self.waiting.range_cardinality(record.numbers.clone()) == 0 {
+            return;
+        }
+        self.note_receipt(&record);
+        self.keep(record);
+        while self.memory > self.memory_limit
+            && self.in_memory.len() > 1
+            && let Some((_, newest)) = self.in_memory.pop_last()
+        {
+            self.memory -= weight(&newest);
+        }
+    }
+
+    fn keep(&mut self, record: Record) {
+        self.memory += weight(&record);
+        self.memory -= self.in_memory.insert(record.numbers.start, record).as_ref().map_or(0, weight);
+    }
+
+    /// The waiting events of the oldest record that has any, if it is in memory. [`Self::routed`] must follow.
+    pub fn take(&mut self) -> Option<Portion> {
+        let record = self.in_memory.remove(&self.first_in_memory()?)?;
+        self.memory -= weight(&record);
+        self.in_transit.add(record.numbers.start);
+        Some(Portion::out_of(&mut self.waiting, record))
+    }
+
+    /// The same for a record that comes out of a claim.
+    pub fn replaying(&mut self, first: u64) {
+        self.in_transit.add(first);
+    }
+
+    /// `rest` are the events of the record that went into no claim.
+    pub fn routed(&mut self, first: u64, rest: &RoaringTreemap) {
+        self.waiting |= rest;
+        self.in_transit.remove(first);
+    }
+
+    pub fn returned(&mut self, events: &RoaringTreemap) {
+        self.waiting |= events;
+    }
+
+    /// No segment has these events any more.
+    pub fn vanished(&mut self, events: &RoaringTreemap) {
+        self.waiting -= events;
+    }
+
+    pub fn period_claimed(&mut self, end: i64) {
+        self.claimed_periods.add(end);
+    }
+
+    pub fn period_released(&mut self, end: i64) {
+        self.claimed_periods.remove(end);
+    }
+
+    /// Whether every event below `end` is claimed or delivered.
+    pub fn routed_below(&self, end: u64) -> bool {
+        [self.waiting.min(), self.in_transit.min()].into_iter().flatten().all(|number| number >= end)
+    }
+
+    pub fn claims_period_by(&self, time: i64) -> bool {
+        self.claimed_periods.min().is_some_and(|end| end <= time)
+    }
+
+    /// When the oldest waiting event was received, or a little before.
+    pub fn oldest_ms(&self) -> Option<i64> {
+        self.receipts.range(..=self.waiting.min()?).next_back().map(|(_, ms)| *ms)
+    }
+
+    pub fn note_receipt(&mut self, Record { numbers: Range { start, .. }, received_ms, .. }: &Record) {
+        if self.receipts.range(..=start).next_back().is_none_or(|(_, ms)| ms.abs_diff(*received_ms) >= 100) {
+            self.receipts.insert(*start, *received_ms);
+        }
+        if self.receipts.len() > MAX_RECEIPTS {
+            // Every second one goes, so old events keep coarse times and new ones fine times.
+            let mut keep = false;
+            self.receipts.retain(|_, _| {
+                keep = !keep;
+                keep
+            });
+        }
+    }
+}
+
+/// A set in which a key may stand several times.
+#[derive(Default)]
+struct Tally<K>(BTreeMap<K, u32>);
+
+impl<K: Ord + Copy> Tally<K> {
+    fn add(&mut self, key: K) {
+        *self.0.entry(key).or_default() += 1;
+    }
+
+    fn remove(&mut self, key: K) {
+        let count = self.0.remove(&key).expect("only what was added is removed");
+        if count > 1 {
+            self.0.insert(key, count - 1);
+        }
+    }
+
+    fn min(&self) -> Option<K> {
+        self.0.keys().next().copied()
+    }
+}

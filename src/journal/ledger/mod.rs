@@ -1,0 +1,14 @@
+//! The ledger: which events are not yet delivered, which files are not yet finished, and which periods are complete.
+
+mod entries;
+mod saved;
+mod state;
+mod store;
+mod v1;
+mod v2;
+
+pub use entries::{Announcement, FileEntry, FileId, Fill, FinalName, Stage};
+pub(super) use saved::SharedLedger;
+pub use saved::{Closed, Empty, Saved, SavedFile, Unclosed};
+pub use state::{Checkpoint, Ledger};
+pub(super) use store::{LedgerStore, Reading, read};

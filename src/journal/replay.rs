@@ -1,0 +1,78 @@
+//! Reads claimed events from the journal a second time, in order.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::channel::Channel;
+use super::claim::{Claim, Taken};
+use super::delivery::{Portion, first_stretch};
+use super::log::Read;
+use super::record::Record;
+use super::segment::Cursor;
+
+pub struct Replay {
+    /// What is still to be read. More may be added at any time.
+    pub events: Claim,
+    channel: Arc<Channel>,
+    records: VecDeque<Record>,
+    cursor: Option<Cursor>,
+    /// It is kept here, so that the read goes on while nobody waits for it.
+    reading: Option<BoxFuture<'static, (Read, Option<Cursor>)>>,
+}
+
+impl Replay {
+    pub fn new(channel: &Arc<Channel>) -> Self {
+        Self {
+            events: channel.empty_claim(),
+            channel: channel.clone(),
+            records: VecDeque::new(),
+            cursor: None,
+            reading: None,
+        }
+    }
+
+    /// The events of the oldest record that has any. `None` also while that record is being read from disk.
+    pub fn take(&mut self) -> Option<Taken> {
+        self.readable().now_or_never()?;
+        let record = self.records.pop_front()?;
+        self.channel.delivery.state.lock().replaying(record.numbers.start);
+        let taken = Taken::new(&self.channel.delivery, Portion::out_of(self.events.numbers(), record));
+        self.forget_if_done();
+        Some(taken)
+    }
+
+    /// Returns when [`Self::take`] has something.
+    pub async fn readable(&mut self) {
+        loop {
+            if let Some(reading) = &mut self.reading {
+                let read;
+                (read, self.cursor) = reading.await;
+                self.reading = None;
+                let gone = self.channel.write_off(&read, self.events.numbers());
+                *self.events.numbers() -= gone;
+                if let Read::Records(records) = read {
+                    self.records = records.into();
+                }
+                self.forget_if_done();
+            }
+            let Some(first) = self.events.numbers().min() else { return std::future::pending().await };
+            if self.records.front().is_some_and(|record| record.numbers.contains(&first)) {
+                return;
+            }
+            self.records.clear();
+            let (channel, cursor, wanted) =
+                (self.channel.clone(), self.cursor.take(), first_stretch(self.events.numbers()));
+            self.reading = Some(async move { channel.read(cursor, wanted).await }.boxed());
+        }
+    }
+
+    /// An empty claim would still hold its period, and an open cursor a deleted segment's space.
+    fn forget_if_done(&mut self) {
+        if self.events.is_empty() {
+            *self = Self::new(&self.channel);
+        }
+    }
+}

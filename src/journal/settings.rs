@@ -1,0 +1,77 @@
+//! What the configuration says of a channel, and when those limits admit a batch.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub name: String,
+    pub dir: PathBuf,
+    pub kind: Kind,
+    pub limits: Limits,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    /// Answers once a batch is written, which survives a crash of the process.
+    Memory,
+    /// Answers once it is synced, which survives a power loss.
+    File,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Limits {
+    pub capacity: u64,
+    pub keep_alive: Duration,
+    pub min_free_bytes: u64,
+    pub max_bytes: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct JournalId(pub u32);
+
+impl std::fmt::Display for JournalId {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "{:08x}", self.0)
+    }
+}
+
+/// How much of its limits a channel uses.
+#[derive(Clone, Copy)]
+pub struct Usage {
+    pub backlog: u64,
+    /// Of the segments and the reject file.
+    pub bytes: u64,
+    pub free_bytes: u64,
+}
+
+/// Why a channel admits no batch.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Full {
+    #[error(
+        "its backlog has reached capacity = {0}. See whether its sinks deliver, or raise capacity, which costs only disk"
+    )]
+    Backlog(u64),
+    #[error(
+        "its journal has reached maxJournalBytes = {0}. Mend paused sinks and parked directories, rename the reject file, or raise the limit"
+    )]
+    Journal(u64),
+    #[error("its disk has less than minimumRequiredSpace = {0} bytes free. Free some space")]
+    Disk(u64),
+}
+
+impl Limits {
+    pub fn full(&self, usage: Usage) -> Option<Full> {
+        if usage.free_bytes < self.min_free_bytes {
+            Some(Full::Disk(self.min_free_bytes))
+        } else if let Some(max) = self.max_bytes.filter(|max| usage.bytes >= *max) {
+            Some(Full::Journal(max))
+        } else {
+            (usage.backlog >= self.capacity).then_some(Full::Backlog(self.capacity))
+        }
+    }
+
+    pub fn short_of_disk(&self, usage: Usage) -> bool {
+        usage.free_bytes < self.min_free_bytes || self.max_bytes.is_some_and(|max| usage.bytes >= max / 10 * 9)
+    }
+}

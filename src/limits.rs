@@ -1,0 +1,158 @@
+//! The limits and timeouts of the pipeline that no key sets, and how they relate.
+//!
+//! `docs/promises.md` says what happens past each. The bounds of a parser stand beside that parser.
+
+use std::time::Duration;
+
+pub const KIB: usize = 1 << 10;
+pub const MIB: usize = 1 << 20;
+
+const fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+const fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+const fn shorter(one: Duration, other: Duration) -> bool {
+    one.as_millis() < other.as_millis()
+}
+
+/// The sizes that the simulation shrinks, to reach every boundary with few events.
+#[derive(Clone, Copy)]
+pub struct Sizes {
+    pub segment: usize,
+    /// Space set aside for each copy of a ledger.
+    pub ledger: usize,
+    /// Records kept in memory for the sinks, for each channel.
+    pub records_in_memory: usize,
+    /// Bytes on their way to the stores.
+    pub store_budget: usize,
+    /// For the buffers of all open files together, on top of that.
+    pub file_buffers: usize,
+    pub open_files: usize,
+    /// Of all sources.
+    pub connections: usize,
+}
+
+impl Sizes {
+    /// Neither senders nor files may take the descriptors that journals, NameNodes and the monitor need.
+    pub fn for_descriptors(limit: u32) -> Self {
+        let limit = limit as usize;
+        let (open_files, reserve) = ((limit / 3).min(2048), (limit / 6).min(512));
+        Self {
+            segment: 32 * MIB,
+            ledger: 4 * MIB,
+            records_in_memory: 6 * MIB,
+            store_budget: 12 * MIB,
+            file_buffers: 48 * MIB,
+            open_files,
+            connections: limit - open_files - reserve,
+        }
+    }
+}
+
+// Senders.
+
+/// Frames that are being received, or wait for their answer, for each source.
+pub const FRAME_BUDGET: usize = 24 * MIB;
+/// Silence inside a frame, and the time in which a sender must take its reply.
+pub const SENDER_SILENCE: Duration = seconds(30);
+pub const WHOLE_FRAME: Duration = seconds(600);
+/// While others wait for memory, a frame that holds some must gain [`PACE_BYTES`] in this time.
+pub const PACE: Duration = seconds(3);
+pub const PACE_BYTES: usize = 16 * KIB;
+const _: () = assert!(shorter(PACE, SENDER_SILENCE) && shorter(SENDER_SILENCE, WHOLE_FRAME));
+
+// Threads that may block.
+
+pub const BLOCKING_THREADS: usize = 128;
+/// A call to a hung mount keeps its thread.
+pub const LOCAL_CALLS: usize = 64;
+/// So does a lookup while DNS is down. For each source.
+pub const DNS_LOOKUPS: usize = 16;
+// With two sources, a quarter of the threads is still left for the journals.
+const _: () = assert!(LOCAL_CALLS + 2 * DNS_LOOKUPS <= BLOCKING_THREADS / 4 * 3);
+
+// The journal.
+
+/// Between two rounds of saving the ledger and freeing segments.
+pub const UPKEEP: Duration = millis(200);
+pub const IDLE_UPKEEP: Duration = seconds(1);
+/// Without appends for this long, a journal gives back its last segment and its spares.
+pub const JOURNAL_IDLE: Duration = seconds(10);
+/// A segment is worth rewriting only if its last events stay this long.
+pub const SEGMENT_STALE: Duration = seconds(30);
+pub const SPARE_SEGMENTS: usize = 16;
+/// Before a failed read of a segment, or write of the ledger, is tried again.
+pub const DISK_RETRY: Duration = seconds(1);
+
+// Sinks.
+
+pub const SINK_TICK: Duration = millis(100);
+/// How long a file's events are safe only in the journal, unless syncs are scarce.
+pub const SYNC_AFTER: Duration = seconds(1);
+pub const TIMED_SYNCS_A_SECOND: u32 = 20;
+/// A small file gets its sync before the large ones once it has waited this long.
+pub const SYNC_STARVED: Duration = seconds(30);
+// A busy file has been synced long before its segment counts as stale.
+const _: () = assert!(shorter(SINK_TICK, SYNC_AFTER) && shorter(SYNC_AFTER, SEGMENT_STALE));
+/// After this many files have failed in a row, the fault is not with one file.
+pub const FAILURES_BEFORE_PAUSE: u32 = 8;
+// Otherwise a fault of the store would park one directory after the other.
+pub const FAILURES_BEFORE_PARKING: u32 = 2 * FAILURES_BEFORE_PAUSE;
+/// In directories of the usual length. Past it the sink takes nothing new until one is mended.
+pub const PARKED_DIRECTORIES: usize = 25_000;
+pub const PROBES_AT_ONCE: usize = 16;
+/// Events that are gathered for one write to the reject file.
+pub const REJECT_BUFFER: usize = 2 * MIB;
+pub const ROUTE_CACHE: usize = 8 * MIB;
+/// How long routes and fetched schemas are remembered.
+pub const ROUTE_CACHE_LIFE: Duration = seconds(300);
+
+// Files.
+
+/// Files that take no more events and are not finished, on top of the open ones.
+pub const CLOSING_FILES: usize = 256;
+/// Closes, renames and truncations each.
+pub const FILE_CALLS_AT_ONCE: usize = 64;
+const _: () = assert!(FILE_CALLS_AT_ONCE <= CLOSING_FILES);
+/// With this many stuck files in a directory, they stand in for its probe, which would only add one more.
+pub const STUCK_FILES_IN_A_DIRECTORY: usize = 32;
+/// Copies that truncate files, for each channel.
+pub const COPIES_AT_ONCE: usize = 4;
+/// The longest limit on a call to a store, whatever `hdfs.callTimeout` says.
+pub const LONGEST_CALL: Duration = seconds(60);
+/// How long a create with an unknown outcome is watched. It may take effect long after its caller gave up.
+pub const CREATE_IN_DOUBT: Duration = seconds(600);
+const _: () = assert!(shorter(LONGEST_CALL, CREATE_IN_DOUBT));
+
+/// The wait after so many failures in a row. `docs/operations.md` promises its longest.
+pub fn back_off(failures: u32) -> Duration {
+    millis(125 << failures.min(6)).min(seconds(5))
+}
+
+// Partitions.
+
+pub const BARRIERS: usize = 256;
+/// Directories that await their marker or command.
+pub const UNMARKED_DIRECTORIES: usize = 50_000;
+pub const COLLECTORS_ON_A_PATH: usize = 1000;
+pub const MARKERS_AT_ONCE: usize = 8;
+/// How long a collector that leaves a path waits for its files there to be finished.
+pub const RETIREMENT: Duration = seconds(10);
+
+// The end of the process.
+
+/// For the replies to the calls that have begun.
+pub const SHUTDOWN_INTAKE: Duration = millis(5500);
+/// For the backlog, before the sinks close their files.
+pub const SHUTDOWN_BACKLOG: Duration = seconds(3);
+/// For those two, and for finishing the files.
+pub const SHUTDOWN_FILES: Duration = seconds(22);
+/// For the last save of the ledgers.
+pub const SHUTDOWN_JOURNALS: Duration = seconds(3);
+const _: () = assert!(shorter(SHUTDOWN_INTAKE.saturating_add(SHUTDOWN_BACKLOG), SHUTDOWN_FILES));
+// The service unit and the containers kill the process after more than 30 s.
+const _: () = assert!(shorter(SHUTDOWN_FILES.saturating_add(SHUTDOWN_JOURNALS), seconds(30)));

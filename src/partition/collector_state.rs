@@ -1,0 +1,114 @@
+//! What a collector says of itself for one path, and what follows from all of them for a period.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::time::Period;
+
+pub const VERSION: u32 = 1;
+
+/// Stored as JSON; `docs/formats.md` describes it. Times are milliseconds since 1970.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CollectorState {
+    pub version: u32,
+    pub name: String,
+    pub journal: String,
+    pub due: Option<i64>,
+    pub ready: Option<i64>,
+    pub watermark: Option<i64>,
+    pub obstacle: Option<String>,
+    pub unmarked: BTreeMap<String, StoredPeriod>,
+    /// It has not published for several rounds.
+    #[serde(skip)]
+    pub silent: bool,
+    #[serde(skip)]
+    pub retired: bool,
+    #[serde(skip)]
+    pub file: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StoredPeriod {
+    pub start: i64,
+    pub end: i64,
+}
+
+impl From<Period> for StoredPeriod {
+    fn from(Period { start, end }: Period) -> Self {
+        Self { start, end }
+    }
+}
+
+impl From<StoredPeriod> for Period {
+    fn from(StoredPeriod { start, end }: StoredPeriod) -> Self {
+        Self { start, end }
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Verdict {
+    Open,
+    Waiting(String),
+    Complete,
+}
+
+/// Those that are not ready for the period; or if all are, those that have not finished it.
+pub fn holders(end: i64, all: &[CollectorState]) -> impl Iterator<Item = &CollectorState> {
+    let behind = move || all.iter().filter(move |one| !one.retired && one.watermark < Some(end));
+    let unready = move |one: &CollectorState| one.silent || one.ready < Some(end);
+    let all_ready = !behind().any(unready);
+    behind().filter(move |one| all_ready || unready(one))
+}
+
+pub fn judge(end: i64, now_ms: i64, all: &[CollectorState]) -> Verdict {
+    let reason = |one: &CollectorState| match (&one.name, &one.obstacle) {
+        (name, _) if one.silent => format!("collector {name}, which is not running or cannot reach the store"),
+        _ if one.due < Some(end) => "the clock (partition.delay)".to_owned(),
+        (name, _) if one.ready < Some(end) => format!("a sender that is behind, at {name}"),
+        (name, Some(obstacle)) => format!("{obstacle}, at {name}"),
+        (name, None) => format!("collector {name} to finish its files"),
+    };
+    let mut reasons: Vec<_> = holders(end, all).map(reason).collect();
+    reasons.sort();
+    reasons.dedup();
+    if reasons.is_empty() && all.iter().any(|one| one.watermark >= Some(end)) {
+        Verdict::Complete
+    } else if end > now_ms {
+        Verdict::Open
+    } else if reasons.is_empty() {
+        Verdict::Waiting("a collector to start".to_owned())
+    } else {
+        Verdict::Waiting(reasons.join("; "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_period_names_what_it_waits_for() {
+        let at = |name: &str, due, ready, watermark| CollectorState {
+            name: name.into(),
+            due: Some(due),
+            ready: Some(ready),
+            watermark: Some(watermark),
+            ..CollectorState::default()
+        };
+        let waits = |text: &str| Verdict::Waiting(text.into());
+        let both = [at("a", 40, 40, 10), at("b", 40, 20, 10)];
+        assert_eq!(judge(10, 55, &both), Verdict::Complete);
+        assert_eq!(judge(30, 55, &both), waits("a sender that is behind, at b"));
+        assert_eq!(judge(50, 55, &both), waits("the clock (partition.delay)"));
+        assert_eq!(judge(60, 55, &both), Verdict::Open);
+        let parked = CollectorState { obstacle: Some("parked directory /d".into()), ..at("b", 40, 40, 10) };
+        assert_eq!(judge(20, 55, &[at("a", 40, 40, 20), parked]), waits("parked directory /d, at b"));
+        let dead = CollectorState { silent: true, ..at("b", 40, 40, 10) };
+        assert_eq!(
+            judge(20, 55, &[at("a", 40, 40, 20), dead.clone()]),
+            waits("collector b, which is not running or cannot reach the store")
+        );
+        assert_eq!(judge(20, 55, &[at("a", 40, 40, 20), CollectorState { retired: true, ..dead }]), Verdict::Complete);
+    }
+}

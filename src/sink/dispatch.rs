@@ -1,0 +1,186 @@
+//! A sink's hot loop: each event of a record goes to a file, to the parking, or to the rejects.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::files::{NewFile, OpenFiles};
+use super::namer::Namer;
+use super::open_file::Context;
+use super::parking::{Obstacle, Parking};
+use super::rejects::Rejects;
+use super::route::{Headers, Route, Router, Target};
+use super::settings::Settings;
+use crate::avro::Reader;
+use crate::event::Event;
+use crate::format::Encoder;
+use crate::journal::Taken;
+use crate::journal::ledger::{FileEntry, FileId};
+use crate::limits::{MIB, ROUTE_CACHE_LIFE};
+use crate::partition::PartitionTracker;
+use crate::store::split_path;
+
+/// Memory and the route cache are looked at after this much of a record.
+const STEP_BYTES: usize = MIB;
+const STEP_EVENTS: u32 = 4096;
+
+/// The three places that an event can go to, and the router that chooses.
+pub struct Dispatcher {
+    pub router: Router,
+    pub files: OpenFiles,
+    pub parking: Parking,
+    pub rejects: Rejects,
+    settings: Arc<Settings>,
+    context: Arc<Context>,
+    tracker: Option<Arc<PartitionTracker>>,
+    namer: Namer,
+    swept: Instant,
+}
+
+/// A record, and how far it has been dispatched.
+pub struct Progress {
+    pub taken: Taken,
+    /// It comes from the parking.
+    pub replayed: bool,
+    /// Of the next event, in the record's bytes.
+    pub offset: usize,
+}
+
+/// What is the same for the events of one step, and what they add up to.
+struct Step {
+    now: Instant,
+    unit_bytes: usize,
+    late_events: u64,
+    /// The keys of the files that got events.
+    touched: Vec<usize>,
+}
+
+impl Dispatcher {
+    pub fn new(
+        settings: Arc<Settings>,
+        context: Arc<Context>,
+        tracker: Option<Arc<PartitionTracker>>,
+        files: OpenFiles,
+    ) -> Self {
+        Self {
+            router: Router::new(settings.clone()),
+            files,
+            parking: Parking::new(&context.channel),
+            rejects: Rejects::new(&context.channel, &context.handle.name),
+            namer: Namer::new(settings.clone(), context.clone(), tracker.clone()),
+            swept: Instant::now(),
+            settings,
+            context,
+            tracker,
+        }
+    }
+
+    /// Dispatches the next events of the record. It stops early at one that has to wait for a new file.
+    pub fn step(&mut self, record: &mut Progress, now: Instant) {
+        self.forget_old_routes(now);
+        let (bytes, context) = (record.taken.batch().bytes.clone(), self.context.clone());
+        let late_until = self.tracker.as_ref().map(|tracker| tracker.late_until(record.taken.first_number()));
+        let mut step = Step { now, unit_bytes: self.files.unit_bytes(), late_events: 0, touched: Vec::new() };
+        let (mut reader, mut headers) = (Reader::new(&bytes[record.offset..]), Headers::default());
+        let end_index = record.taken.batch().count.min(record.taken.next_index() + STEP_EVENTS);
+        let (end_offset, mut sample) = (record.offset + STEP_BYTES, context.pool.tap.watched());
+        while record.taken.next_index() < end_index && record.offset < end_offset && !self.router.overgrown() {
+            // Only a bug could have journalled an event that does not scan, and even then it must not stop the rest.
+            let scanned = self.router.scan(&mut reader, &mut headers);
+            let event = scanned.unwrap_or(Event { raw: &[], body: &[] });
+            let refusal = scanned.err().map(|why| why.0).or(record.taken.batch().rejection(record.taken.next_index()));
+            if let Some(reason) = refusal.map(str::to_owned) {
+                sample =
+                    sample && context.pool.tap.offer(&context.handle.name, event, || format!("rejected: {reason}"));
+                self.reject(event, record, reason);
+            } else {
+                let route = self.router.route(&headers, record.taken.received_ms(), late_until);
+                if !self.dispatch(event, record, &route, &mut step) {
+                    break;
+                }
+                sample = sample && context.pool.tap.offer(&context.handle.name, event, || self.describe(&route.target));
+            }
+            record.offset += event.raw.len();
+        }
+        context.handle.stats.late.add(step.late_events);
+        step.touched.into_iter().for_each(|key| self.files.settle(key, now));
+    }
+
+    fn forget_old_routes(&mut self, now: Instant) {
+        let expired = now >= self.swept + ROUTE_CACHE_LIFE;
+        if expired {
+            (self.swept, self.router.schemas) = (now, Default::default());
+        }
+        if expired || self.router.overgrown() {
+            self.router.sweep(&self.files.buckets());
+        }
+    }
+
+    /// False if the event needs a new file and has to wait for one.
+    #[inline]
+    fn dispatch(&mut self, event: Event, record: &mut Progress, route: &Route, step: &mut Step) -> bool {
+        let index = match &route.target {
+            Target::Bucket(index) => *index,
+            Target::Reject(why) => return self.reject(event, record, why.to_string()),
+            Target::Fetch(url) => {
+                self.parking.block(url, Obstacle::Schema, None, step.now);
+                return self.parking.catch(url, &mut record.taken, route.period_end, record.replayed);
+            }
+        };
+        let bucket = &mut self.router.buckets[index];
+        if let Err(why) = Encoder::check(&self.settings.layout, bucket.schema.as_deref(), event) {
+            return self.reject(event, record, why.to_string());
+        }
+        if !self.parking.is_empty()
+            && self.parking.catch(split_path(&bucket.stem).0, &mut record.taken, route.period_end, record.replayed)
+        {
+            return true;
+        }
+        let key = match self.files.key_of(index) {
+            Some(key) => key,
+            None if self.files.make_room() => self.files.open(self.namer.plan(index, bucket, route)),
+            None => return false,
+        };
+        let file = self.files.touch(key).expect("a bucket's file takes events");
+        step.late_events += u64::from(bucket.late);
+        if file.append(event, &mut record.taken, route.period_end, step.unit_bytes) {
+            step.touched.push(key);
+        }
+        if self.settings.rolls.is_full(file.fill) {
+            bucket.previous = Some(self.files.close(key));
+        }
+        true
+    }
+
+    #[cold]
+    fn reject(&mut self, event: Event, record: &mut Progress, reason: String) -> bool {
+        if !self.parking.catch(&self.rejects.path, &mut record.taken, None, record.replayed) {
+            self.rejects.push(event, &mut record.taken, reason);
+        }
+        true
+    }
+
+    fn describe(&self, target: &Target) -> String {
+        match target {
+            Target::Bucket(index) => self.settings.store.url(&self.router.buckets[*index].stem) + "*",
+            Target::Reject(why) => format!("rejected: {why}"),
+            Target::Fetch(_) => "waiting for its schema".to_owned(),
+        }
+    }
+
+    /// Goes on with a file after truncating it, unless it is full, or its bucket has another by now.
+    pub fn reopen(&mut self, id: FileId) {
+        let entry = self.context.channel.ledger().files().get(&id).cloned();
+        let Some(FileEntry { name: Some(name), fill, opened_ms, .. }) = entry else { return };
+        let bucket = self.router.bucket(name.stem, false, None);
+        if self.files.key_of(bucket).is_some() || self.settings.rolls.is_full(fill) {
+            return self.context.recovery.committer.finish(id);
+        }
+        let key = self.files.open(NewFile { id, bucket, counter: name.counter, late: false, schema: None });
+        if let Some(file) = self.files.touch(key) {
+            (file.fill, file.age_before) =
+                (fill, Duration::from_millis((self.context.channel.env.now_ms() - opened_ms).max(0) as u64));
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! A sink's one table of files, from their opening until their task has ended.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use foldhash::HashSet;
+use slab::Slab;
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+
+use super::budget::Budget;
+use super::open_file::{Context, Ended, OpenFile};
+use super::policy::{self, Facts, MemoryShare, Pressure};
+use super::settings::Settings;
+use crate::avro::Schema;
+use crate::format::Encoder;
+use crate::journal::ledger::FileId;
+use crate::limits::CLOSING_FILES;
+use crate::store::Safety;
+
+/// A file's key stays its own until [`Self::remove`], which is to be called when its task has reported.
+pub struct OpenFiles {
+    settings: Arc<Settings>,
+    context: Arc<Context>,
+    files: Slab<File>,
+    /// For each bucket's index, the key of the file that takes its events.
+    by_bucket: Vec<Option<usize>>,
+    /// How many of the files take events.
+    open: usize,
+    /// Counts the uses of files, to find the least recently used.
+    uses: u64,
+    pub budget: Arc<Budget>,
+    reports: mpsc::UnboundedSender<FileReport>,
+}
+
+pub struct File {
+    pub id: FileId,
+    pub bucket: usize,
+    pub counter: i64,
+    last_use: u64,
+    /// `None` once it is closing.
+    pub open: Option<Box<OpenFile>>,
+}
+
+pub struct FileReport {
+    pub key: usize,
+    pub ended: Ended,
+}
+
+pub struct NewFile {
+    pub id: FileId,
+    pub bucket: usize,
+    pub counter: i64,
+    pub late: bool,
+    pub schema: Option<Arc<Schema>>,
+}
+
+impl OpenFiles {
+    pub fn new(settings: Arc<Settings>, context: Arc<Context>, reports: mpsc::UnboundedSender<FileReport>) -> Self {
+        Self {
+            settings,
+            context,
+            files: Slab::new(),
+            by_bucket: Vec::new(),
+            open: 0,
+            uses: 0,
+            budget: Arc::default(),
+            reports,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty()
+    }
+
+    pub fn open_count(&self) -> usize {
+        self.open
+    }
+
+    /// Those that must not be forgotten.
+    pub fn buckets(&self) -> HashSet<usize> {
+        self.files.iter().map(|(_, file)| file.bucket).collect()
+    }
+
+    #[inline]
+    pub fn key_of(&self, bucket: usize) -> Option<usize> {
+        self.by_bucket.get(bucket).copied().flatten()
+    }
+
+    /// Counts as a use. `None` if the file is closing.
+    #[inline]
+    pub fn touch(&mut self, key: usize) -> Option<&mut OpenFile> {
+        let file = &mut self.files[key];
+        self.uses += 1;
+        file.last_use = self.uses;
+        file.open.as_deref_mut()
+    }
+
+    pub fn settle(&mut self, key: usize, now: Instant) {
+        self.files[key].open.iter_mut().for_each(|file| file.settle(now));
+    }
+
+    fn facts(&self) -> impl Iterator<Item = (usize, Facts)> {
+        self.files.iter().filter_map(|(key, file)| Some((key, file.open.as_ref()?.facts())))
+    }
+
+    /// Closes the least recently used files until another may open. False if too many are still unfinished.
+    pub fn make_room(&mut self) -> bool {
+        let (pool, descriptors) = (self.context.pool.clone(), self.context.channel.env.sizes.open_files);
+        let of_other_sinks = pool.files.load(Relaxed) - self.files.len();
+        let affordable = descriptors.saturating_sub(of_other_sinks).max(pool.share(descriptors) / 2).max(1);
+        let max_open = self.settings.max_open_files.min(affordable);
+        // The limit can fall below what is open, when a reload adds a sink.
+        while self.open >= max_open
+            && let Some((oldest, _)) =
+                self.files.iter().filter(|(_, file)| file.open.is_some()).min_by_key(|(_, file)| file.last_use)
+        {
+            let remedy =
+                if max_open == affordable { "the limit on open files (ulimit -n)" } else { "hdfs.maxOpenFiles" };
+            tracing::warn!(
+                sink = self.context.handle.name,
+                limit = max_open,
+                "too many buckets at once, so the least used files are closed early. Use fewer, or raise {remedy}"
+            );
+            self.close(oldest);
+        }
+        self.files.len() - self.open < CLOSING_FILES
+            && self.files.len() <= affordable + affordable / 16
+            && !self.context.recovery.committer.is_swamped()
+    }
+
+    /// Starts the task of a file that is in the ledger, and returns its key.
+    pub fn open(&mut self, NewFile { id, bucket, counter, late, schema }: NewFile) -> usize {
+        assert!(self.key_of(bucket).is_none(), "a bucket has one open file");
+        let channel = &self.context.channel;
+        let marker =
+            (u128::from(channel.env.machine.random()) << 64 | u128::from(channel.env.machine.random())).to_le_bytes();
+        let encoder = Encoder::new(self.settings.layout, schema, marker);
+        let (file, writer) = OpenFile::new(&self.context, id, encoder, self.budget.open_account(), late);
+        let key = self.files.insert(File { id, bucket, counter, last_use: 0, open: Some(file.into()) });
+        self.by_bucket.resize(self.by_bucket.len().max(bucket + 1), None);
+        self.by_bucket[bucket] = Some(key);
+        self.open += 1;
+        self.context.pool.files.fetch_add(1, Relaxed);
+        let reports = self.reports.clone();
+        channel.spawn(writer.run(move |ended| drop(reports.send(FileReport { key, ended }))));
+        key
+    }
+
+    /// Returns the file's counter.
+    pub fn close(&mut self, key: usize) -> i64 {
+        let file = &mut self.files[key];
+        if let Some(open) = file.open.take() {
+            (self.by_bucket[file.bucket], self.open) = (None, self.open - 1);
+            open.close();
+        }
+        file.counter
+    }
+
+    pub fn close_all(&mut self) {
+        self.facts().map(|(key, _)| key).collect::<Vec<_>>().into_iter().for_each(|key| _ = self.close(key));
+    }
+
+    pub fn remove(&mut self, key: usize) -> File {
+        let file = self.files.remove(key);
+        if file.open.is_some() {
+            (self.by_bucket[file.bucket], self.open) = (None, self.open - 1);
+        }
+        self.context.pool.files.fetch_sub(1, Relaxed);
+        file
+    }
+
+    /// Periods that end by `periods_ended` get no more events.
+    pub fn roll(&mut self, periods_ended: i64, now: Instant) {
+        let pinned_below = self.context.channel.pinned_below().unwrap_or(0);
+        let pressure = Pressure { late_roll_interval: self.settings.late.roll_interval, periods_ended, pinned_below };
+        let due: Vec<_> = self
+            .facts()
+            .filter_map(|(key, file)| Some((key, self.settings.rolls.due(&file, pressure, now)?)))
+            .collect();
+        for (key, reason) in due {
+            tracing::debug!(sink = self.context.handle.name, ?reason, "a file rolls");
+            self.close(key);
+        }
+    }
+
+    pub fn sync(&mut self, now: Instant) {
+        for key in policy::due_syncs(self.facts(), now).into_iter().take_while(|_| self.context.pool.timed_syncs.take())
+        {
+            self.files[key].open.iter_mut().for_each(|file| file.sync());
+        }
+    }
+
+    fn memory_share(&self) -> MemoryShare {
+        let (pool, sizes) = (&self.context.pool, self.context.channel.env.sizes);
+        MemoryShare {
+            fixed: pool.share(sizes.store_budget).max(sizes.store_budget / 4),
+            file_buffers: pool.share(sizes.file_buffers),
+            unit_bytes: self.settings.layout.unit_bytes(),
+        }
+    }
+
+    pub fn unit_bytes(&self) -> usize {
+        self.memory_share().unit_bytes(self.open)
+    }
+
+    /// Returns whether the sink must wait for memory, and if so sees to it that some comes free.
+    pub fn free_memory_if_short(&mut self) -> bool {
+        let limit = self.memory_share().limit(self.open);
+        if self.budget.used() <= limit {
+            return false;
+        }
+        for key in policy::to_relieve(self.facts(), limit) {
+            match &mut self.files[key].open {
+                Some(file) if file.facts().safety == Safety::BySync => file.sync(),
+                _ => _ = self.close(key),
+            }
+        }
+        true
+    }
+}

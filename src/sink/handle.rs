@@ -1,0 +1,93 @@
+//! A running sink of any type, as the rest of the process sees it.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
+
+use crate::counter::Counter;
+
+#[derive(Default)]
+pub struct Handle {
+    pub name: String,
+    pub stats: Arc<Stats>,
+    /// The sinks that must all be paused before this one takes events.
+    ahead: Mutex<Vec<Arc<Handle>>>,
+    view: Mutex<View>,
+    pub(super) stop: CancellationToken,
+    pub(super) stopped: CancellationToken,
+}
+
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
+pub struct Stats {
+    pub taken: Counter,
+    pub stored: Counter,
+    pub rejected: Counter,
+    pub late: Counter,
+    pub bytes: Counter,
+    pub syncs: Counter,
+    pub files_opened: Counter,
+    pub files_closed: Counter,
+    pub failures: Counter,
+    pub full_batches: Counter,
+    pub short_batches: Counter,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct View {
+    pub open_files: usize,
+    pub buffered_bytes: usize,
+    /// The error for which the sink takes no events.
+    pub paused: Option<String>,
+    pub parked_directories: usize,
+    pub parked_events: u64,
+    /// The first few of them.
+    pub parked: Vec<ParkedView>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ParkedView {
+    pub directory: String,
+    pub events: u64,
+    pub error: String,
+}
+
+impl Handle {
+    pub fn new(name: &str, stats: Arc<Stats>) -> Arc<Self> {
+        Arc::new(Self { name: name.to_owned(), stats, ..Self::default() })
+    }
+
+    pub fn stand_behind(&self, ahead: Vec<Arc<Self>>) {
+        *self.ahead.lock() = ahead;
+    }
+
+    pub(super) fn standing_by(&self) -> bool {
+        self.ahead.lock().iter().any(|sink| sink.view.lock().paused.is_none() && !sink.stop.is_cancelled())
+    }
+
+    pub(super) fn show(&self, view: View) {
+        *self.view.lock() = view;
+    }
+
+    pub fn view(&self) -> View {
+        self.view.lock().clone()
+    }
+
+    /// The sink takes no more events and closes its files.
+    pub fn stop(&self) {
+        self.stop.cancel();
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stop.is_cancelled()
+    }
+
+    pub fn has_stopped(&self) -> bool {
+        self.stopped.is_cancelled()
+    }
+
+    pub async fn stopped(&self) {
+        self.stopped.cancelled().await;
+    }
+}

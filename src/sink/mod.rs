@@ -1,0 +1,34 @@
+//! Sinks: from a channel's records to files.
+//!
+//! A sink's `task` takes records and has `dispatch` put each event into one of the `files`, the `parking` or the
+//! `rejects`. Each `open_file` has a task of its own that waits for the store. What to do when is decided in `policy`
+//! and `faults`, which do no I/O.
+
+mod budget;
+pub mod discard;
+mod dispatch;
+mod faults;
+mod files;
+mod handle;
+mod namer;
+mod naming;
+mod open_file;
+mod parking;
+mod policy;
+mod pool;
+mod probe;
+mod rejects;
+mod route;
+mod schema;
+mod settings;
+mod tap;
+mod task;
+
+pub use handle::{Handle, Stats, View};
+pub use naming::{Names, Naming, Numbering, without_journal_id};
+pub use policy::Rolls;
+pub use pool::Pool;
+pub use schema::SchemaSettings;
+pub use settings::{Late, Settings};
+pub use tap::Sample;
+pub use task::start;

@@ -1,0 +1,38 @@
+//! Finds out whether a directory or a store works again.
+
+use bytes::Bytes;
+
+use super::faults::StoreProbe;
+use super::settings::Settings;
+use crate::commit::Recovery;
+use crate::store::{Address, Error, Kind, Result};
+
+/// It writes a byte, as a space quota is checked only for a block.
+pub async fn directory(recovery: &Recovery, address: &Address, directory: &str) -> Result<()> {
+    if let Some(error) = recovery.error_in(directory) {
+        return Err(error);
+    }
+    let (committer, scratch) = (&recovery.committer, &recovery.committer.plan_scratch(address, directory, "probe"));
+    committer
+        .with_scratch(scratch, |mut writer| async move {
+            writer.write(Bytes::from_static(b"\n")).await?;
+            writer.close().await?;
+            committer.store(address).delete(&scratch.path).await
+        })
+        .await
+}
+
+/// An error about the directory means that the store works.
+pub async fn store(recovery: &Recovery, settings: &Settings, probe: &StoreProbe) -> Result<()> {
+    let (address, elsewhere) = (&settings.store, &settings.directory.fixed);
+    match directory(recovery, address, &probe.directory).await {
+        Err(error)
+            if probe.also_elsewhere
+                && probe.directory != *elsewhere
+                && directory(recovery, address, elsewhere).await.is_ok() =>
+        {
+            Err(Error { kind: Kind::Directory, ..error })
+        }
+        result => result,
+    }
+}

@@ -1,0 +1,77 @@
+//! The events that a sink has rejected, gathered so that they share one write to the reject file.
+
+use bytes::Bytes;
+
+use crate::event::Event;
+use crate::journal::{Channel, Claim, REJECT_FILE, Reject, Taken};
+use crate::limits::REJECT_BUFFER;
+
+/// What an event costs here besides its bytes.
+const OVERHEAD: usize = 256;
+
+pub struct Rejects {
+    pub path: String,
+    sink: String,
+    gathered: Vec<Reject>,
+    events: Claim,
+    bytes: usize,
+    /// A write has begun and not ended.
+    pub writing: bool,
+}
+
+pub struct RejectWrite {
+    pub rejects: Vec<Reject>,
+    pub events: Claim,
+}
+
+impl Rejects {
+    pub fn new(channel: &Channel, sink: &str) -> Self {
+        let path = channel.dir.join(REJECT_FILE).display().to_string();
+        Self {
+            path,
+            sink: sink.to_owned(),
+            gathered: Vec::new(),
+            events: channel.empty_claim(),
+            bytes: 0,
+            writing: false,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.gathered.is_empty()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.bytes >= REJECT_BUFFER
+    }
+
+    /// `event` is the next of `taken`.
+    pub fn push(&mut self, event: Event, taken: &mut Taken, reason: String) {
+        if self.is_empty() {
+            tracing::warn!(
+                sink = self.sink,
+                file = self.path,
+                "events go to the reject file: {reason}. `millpond send --rejects` sends them again"
+            );
+        }
+        // A slice keeps its whole record in memory, and a copy of a large event would double it.
+        let record = &taken.batch().bytes;
+        let bytes = if event.raw.len() > record.len() / 2 {
+            record.slice_ref(event.raw)
+        } else {
+            Bytes::copy_from_slice(event.raw)
+        };
+        self.bytes += bytes.len() + OVERHEAD;
+        self.gathered.push(Reject { received_ms: taken.received_ms(), sink: self.sink.clone(), reason, event: bytes });
+        taken.hand_next_to(&mut self.events, None);
+    }
+
+    /// What to write now, if anything.
+    pub fn begin_write(&mut self) -> Option<RejectWrite> {
+        if self.is_empty() || self.writing {
+            return None;
+        }
+        (self.writing, self.bytes) = (true, 0);
+        Some(RejectWrite { rejects: std::mem::take(&mut self.gathered), events: self.events.take() })
+    }
+}

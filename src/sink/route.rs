@@ -1,0 +1,218 @@
+//! From an event to its bucket. A path is formatted only the first time that its header values and time slot come up.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use slab::Slab;
+
+use super::schema::{LITERAL_HEADER, Lookup, NoSchema, Schemas, URL_HEADER};
+use super::settings::{Destination, Settings};
+use crate::avro::{Malformed, Reader, Schema};
+use crate::event::{Event, TIMESTAMP, excerpt, parse_long};
+use crate::limits::ROUTE_CACHE;
+use crate::template::BadPath;
+use crate::time::Slots;
+
+/// The events that share a file at any one time.
+pub struct Bucket {
+    /// The path up to the counter.
+    pub stem: String,
+    /// The expanded `hdfs.path`, which is where a marker goes.
+    pub directory: String,
+    pub late: bool,
+    pub schema: Option<Arc<Schema>>,
+
+    /// The counter of the last file, if that was closed for being full. The next then continues from it, as in Flume.
+    pub previous: Option<i64>,
+    /// Files in a row that failed before they had stored anything.
+    pub failures: u32,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct BucketKey {
+    stem: String,
+    late: bool,
+    schema_text: Option<String>,
+}
+
+/// Why an event has no bucket.
+#[derive(Debug, thiserror::Error)]
+pub enum NoRoute {
+    #[error("header timestamp is {0}, which is no time in milliseconds since 1970")]
+    BadTime(String),
+    #[error(
+        "the path has a time escape and the event has no header timestamp. Add a timestamp or event_time interceptor, or set hdfs.useLocalTimeStamp"
+    )]
+    NoTime,
+    #[error(transparent)]
+    Path(#[from] BadPath),
+    #[error(transparent)]
+    Schema(#[from] NoSchema),
+}
+
+pub struct Route {
+    pub target: Target,
+    pub time_ms: i64,
+    /// Set if a period waits for this event.
+    pub period_end: Option<i64>,
+}
+
+pub enum Target {
+    Bucket(usize),
+    Reject(Box<NoRoute>),
+    /// The schema at this URL has to be fetched first.
+    Fetch(String),
+}
+
+pub struct Router {
+    settings: Arc<Settings>,
+    pub buckets: Slab<Bucket>,
+    pub schemas: Schemas,
+    by_key: HashMap<BucketKey, usize>,
+    /// The headers that decide the route.
+    names: Vec<String>,
+    slots: Option<Slots>,
+    /// By time slot, lateness and header values.
+    cache: HashMap<Vec<u8>, usize>,
+    cache_bytes: usize,
+    key: Vec<u8>,
+    last: Option<(Vec<u8>, usize)>,
+}
+
+/// What routing needs of an event's headers. Reused for the events of a record.
+#[derive(Default)]
+pub struct Headers<'a> {
+    values: Vec<Option<&'a [u8]>>,
+    timestamp: Option<&'a [u8]>,
+}
+
+impl Router {
+    pub fn new(settings: Arc<Settings>) -> Self {
+        let mut names: Vec<_> = settings.directory.rest.headers().chain(settings.naming.prefix.headers()).collect();
+        names.extend(settings.late.divert_to.iter().flat_map(|directory| directory.rest.headers()));
+        names.extend(settings.schemas.iter().flat_map(|_| [URL_HEADER, LITERAL_HEADER]));
+        names.sort_unstable();
+        names.dedup();
+        Self {
+            names: names.into_iter().map(str::to_owned).collect(),
+            slots: settings.calendar.map(Slots::new),
+            settings,
+            buckets: Slab::new(),
+            schemas: Schemas::default(),
+            by_key: HashMap::default(),
+            cache: HashMap::default(),
+            cache_bytes: 0,
+            key: Vec::new(),
+            last: None,
+        }
+    }
+
+    #[inline]
+    pub fn scan<'a>(&self, reader: &mut Reader<'a>, headers: &mut Headers<'a>) -> Result<Event<'a>, Malformed> {
+        headers.values.clear();
+        headers.values.resize(self.names.len(), None);
+        headers.timestamp = None;
+        Event::scan(reader, |key, value| {
+            if key == TIMESTAMP {
+                headers.timestamp = Some(value);
+            }
+            if let Some(index) = self.names.iter().position(|name| name.as_bytes() == key) {
+                headers.values[index] = Some(value);
+            }
+        })
+    }
+
+    /// Periods that end by `late_until` are complete; it is `None` if the sink has no partitions.
+    #[inline]
+    pub fn route(&mut self, headers: &Headers, received_ms: i64, late_until: Option<i64>) -> Route {
+        let reject = |why| Route { target: Target::Reject(why), time_ms: 0, period_end: None };
+
+        let (mut time_ms, mut period_end, mut late) = (received_ms, None, false);
+        self.key.clear();
+        if let Some(slots) = &mut self.slots {
+            if !self.settings.local_time {
+                match headers.timestamp.and_then(parse_long) {
+                    Some(ms) if ms > 0 || slots.calendar.rounding.is_none() => time_ms = ms,
+                    _ => return reject(no_time(headers.timestamp)),
+                }
+            }
+            let Some(slot) = slots.of(time_ms) else { return reject(no_time(headers.timestamp)) };
+            late = late_until.is_some_and(|until| slot.period_end <= until);
+            period_end = (late_until.is_some() && !late).then_some(slot.period_end);
+            self.key.extend_from_slice(&slot.start.to_le_bytes());
+            // Before 1970, `%s` gives the first millisecond of a second another number than the rest of it.
+            self.key.extend_from_slice(&[late.into(), (time_ms < 0 && time_ms == slot.start).into()]);
+        }
+        for value in &headers.values {
+            self.key.extend_from_slice(&value.map_or(u32::MAX, |value| value.len() as u32).to_le_bytes());
+            self.key.extend_from_slice(value.unwrap_or_default());
+        }
+        let target = match &self.last {
+            Some((key, bucket)) if *key == self.key => Target::Bucket(*bucket),
+            _ => self.look_up(headers, time_ms, late),
+        };
+        Route { target, time_ms, period_end }
+    }
+
+    fn look_up(&mut self, headers: &Headers, time_ms: i64, late: bool) -> Target {
+        let bucket = match self.cache.get(&self.key) {
+            Some(bucket) => *bucket,
+            None => match self.expand(headers, time_ms, late).unwrap_or_else(|why| Target::Reject(why.into())) {
+                Target::Bucket(bucket) => {
+                    self.cache_bytes += self.key.len() + 3 * self.buckets[bucket].stem.len() + 300;
+                    self.cache.insert(self.key.clone(), bucket);
+                    bucket
+                }
+                other => return other,
+            },
+        };
+        let (key, last) = self.last.get_or_insert_default();
+        std::mem::swap(key, &mut self.key);
+        *last = bucket;
+        Target::Bucket(bucket)
+    }
+
+    fn expand(&mut self, headers: &Headers, ms: i64, late: bool) -> Result<Target, NoRoute> {
+        let settings = &*self.settings;
+        let header = |name: &str| headers.values[self.names.iter().position(|known| known == name)?];
+        let Destination { directory, stem } = settings.destination(ms, &header, late)?;
+        let schema = match settings
+            .schemas
+            .as_ref()
+            .map(|rules| self.schemas.find(rules, header(URL_HEADER), header(LITERAL_HEADER)))
+        {
+            Some(Lookup::Fetch(url)) => return Ok(Target::Fetch(url)),
+            Some(Lookup::Known(verdict)) => Some(verdict?),
+            None => None,
+        };
+        self.cache_bytes += schema.as_ref().map_or(0, |schema| schema.text.len());
+        let index = self.bucket(stem, late, schema);
+        self.buckets[index].directory = directory;
+        Ok(Target::Bucket(index))
+    }
+
+    pub fn bucket(&mut self, stem: String, late: bool, schema: Option<Arc<Schema>>) -> usize {
+        let key =
+            BucketKey { stem: stem.clone(), late, schema_text: schema.as_ref().map(|schema| schema.text.clone()) };
+        let bucket = || {
+            self.buckets.insert(Bucket { stem, directory: String::new(), late, schema, previous: None, failures: 0 })
+        };
+        *self.by_key.entry(key).or_insert_with(bucket)
+    }
+
+    pub fn overgrown(&self) -> bool {
+        self.cache_bytes > ROUTE_CACHE
+    }
+
+    /// Empties the cache, and forgets the buckets that have no file.
+    pub fn sweep(&mut self, with_files: &HashSet<usize>) {
+        (self.cache, self.cache_bytes, self.last) = (HashMap::default(), 0, None);
+        self.buckets.retain(|index, _| with_files.contains(&index));
+        self.by_key.retain(|_, index| self.buckets.contains(*index));
+    }
+}
+
+#[cold]
+fn no_time(header: Option<&[u8]>) -> Box<NoRoute> {
+    Box::new(header.map_or(NoRoute::NoTime, |text| NoRoute::BadTime(excerpt(text))))
+}

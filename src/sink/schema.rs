@@ -1,0 +1,225 @@
+//! The Avro schemas that events name: parsed once, and fetched only from where the operator allows.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use crate::avro::{BadSchema, Schema};
+use crate::env::Env;
+use crate::event::excerpt;
+use crate::limits::MIB;
+use crate::store::{self, Address, Kind};
+
+pub const URL_HEADER: &str = "flume.avro.schema.url";
+pub const LITERAL_HEADER: &str = "flume.avro.schema.literal";
+const MAX_BYTES: usize = MIB;
+const MAX_CACHED_BYTES: usize = 4 * MIB;
+const DOWNLOAD_LIMIT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SchemaSettings {
+    pub default_url: Option<String>,
+    /// Prefixes of the URLs that a header may name.
+    pub allowed: Vec<String>,
+    /// The cluster of `hdfs:///` URLs.
+    pub default_cluster: Option<String>,
+}
+
+/// A schema, or why events that name it are rejected.
+type Verdict = Result<Arc<Schema>, NoSchema>;
+/// The outer error may pass, and leaves the events parked.
+pub type Fetched = Result<Verdict, FetchError>;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum NoSchema {
+    #[error("the event names no schema. Set header {URL_HEADER} or {LITERAL_HEADER}, or serializer.schemaURL")]
+    Unnamed,
+    #[error("the schema URL {0} is not under serializer.allowedSchemaURLs")]
+    NotAllowed(String),
+    #[error(transparent)]
+    Literal(BadSchema),
+    #[error("the schema at {url} is of no use: {why}")]
+    Unusable { url: String, why: Unusable },
+}
+
+/// Why waiting for a URL would not help.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Unusable {
+    #[error("it is a directory")]
+    Directory,
+    #[error("it does not exist")]
+    Missing,
+    #[error(transparent)]
+    Forbidden(store::Error),
+    #[error("its server answers {0}")]
+    Status(reqwest::StatusCode),
+    #[error(transparent)]
+    Content(BadSchema),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum FetchError {
+    /// The operator can mend their own URL, so its events wait.
+    #[error("{0}. Check serializer.schemaURL")]
+    OwnUrl(Unusable),
+    #[error("no answer in {DOWNLOAD_LIMIT:?}. Check the schema's server")]
+    Timeout,
+    #[error("{0:#}. Check the schema's server")]
+    Http(anyhow::Error),
+    #[error(transparent)]
+    Store(store::Error),
+}
+
+pub enum Lookup {
+    Known(Verdict),
+    Fetch(String),
+}
+
+#[derive(Default)]
+pub struct Schemas {
+    by_url: HashMap<Vec<u8>, Verdict>,
+    by_text: HashMap<Vec<u8>, Verdict>,
+    bytes: usize,
+}
+
+impl Schemas {
+    pub fn find(&mut self, settings: &SchemaSettings, url: Option<&[u8]>, literal: Option<&[u8]>) -> Lookup {
+        let Some(key) = url.or(literal).or(settings.default_url.as_deref().map(str::as_bytes)) else {
+            return Lookup::Known(Err(NoSchema::Unnamed));
+        };
+        if let Some(url) = url.filter(|url| !settings.allows(url)) {
+            return Lookup::Known(Err(NoSchema::NotAllowed(excerpt(url))));
+        }
+        let is_text = url.is_none() && literal.is_some();
+        match if is_text { &self.by_text } else { &self.by_url }.get(key) {
+            Some(verdict) => Lookup::Known(verdict.clone()),
+            None if is_text => {
+                let verdict = Schema::parse(key).map(Arc::new).map_err(NoSchema::Literal);
+                self.make_room(key, &verdict);
+                self.by_text.insert(key.to_vec(), verdict.clone());
+                Lookup::Known(verdict)
+            }
+            None => Lookup::Fetch(String::from_utf8_lossy(key).into_owned()),
+        }
+    }
+
+    pub fn fetched(&mut self, url: &str, verdict: Verdict) {
+        self.make_room(url.as_bytes(), &verdict);
+        self.by_url.insert(url.into(), verdict);
+    }
+
+    fn make_room(&mut self, key: &[u8], verdict: &Verdict) {
+        if self.bytes > MAX_CACHED_BYTES {
+            *self = Self::default();
+        }
+        self.bytes += key.len() + verdict.as_ref().map_or(200, |schema| schema.text.len());
+    }
+}
+
+impl SchemaSettings {
+    fn allows(&self, url: &[u8]) -> bool {
+        let Some(url) = std::str::from_utf8(url).ok().filter(|url| url.len() <= 2048) else { return false };
+        let under = |prefix: &String| {
+            // `http://host` must not admit `http://host.evil` or `http://host@evil`.
+            url.strip_prefix(prefix.strip_suffix('/').unwrap_or(prefix))
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        };
+        let lower = url.to_ascii_lowercase();
+        let climbs =
+            ["..", "%2e", "%2f", "%5c", "\\"].iter().any(|text| lower.contains(text)) || url.contains(char::is_control);
+        self.default_url.as_deref() == Some(url) || !climbs && self.allowed.iter().any(under)
+    }
+}
+
+pub async fn fetch(env: &Env, store: &Address, settings: &SchemaSettings, url: &str) -> Fetched {
+    match read(env, store, settings, url).await?.and_then(|text| Schema::parse(&text).map_err(Unusable::Content)) {
+        Err(why) if settings.default_url.as_deref() == Some(url) => Err(FetchError::OwnUrl(why)),
+        verdict => Ok(verdict.map(Arc::new).map_err(|why| NoSchema::Unusable { url: excerpt(url.as_bytes()), why })),
+    }
+}
+
+/// At most a little more than `MAX_BYTES`.
+type Text = Result<Vec<u8>, Unusable>;
+
+async fn read(env: &Env, store: &Address, settings: &SchemaSettings, url: &str) -> Result<Text, FetchError> {
+    let (scheme, rest) = url.split_once(':').unwrap_or_default();
+    if matches!(scheme, "http" | "https") {
+        return tokio::time::timeout(DOWNLOAD_LIMIT, download(url))
+            .await
+            .map_err(|_| FetchError::Timeout)?
+            .map_err(|error| FetchError::Http(error.without_url().into()));
+    }
+    let (authority, path) =
+        rest.strip_prefix("//").map_or(("", rest), |rest| rest.split_at(rest.find('/').unwrap_or(rest.len())));
+    let address = match (scheme, authority) {
+        ("file", _) => Address::new(None),
+        (_, "") => Address { cluster: settings.default_cluster.clone(), ..store.clone() },
+        _ => Address { cluster: Some(format!("{scheme}://{authority}")), ..store.clone() },
+    };
+    let store = env.stores.get(&address);
+    // Unlike a read, a stat finds its way past a frozen NameNode.
+    let bytes = match store.stat(path).await {
+        Ok(Some(stat)) if stat.is_dir => return Ok(Err(Unusable::Directory)),
+        Ok(_) => store.read(path, 0, MAX_BYTES + 1).await,
+        Err(error) => Err(error),
+    };
+    match bytes {
+        Ok(bytes) => Ok(Ok(bytes.into())),
+        Err(error) if error.kind == Kind::Missing => Ok(Err(Unusable::Missing)),
+        Err(error) if error.kind == Kind::Directory => Ok(Err(Unusable::Forbidden(error))),
+        Err(error) => Err(FetchError::Store(error)),
+    }
+}
+
+async fn download(url: &str) -> reqwest::Result<Text> {
+    // A redirect could lead out of the allowed prefix.
+    let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).build()?;
+    let response = client.get(url).send().await?;
+    if matches!(response.status().as_u16(), code @ 300..500 if ![408, 429].contains(&code)) {
+        return Ok(Err(Unusable::Status(response.status())));
+    }
+    let (mut response, mut text) = (response.error_for_status()?, Vec::new());
+    while text.len() <= MAX_BYTES
+        && let Some(chunk) = response.chunk().await?
+    {
+        text.extend_from_slice(&chunk);
+    }
+    Ok(Ok(text))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_literal_does_not_stand_for_the_url_that_it_spells() {
+        let settings =
+            SchemaSettings { default_url: Some("hdfs:///a".into()), allowed: Vec::new(), default_cluster: None };
+        let mut schemas = Schemas::default();
+        assert!(matches!(schemas.find(&settings, None, Some(b"hdfs:///a")), Lookup::Known(Err(_))));
+        assert!(matches!(schemas.find(&settings, None, None), Lookup::Fetch(_)));
+    }
+
+    #[test]
+    fn a_header_may_name_only_urls_under_an_allowed_prefix() {
+        let settings = SchemaSettings {
+            default_url: None,
+            allowed: vec!["hdfs://nn".into(), "http://r/s/".into()],
+            default_cluster: None,
+        };
+        for (url, allowed) in [
+            ("hdfs://nn/a.avsc", true),
+            ("http://r/s/1", true),
+            ("hdfs://nn.example/a", false),
+            ("hdfs://nn@x/a", false),
+            ("http://r/secret", false),
+            ("http://r/s/../x", false),
+            ("http://r/s/%2E%2e/x", false),
+            ("http://r/s/.\t./x", false),
+            ("file:///a", false),
+        ] {
+            assert_eq!(settings.allows(url.as_bytes()), allowed, "{url}");
+        }
+    }
+}

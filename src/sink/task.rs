@@ -1,0 +1,391 @@
+//! The task of a sink that writes files. It waits for neither store nor disk: other tasks do, and report back.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tokio::sync::mpsc;
+use tokio::task::yield_now;
+use tokio::time::{Instant, sleep_until};
+
+use super::dispatch::{Dispatcher, Progress};
+use super::faults::{Failure, Faults, Response};
+use super::files::{FileReport, OpenFiles};
+use super::handle::{Handle, View};
+use super::open_file::Context;
+use super::parking::{Obstacle, Probe};
+use super::pool::Pool;
+use super::rejects::RejectWrite;
+use super::settings::Settings;
+use super::{probe, schema};
+use crate::commit::Recovery;
+use crate::journal::Claim;
+use crate::limits::SINK_TICK;
+use crate::partition::PartitionTracker;
+use crate::store::{self, Kind, split_path};
+
+/// Replayed records for each new one, so that a replay ends even under full load.
+const REPLAY_SHARE: u32 = 4;
+
+struct Sink {
+    settings: Arc<Settings>,
+    context: Arc<Context>,
+    tracker: Option<Arc<PartitionTracker>>,
+    dispatcher: Dispatcher,
+    faults: Faults,
+    /// The record that is being dispatched.
+    record: Option<Progress>,
+    /// Replayed records since the last new one.
+    replayed: u32,
+    file_reports: mpsc::UnboundedReceiver<FileReport>,
+    job_reports: mpsc::UnboundedReceiver<JobReport>,
+    report_job: mpsc::UnboundedSender<JobReport>,
+    /// Those that have not reported yet.
+    jobs: usize,
+}
+
+/// The end of a task other than a file's.
+enum JobReport {
+    StoreProbed {
+        directory: String,
+        result: store::Result<()>,
+    },
+    ObstacleProbed {
+        name: String,
+        result: store::Result<()>,
+    },
+    SchemaFetched {
+        url: String,
+        result: schema::Fetched,
+    },
+    /// The claim still holds the events if they could not be written.
+    RejectsWritten {
+        events: Claim,
+        result: io::Result<()>,
+    },
+}
+
+pub fn start(
+    handle: Arc<Handle>,
+    settings: Settings,
+    recovery: Arc<Recovery>,
+    pool: Arc<Pool>,
+    tracker: Option<Arc<PartitionTracker>>,
+) {
+    pool.sinks.fetch_add(1, Relaxed);
+    let (settings, channel) = (Arc::new(settings), recovery.committer.channel.clone());
+    let context = Arc::new(Context { channel: channel.clone(), recovery, pool, handle });
+    let ((report_file, file_reports), (report_job, job_reports)) =
+        (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+    let files = OpenFiles::new(settings.clone(), context.clone(), report_file);
+    let mut dispatcher = Dispatcher::new(settings.clone(), context.clone(), tracker.clone(), files);
+    for id in settings.description().map(|description| context.recovery.adopt(&description)).unwrap_or_default() {
+        dispatcher.reopen(id);
+    }
+    let faults = Faults::default();
+    channel.spawn(
+        Sink {
+            settings,
+            context,
+            tracker,
+            dispatcher,
+            faults,
+            record: None,
+            replayed: 0,
+            file_reports,
+            job_reports,
+            report_job,
+            jobs: 0,
+        }
+        .run(),
+    );
+}
+
+impl Sink {
+    async fn run(mut self) {
+        let (context, budget) = (self.context.clone(), self.dispatcher.files.budget.clone());
+        let (mut next_tick, mut bytes_this_turn) = (Instant::now(), 0);
+        while !context.handle.is_stopping() {
+            let now = Instant::now();
+            while let Ok(report) = self.file_reports.try_recv() {
+                self.file_ended(report, now);
+            }
+            while let Ok(report) = self.job_reports.try_recv() {
+                self.job_ended(report, now);
+            }
+            if now >= next_tick {
+                self.tick(now);
+                next_tick = now + SINK_TICK;
+            }
+            let short_of_memory = self.dispatcher.files.free_memory_if_short();
+            if !short_of_memory && let Some(bytes) = self.dispatch_some(now) {
+                // With one small record a turn, a sink would fall behind many senders.
+                bytes_this_turn += bytes + 1;
+                if bytes_this_turn > context.channel.env.sizes.records_in_memory / 8 {
+                    bytes_this_turn = 0;
+                    yield_now().await;
+                }
+                continue;
+            }
+            let wants_record = !short_of_memory && self.record.is_none() && self.may_dispatch();
+            let takes_new = self.is_turn_of_new();
+            let idle = takes_new && self.is_idle();
+            if idle {
+                self.show();
+            }
+            tokio::select! {
+                biased;
+                () = context.handle.stop.cancelled() => {}
+                Some(report) = self.file_reports.recv() => self.file_ended(report, Instant::now()),
+                Some(report) = self.job_reports.recv() => self.job_ended(report, Instant::now()),
+                () = budget.freed.notified(), if short_of_memory => {}
+                () = self.dispatcher.parking.replay.readable(), if wants_record => {}
+                () = context.channel.readable(), if wants_record && takes_new => {}
+                () = sleep_until(next_tick), if !idle => {}
+            }
+        }
+        self.finish().await;
+    }
+
+    fn is_idle(&self) -> bool {
+        let Dispatcher { files, parking, rejects, .. } = &self.dispatcher;
+        files.is_empty() && parking.is_empty() && rejects.is_empty() && self.record.is_none()
+    }
+
+    fn may_dispatch(&self) -> bool {
+        self.faults.paused().is_none() && !self.dispatcher.rejects.is_full()
+    }
+
+    /// Whether the sink may take a record from the channel.
+    fn takes_new(&self) -> bool {
+        self.may_dispatch()
+            && !self.dispatcher.parking.is_full()
+            && !self.context.handle.standing_by()
+            && self.tracker.as_ref().is_none_or(|tracker| tracker.lets_deliver(self.settings.late.divert_to.is_some()))
+    }
+
+    /// Returns the bytes that it has dispatched, or `None` if it got nowhere.
+    fn dispatch_some(&mut self, now: Instant) -> Option<usize> {
+        if self.dispatcher.rejects.is_full() {
+            self.write_rejects();
+        }
+        if !self.may_dispatch() {
+            return None;
+        }
+        let mut record = self.record.take().or_else(|| self.next_record())?;
+        let (index, offset) = (record.taken.next_index(), record.offset);
+        self.dispatcher.step(&mut record, now);
+        let dispatched =
+            (record.taken.next_index() > index || record.taken.is_done()).then_some(record.offset - offset);
+        self.record = Some(record).filter(|record| !record.taken.is_done());
+        dispatched
+    }
+
+    /// During a replay, new records get only their share of the turns.
+    fn is_turn_of_new(&self) -> bool {
+        self.takes_new() && (!self.dispatcher.parking.replaying() || self.replayed >= REPLAY_SHARE)
+    }
+
+    fn next_record(&mut self) -> Option<Progress> {
+        let new = self.is_turn_of_new().then(|| self.context.channel.take()).flatten();
+        let replayed = new.is_none();
+        let taken = new.or_else(|| self.dispatcher.parking.replay.take())?;
+        self.replayed = if replayed { self.replayed + 1 } else { 0 };
+        let (stats, count) = (&self.context.handle.stats, u64::from(taken.batch().count));
+        stats.taken.add(count);
+        stats.full_batches.add(count / self.settings.batch_size);
+        stats.short_batches.add((count % self.settings.batch_size > 0).into());
+        Some(Progress { taken, replayed, offset: 0 })
+    }
+
+    fn tick(&mut self, now: Instant) {
+        let Dispatcher { files, parking, .. } = &mut self.dispatcher;
+        if self.record.is_none() {
+            parking.tidy();
+        }
+        // During a replay, closing early would make a file at every tick.
+        files.roll(
+            self.tracker.as_ref().filter(|_| !parking.replaying()).map_or(i64::MIN, |tracker| tracker.close_until()),
+            now,
+        );
+        files.sync(now);
+        self.write_rejects();
+        self.start_probes(now);
+        self.show();
+    }
+
+    fn show(&self) {
+        let Dispatcher { files, parking, .. } = &self.dispatcher;
+        let (parked_directories, parked) = parking.blocked(|path| self.settings.store.url(path));
+        let paused =
+            self.faults.paused().or(parking.is_full().then_some("too many directories are parked. Mend some of them"));
+        self.context.handle.show(View {
+            open_files: files.open_count(),
+            buffered_bytes: files.budget.used(),
+            paused: paused.map(str::to_owned),
+            parked_directories,
+            parked_events: parking.events(),
+            parked,
+        });
+    }
+
+    fn start_job(&mut self, job: impl Future<Output = JobReport> + Send + 'static) {
+        let report = self.report_job.clone();
+        self.jobs += 1;
+        self.context.channel.spawn(async move { drop(report.send(job.await)) });
+    }
+
+    fn write_rejects(&mut self) {
+        let Some(RejectWrite { rejects, mut events }) = self.dispatcher.rejects.begin_write() else { return };
+        let context = self.context.clone();
+        self.start_job(async move {
+            let count = events.len();
+            let result = context.channel.reject(rejects, &mut events).await;
+            context.handle.stats.rejected.add(count - events.len());
+            JobReport::RejectsWritten { events, result }
+        });
+    }
+
+    fn start_probes(&mut self, now: Instant) {
+        let (context, settings) = (self.context.clone(), self.settings.clone());
+        if let Some(due) = self.faults.due_probe(now) {
+            return self.start_job(async move {
+                JobReport::StoreProbed {
+                    result: probe::store(&context.recovery, &settings, &due).await,
+                    directory: due.directory,
+                }
+            });
+        }
+        // While the store is out of reach, each probe would leave one more file to be finished.
+        if self.faults.paused().is_some() || context.recovery.committer.is_swamped() {
+            return;
+        }
+        for Probe { name, obstacle } in self.dispatcher.parking.due(now) {
+            let (context, settings) = (context.clone(), settings.clone());
+            self.start_job(async move {
+                match (obstacle, &settings.schemas) {
+                    (Obstacle::Schema, Some(rules)) => JobReport::SchemaFetched {
+                        result: schema::fetch(&context.channel.env, &settings.store, rules, &name).await,
+                        url: name,
+                    },
+                    (Obstacle::Directory, _) => JobReport::ObstacleProbed {
+                        result: probe::directory(&context.recovery, &settings.store, &name).await,
+                        name,
+                    },
+                    // Writing the rejects again is their own probe.
+                    _ => JobReport::ObstacleProbed { name, result: Ok(()) },
+                }
+            });
+        }
+    }
+
+    fn job_ended(&mut self, report: JobReport, now: Instant) {
+        self.jobs -= 1;
+        let (sink, Dispatcher { router, parking, rejects, .. }) = (&self.context.handle.name, &mut self.dispatcher);
+        match report {
+            JobReport::StoreProbed { directory, result: Err(error) } if error.kind != Kind::Directory => {
+                let error = format!("{}: {error}", self.settings.store.url(&directory));
+                tracing::error!(sink, "the sink is still paused: {error}");
+                self.faults.probe_failed(error, now);
+            }
+            JobReport::StoreProbed { directory, result } => {
+                tracing::info!(sink, "the store answers again, and the sink goes on");
+                self.faults.resume();
+                result.err().into_iter().for_each(|error| self.park(&directory, error, now));
+            }
+            JobReport::ObstacleProbed { name, result } => {
+                parking.probed(&name, result.err().map(|error| error.message), now)
+            }
+            JobReport::SchemaFetched { url, result: Ok(verdict) } => {
+                router.schemas.fetched(&url, verdict);
+                parking.probed(&url, None, now);
+            }
+            JobReport::SchemaFetched { url, result: Err(error) } => {
+                tracing::error!(sink, url, "cannot fetch a schema, so its events are parked in the journal: {error}");
+                parking.probed(&url, Some(error.to_string()), now);
+            }
+            JobReport::RejectsWritten { events, result } => {
+                rejects.writing = false;
+                if let Err(error) = result {
+                    tracing::error!(
+                        sink,
+                        file = rejects.path,
+                        "cannot write the reject file, so its events are parked in the journal: {error}. Check the disk"
+                    );
+                    parking.block(&rejects.path, Obstacle::RejectFile, Some(error.to_string()), now);
+                    parking.absorb(&rejects.path, events);
+                }
+            }
+        }
+    }
+
+    fn file_ended(&mut self, FileReport { key, ended }: FileReport, now: Instant) {
+        let (context, file) = (self.context.clone(), self.dispatcher.files.remove(key));
+        let bucket = &mut self.dispatcher.router.buckets[file.bucket];
+        bucket.failures = if ended.stored_any { 0 } else { bucket.failures + 1 };
+        let Some(error) = ended.error else { return context.recovery.committer.finish(file.id) };
+
+        let (sink, stats, directory) =
+            (&context.handle.name, &context.handle.stats, split_path(&bucket.stem).0.to_owned());
+        stats.failures.add(1);
+        let failure = Failure {
+            kind: error.kind,
+            message: &error.message,
+            directory: &directory,
+            bucket_failures: bucket.failures,
+            stored: stats.stored.get(),
+        };
+        let response = self.faults.file_failed(&failure, now);
+        match response {
+            Response::Retry => tracing::warn!(sink, "a file failed, and its events are written again: {error}"),
+            Response::Park => self.park(&directory, error, now),
+            Response::Pause => {
+                tracing::error!(sink, "the sink pauses, and events wait in the journal: {error}");
+                // Another sink may be able to take the rest.
+                self.record = None;
+            }
+            Response::StayPaused => {}
+        }
+        // A reopened file that failed before storing anything is not tried again.
+        let goes_on =
+            response == Response::Retry && file.open.is_some() && ended.stored_any && !context.handle.is_stopping();
+        if goes_on
+            && self.settings.description().is_some_and(|description| context.recovery.can_reopen(file.id, &description))
+        {
+            self.dispatcher.reopen(file.id);
+        } else {
+            context.recovery.committer.finish(file.id);
+        }
+    }
+
+    fn park(&mut self, directory: &str, error: store::Error, now: Instant) {
+        tracing::error!(
+            sink = self.context.handle.name,
+            directory = self.settings.store.url(directory),
+            "a directory is parked, and its events wait in the journal: {error}"
+        );
+        self.dispatcher.parking.block(directory, Obstacle::Directory, Some(error.message), now);
+    }
+
+    async fn finish(mut self) {
+        self.record = None;
+        self.dispatcher.files.close_all();
+        loop {
+            self.write_rejects();
+            if self.dispatcher.files.is_empty() && self.jobs == 0 {
+                break;
+            }
+            tokio::select! {
+                biased;
+                Some(report) = self.file_reports.recv() => self.file_ended(report, Instant::now()),
+                Some(report) = self.job_reports.recv() => self.job_ended(report, Instant::now()),
+            }
+        }
+        let context = self.context.clone();
+        // Parked events must be waiting again before anyone hears that the sink has stopped.
+        drop(self);
+        context.pool.sinks.fetch_sub(1, Relaxed);
+        context.handle.show(View::default());
+        context.handle.stopped.cancel();
+    }
+}

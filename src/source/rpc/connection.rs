@@ -1,0 +1,185 @@
+//! One sender's connection. Calls are run and answered in the order in which they arrive.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+
+use super::call::{self, Call, Session};
+use super::deflate::Deflated;
+use super::frame::frame;
+use super::reader::{Budget, FrameReader, Stream};
+use super::{filter, tls};
+use crate::counter::Counter;
+use crate::env::Env;
+use crate::event::Batch;
+use crate::limits::{DNS_LOOKUPS, SENDER_SILENCE};
+use crate::listen::Endpoint;
+use crate::source::intake::{Intake, SenderStatus};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub endpoint: Endpoint,
+    pub deflate: bool,
+    pub tls: Option<tls::Settings>,
+    pub filter: Vec<filter::Rule>,
+    pub max_frame: usize,
+    pub max_connections: usize,
+}
+
+/// One connection, for `millpond status`.
+pub struct Sender {
+    peer: SocketAddr,
+    events: Counter,
+    last_ms: AtomicI64,
+}
+
+impl Sender {
+    pub fn new(peer: SocketAddr) -> Self {
+        Self { peer, events: Counter::default(), last_ms: AtomicI64::new(0) }
+    }
+
+    pub fn status(&self) -> SenderStatus {
+        SenderStatus {
+            peer: self.peer,
+            events: self.events.get(),
+            last_ms: Some(self.last_ms.load(Relaxed)).filter(|ms| *ms > 0),
+        }
+    }
+}
+
+/// What the connections of one source share.
+pub struct Service {
+    pub env: Env,
+    pub settings: Settings,
+    pub intake: Arc<Intake>,
+    /// Closes every connection, each after the reply to the call that it has begun.
+    pub stop: CancellationToken,
+    lookups: Semaphore,
+    protocols: call::Protocols,
+    budget: Budget,
+    certificates: tls::Renewing,
+}
+
+impl Service {
+    pub fn new(env: Env, settings: Settings, intake: Arc<Intake>) -> Self {
+        Self {
+            env,
+            settings,
+            intake,
+            stop: CancellationToken::new(),
+            lookups: Semaphore::new(DNS_LOOKUPS),
+            protocols: Default::default(),
+            budget: Default::default(),
+            certificates: Default::default(),
+        }
+    }
+
+    pub async fn serve(&self, socket: TcpStream, sender: &Sender) {
+        let peer = sender.peer;
+        let result = match self.stop.run_until_cancelled(self.open(socket, peer)).await {
+            Some(Ok(Some(stream))) => self.converse(stream, sender).await,
+            Some(Err(error)) => Err(error),
+            _ => Ok(()),
+        };
+        if let Err(error) = result {
+            self.intake.stats.bad_connections.add(1);
+            tracing::warn!(source = self.intake.name, peer = %peer.ip(), "a connection is closed, because {error}");
+        }
+    }
+
+    async fn open(&self, socket: TcpStream, peer: SocketAddr) -> io::Result<Option<Box<dyn Stream>>> {
+        let settings = &self.settings;
+        if !settings.filter.is_empty() && !self.is_allowed(peer).await {
+            self.intake.stats.denied_connections.add(1);
+            tracing::warn!(source = self.intake.name, peer = %peer.ip(), "a connection is denied by ipFilterRules");
+            return Ok(None);
+        }
+        // A sender connects when it starts, and may have nothing to say for days.
+        let mut first = [0];
+        if socket.set_nodelay(true).is_err() || socket.peek(&mut first).await.unwrap_or(0) == 0 {
+            return Ok(None);
+        }
+        // Up to 1.9 Flume compresses and then encrypts. From 1.10 it does the reverse.
+        let zlib_outside = settings.deflate && (settings.tls.is_none() || first == [0x78]);
+        let mut stream: Box<dyn Stream> =
+            if zlib_outside { Box::new(Deflated::new(socket, None)) } else { Box::new(socket) };
+        if let Some(tls) = &settings.tls {
+            let acceptor = TlsAcceptor::from(self.certificates.current(tls).map_err(io::Error::other)?);
+            let secured =
+                timeout(SENDER_SILENCE, acceptor.accept(stream)).await.unwrap_or_else(|late| Err(late.into()));
+            let failed = |error| {
+                io::Error::other(format!(
+                    "its TLS handshake failed: {error}. Compare ssl, compression-type and the certificates at both ends"
+                ))
+            };
+            stream = Box::new(secured.map_err(failed)?);
+        }
+        Ok(Some(if settings.deflate && !zlib_outside { Box::new(Deflated::new(stream, None)) } else { stream }))
+    }
+
+    async fn is_allowed(&self, peer: SocketAddr) -> bool {
+        let (rules, _turn) = (self.settings.filter.clone(), self.lookups.acquire().await);
+        self.env.offload(move || filter::allows(&rules, peer.ip())).await
+    }
+
+    async fn converse(&self, mut stream: Box<dyn Stream>, sender: &Sender) -> io::Result<()> {
+        let peer = sender.peer;
+        let (mut frames, mut session) = (FrameReader::new(self.settings.max_frame), Session::default());
+        while let Some(request) =
+            self.stop.run_until_cancelled(frames.next(&mut stream, &self.budget)).await.transpose()?.flatten()
+        {
+            let (greeting, call) = session.receive(&request.message, &self.protocols).map_err(io::Error::other)?;
+            let stats = &self.intake.stats;
+            let (batch, calls, accepted) = match call {
+                Call::Append(batch) => (batch, &stats.appends, &stats.appends_accepted),
+                Call::AppendBatch(batch) => (batch, &stats.batches, &stats.batches_accepted),
+                Call::Nothing => {
+                    send(&mut stream, &frame(request.serial, &[&greeting])).await?;
+                    continue;
+                }
+                Call::Bad(why) => {
+                    tracing::warn!(source = self.intake.name, peer = %peer.ip(), "a call is refused: {why}");
+                    send(&mut stream, &frame(request.serial, &[&greeting, &call::error_reply(&why)])).await?;
+                    continue;
+                }
+            };
+            calls.add(1);
+            let taken = self.put(batch, request.began, sender).await;
+            accepted.add(taken.into());
+            let reply = frame(request.serial, &[&greeting, if taken { call::OK } else { call::FAILED }]);
+            drop(request);
+            send(&mut stream, &reply).await?;
+        }
+        Ok(())
+    }
+
+    async fn put(&self, batch: Batch, began: Instant, sender: &Sender) -> bool {
+        let events = batch.count.into();
+        if let Err(refusal) = self.intake.put(batch, began).await {
+            tracing::warn!(source = self.intake.name, peer = %sender.peer.ip(), "a batch is refused, and its sender will try again: {refusal}");
+            return false;
+        }
+        sender.events.add(events);
+        sender.last_ms.store(self.env.now_ms(), Relaxed);
+        true
+    }
+}
+
+async fn send(stream: &mut Box<dyn Stream>, reply: &[u8]) -> io::Result<()> {
+    let write = async {
+        stream.write_all(reply).await?;
+        stream.flush().await
+    };
+    let result = timeout(SENDER_SILENCE, write).await.unwrap_or_else(|late| Err(late.into()));
+    result.map_err(|error| {
+        io::Error::other(format!("it did not take a reply ({error}), so it may send that batch a second time"))
+    })
+}
