@@ -22,7 +22,7 @@ impl Counter {
     }
 }
 
-/// The last sample of something that is counted.
+/// The last sample of something that is counted, or a fault that lasts.
 #[derive(Default, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Latest(Mutex<Option<String>>);
 
@@ -33,9 +33,9 @@ impl Clone for Latest {
 }
 
 impl Latest {
-    pub fn set(&self, text: String) {
+    pub fn replace(&self, text: Option<String>) {
         if let Ok(mut latest) = self.0.lock() {
-            *latest = Some(text);
+            *latest = text;
         }
     }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::AsyncReadExt;
-use tokio::sync::oneshot;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::disk::Disk;
 use crate::limits::Sizes;
@@ -41,6 +41,31 @@ pub struct Env {
     pub disk: Arc<dyn Disk>,
     pub stores: Arc<dyn Stores>,
     pub sizes: Sizes,
+    pub large_records: Turns,
+}
+
+/// Lets one large record at a time into memory. Otherwise each channel would hold its own copies of it, and an event
+/// that was acknowledged could exhaust the memory again at every start.
+#[derive(Clone)]
+pub struct Turns(Arc<Semaphore>);
+
+/// The turn ends with its last clone.
+pub type Turn = Arc<OwnedSemaphorePermit>;
+
+impl Default for Turns {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(1)))
+    }
+}
+
+impl Turns {
+    pub async fn take(&self) -> Turn {
+        Arc::new(self.0.clone().acquire_owned().await.expect("it is never closed"))
+    }
+
+    pub fn try_take(&self) -> Option<Turn> {
+        self.0.clone().try_acquire_owned().ok().map(Arc::new)
+    }
 }
 
 impl Env {

@@ -27,6 +27,8 @@ pub struct Sizes {
     pub ledger: usize,
     /// Records kept in memory for the sinks, for each channel.
     pub records_in_memory: usize,
+    /// Of the records above this size, the process reads one at a time.
+    pub large_record: usize,
     /// Bytes on their way to the stores.
     pub store_budget: usize,
     /// For the buffers of all open files together, on top of that.
@@ -45,6 +47,7 @@ impl Sizes {
             segment: 32 * MIB,
             ledger: 4 * MIB,
             records_in_memory: 6 * MIB,
+            large_record: 8 * MIB,
             store_budget: 12 * MIB,
             file_buffers: 48 * MIB,
             open_files,
@@ -63,6 +66,26 @@ pub const WHOLE_FRAME: Duration = seconds(600);
 /// While others wait for memory, a frame that holds some must gain [`PACE_BYTES`] in this time.
 pub const PACE: Duration = seconds(3);
 pub const PACE_BYTES: usize = 16 * KIB;
+/// The same for the one frame that may overdraw the budget, as all large ones may be waiting for it.
+pub const OVERDRAFT_PACE_BYTES: usize = 512 * KIB;
+/// On top of the budget, for frames up to [`SMALL_FRAME`] that have waited for [`RESERVE_AFTER`].
+pub const FRAME_RESERVE: usize = 4 * MIB;
+pub const SMALL_FRAME: usize = MIB;
+pub const RESERVE_AFTER: Duration = millis(100);
+/// In place of [`PACE`], for a frame in the reserve.
+pub const RESERVE_PACE: Duration = millis(400);
+// So a small batch gets its memory within a second, whatever other senders do.
+const _: () = assert!(shorter(RESERVE_AFTER.saturating_mul(2).saturating_add(RESERVE_PACE), seconds(1)));
+/// A sender that has kept one frame waiting for this long is named in `status`.
+pub const SLOW_SENDER: Duration = seconds(2);
+/// A batch that has waited for longer is not kept if its sender has hung up.
+pub const LONG_WAIT: Duration = millis(500);
+/// Between two looks at the clock that tell whether the process has stood still.
+pub const HEARTBEAT: Duration = millis(100);
+/// A call that is read this soon after such a stall may have been waiting through it.
+pub const AFTER_STALL: Duration = seconds(1);
+/// Senders whose troubles a source remembers.
+pub const TROUBLED_SENDERS: usize = 1000;
 const _: () = assert!(shorter(PACE, SENDER_SILENCE) && shorter(SENDER_SILENCE, WHOLE_FRAME));
 
 // Threads that may block.
@@ -87,6 +110,11 @@ pub const SEGMENT_STALE: Duration = seconds(30);
 pub const SPARE_SEGMENTS: usize = 16;
 /// Before a failed read of a segment, or write of the ledger, is tried again.
 pub const DISK_RETRY: Duration = seconds(1);
+/// How long a large record may lie unused in memory, while other channels may be waiting for their turn.
+pub const LARGE_RECORD_IDLE: Duration = seconds(1);
+/// Rejected events go back into the journal in records of at most about this many bytes and events.
+pub const RETRY_BYTES: usize = 2 * MIB;
+pub const RETRY_EVENTS: u32 = 4096;
 
 // Sinks.
 
@@ -98,6 +126,8 @@ pub const TIMED_SYNCS_A_SECOND: u32 = 20;
 pub const SYNC_STARVED: Duration = seconds(30);
 // A busy file has been synced long before its segment counts as stale.
 const _: () = assert!(shorter(SINK_TICK, SYNC_AFTER) && shorter(SYNC_AFTER, SEGMENT_STALE));
+/// A file whose store takes this long over one step is not waited for when memory is short.
+pub const FILE_STALLED: Duration = seconds(1);
 /// After this many files have failed in a row, the fault is not with one file.
 pub const FAILURES_BEFORE_PAUSE: u32 = 8;
 // Otherwise a fault of the store would park one directory after the other.
@@ -124,6 +154,8 @@ pub const STUCK_FILES_IN_A_DIRECTORY: usize = 32;
 pub const COPIES_AT_ONCE: usize = 4;
 /// The longest limit on a call to a store, whatever `hdfs.callTimeout` says.
 pub const LONGEST_CALL: Duration = seconds(60);
+/// Between two tries of a sync while the NameNode is out of service.
+pub const SYNC_RETRY: Duration = seconds(1);
 /// How long a create with an unknown outcome is watched. It may take effect long after its caller gave up.
 pub const CREATE_IN_DOUBT: Duration = seconds(600);
 const _: () = assert!(shorter(LONGEST_CALL, CREATE_IN_DOUBT));

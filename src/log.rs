@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt::{Debug, Write as _};
 use std::io::{self, Write as _};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -28,6 +28,8 @@ const PATIENCE: Duration = Duration::from_secs(1);
 
 static QUEUED: AtomicUsize = AtomicUsize::new(0);
 static MISSING: AtomicUsize = AtomicUsize::new(0);
+/// Set from when the reader has been waited for in vain until it takes a line.
+static STUCK: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
 pub enum Format {
@@ -65,8 +67,9 @@ pub fn flush() {
 /// For one who logs many lines: waits for a reader that is slow, but not for one that has stopped.
 pub async fn room() {
     let since = Instant::now();
-    while QUEUED.load(Relaxed) > QUEUE / 2 && MISSING.load(Relaxed) == 0 && since.elapsed() < PATIENCE {
+    while QUEUED.load(Relaxed) > QUEUE / 2 && !STUCK.load(Relaxed) {
         tokio::time::sleep(Duration::from_millis(1)).await;
+        STUCK.store(since.elapsed() >= PATIENCE, Relaxed);
     }
 }
 
@@ -77,6 +80,7 @@ impl io::Write for Stderr {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         MISSING.fetch_add(io::stderr().write_all(line).is_err().into(), Relaxed);
         QUEUED.fetch_sub(1, Relaxed);
+        STUCK.store(false, Relaxed);
         Ok(line.len())
     }
 

@@ -141,3 +141,13 @@ groups:
           description: >-
             The old configuration still runs, but the next start would fail. Run `millpond check -f FILE`, and correct
             what it shows.
+
+      - alert: MillpondNeedsAPerson
+        expr: millpond_faults > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Millpond on {{ $labels.instance }} has a fault that does not pass by itself
+          description: >-
+            This also covers what no other rule does, such as a journal without a sink. Run `millpond status` there.
+            Its first lines name each fault, with cause and remedy.

@@ -1,5 +1,6 @@
 //! The collector's process: start, signals, reloads, and the end.
 
+mod identity;
 mod leftovers;
 mod watch;
 
@@ -19,6 +20,7 @@ use crate::env::{Env, RealMachine};
 use crate::limits::Sizes;
 use crate::listen::{Endpoint, listen_on};
 use crate::monitor::{Monitor, control, http};
+use crate::pipeline::register::Remembered;
 use crate::pipeline::{Pipeline, plan};
 use crate::store::RealStores;
 use crate::{config, source};
@@ -49,19 +51,23 @@ pub async fn run(options: Options) -> Result<()> {
         disk: Arc::new(RealDisk),
         stores: Arc::new(RealStores::new(options.context.hadoop.clone())),
         sizes,
+        large_records: Default::default(),
     };
-    let pipeline = Pipeline::new(env.clone(), cores(), source::factory(env));
+    let owner = identity::owner(&agent, &files);
+    let remembered = Remembered::new(identity::register(options.context.state_dir.as_deref(), &owner, &agent));
+    let pipeline = Pipeline::new(env.clone(), cores(), source::factory(env), remembered);
     let monitor = Arc::new(Monitor {
         pipeline: pipeline.clone(),
         agent: agent.name.clone(),
         reloads: Default::default(),
         drain: Default::default(),
+        changing_rejects: Default::default(),
     });
     let (version, time_zone) = (env!("CARGO_PKG_VERSION"), options.context.zone.to_string());
     tracing::info!(agent = agent.name, most_open_files = sizes.open_files, time_zone, "Millpond {version} starts");
 
     // The journals come first, as their lock gives the clearest word about a second start.
-    let sources = pipeline.apply_intake(&agent).await?;
+    let sources = pipeline.apply_intake(&agent, owner).await?;
     if let Some((host, port)) = &options.monitor {
         let listener = listen_on(&Endpoint { host: host.clone(), port: *port, ipv4_only: options.context.ipv4_only() })
             .await
@@ -124,8 +130,9 @@ async fn serve(monitor: &Monitor, options: &Options, mut running: Agent, mut wat
         }
         let Some(files) = watcher.change() else { continue };
         let result = async {
-            let new = load(&files?, Some(&monitor.agent), &options.context)?;
-            reload(pipeline, &new, draining).await?;
+            let files = files?;
+            let new = load(&files, Some(&monitor.agent), &options.context)?;
+            reload(pipeline, &new, &files, draining).await?;
             let changes: Vec<_> = plan::changes(&running, &new).iter().map(ToString::to_string).collect();
             tracing::info!(changed = running != new, changes = changes.join(", "), "the configuration is reloaded");
             running = new;
@@ -140,7 +147,7 @@ async fn serve(monitor: &Monitor, options: &Options, mut running: Agent, mut wat
     }
 }
 
-async fn reload(pipeline: &Pipeline, new: &Agent, draining: bool) -> Result<()> {
+async fn reload(pipeline: &Pipeline, new: &Agent, files: &[config::File], draining: bool) -> Result<()> {
     if draining {
         // A corrected sink may be what the drain waits for.
         pipeline.apply_sinks(new).await;
@@ -159,7 +166,7 @@ async fn reload(pipeline: &Pipeline, new: &Agent, draining: bool) -> Result<()> 
             format!("cannot listen on {endpoint}. Free it and send SIGHUP, or change bind and port")
         })?;
     }
-    for source in pipeline.apply_intake(new).await? {
+    for source in pipeline.apply_intake(new, identity::owner(new, files)).await? {
         source.start().await;
     }
     pipeline.apply_sinks(new).await;
@@ -180,12 +187,17 @@ fn load(files: &[config::File], name: Option<&str>, context: &Context) -> Result
             Severity::Warning => tracing::warn!(target: "millpond::findings", "{text}"),
         }
     }
-    match loaded.errors() {
-        0 => Ok(loaded.agent),
-        errors => {
-            Err(anyhow!("the configuration has {errors} error(s). `millpond check -f FILE` shows each at its line"))
-        }
-    }
+    let Some(first) = loaded.findings.iter().find(|finding| finding.severity == Severity::Error) else {
+        return Ok(loaded.agent);
+    };
+    let options: Vec<_> = files.iter().map(|file| format!("-f {}", file.name)).collect();
+    Err(anyhow!(
+        "the configuration has {} error(s), the first at {}: {}. `millpond check {}` shows each at its line",
+        loaded.errors(),
+        first.place(),
+        first.message,
+        options.join(" ")
+    ))
 }
 
 /// Returns the new limit.

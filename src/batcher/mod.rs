@@ -18,7 +18,7 @@ pub use routing::{Settings, Stats};
 
 use crate::env::Env;
 use crate::event::Batch;
-use crate::journal::{Appended, Channel, Full};
+use crate::journal::{Abandoned, AppendError, Appended, Channel, Full};
 use crate::partition::PartitionTracker;
 use interceptor::Interceptor;
 use selector::Share;
@@ -46,8 +46,22 @@ impl Inlet {
 pub enum Refusal {
     #[error("channel {channel} is full: {full}")]
     Full { channel: String, full: Full },
-    #[error("channel {channel} cannot write its journal: {error}. Check the disk")]
-    Disk { channel: String, error: std::io::Error },
+    #[error("channel {channel} {error}")]
+    Append { channel: String, error: AppendError },
+}
+
+impl Refusal {
+    pub fn is_abandoned(&self) -> bool {
+        matches!(self, Self::Append { error: AppendError::Abandoned, .. })
+    }
+}
+
+/// What a source knows of how a batch came.
+pub struct Arrival {
+    /// When it began to arrive.
+    pub since: Instant,
+    /// `None` for a sender that may never send it again.
+    pub abandoned: Option<Abandoned>,
 }
 
 /// It takes the batches of one source, under one configuration.
@@ -78,18 +92,19 @@ impl Batcher {
         })
     }
 
-    /// `since` is when the batch began to arrive. If the future is dropped, each share is kept whole or not at all, as
-    /// after a crash.
-    pub async fn put(self: &Arc<Self>, batch: Batch, since: Instant) -> Result<(), Refusal> {
+    /// If the future is dropped, each share is kept whole or not at all, as after a crash.
+    pub async fn put(self: &Arc<Self>, batch: Batch, mut arrival: Arrival) -> Result<(), Refusal> {
         let (batcher, received_ms) = (self.clone(), self.env.now_ms());
         let divide = move || batcher.settings.divide(batch, received_ms, &batcher.turn, &batcher.stats);
         let may_be_slow = self.settings.interceptors.iter().any(Interceptor::may_backtrack);
         let mut shares = if may_be_slow { self.env.offload(divide).await } else { divide() };
         let optional: Vec<_> = shares.extract_if(.., |share| !share.target.required).collect();
-        self.commit(shares, received_ms, since).await?;
+        self.commit(shares, received_ms, &arrival).await?;
+        // The batch is kept by now.
+        arrival.abandoned = None;
         for share in optional {
             let events = share.batch.count;
-            if let Err(refusal) = self.commit(vec![share], received_ms, since).await {
+            if let Err(refusal) = self.commit(vec![share], received_ms, &arrival).await {
                 self.stats.skipped.add(events.into());
                 tracing::warn!("an optional channel misses events: {refusal}");
             }
@@ -97,7 +112,7 @@ impl Batcher {
         Ok(())
     }
 
-    async fn commit(&self, shares: Vec<Share>, received_ms: i64, since: Instant) -> Result<(), Refusal> {
+    async fn commit(&self, shares: Vec<Share>, received_ms: i64, arrival: &Arrival) -> Result<(), Refusal> {
         let mut observed = Vec::new();
         for share in &shares {
             let Inlet { channel, trackers, .. } = &*self.inlets[share.target.channel];
@@ -106,12 +121,12 @@ impl Batcher {
                 trackers.read().iter().map(|tracker| (tracker.clone(), tracker.observe(&share.batch, received_ms))),
             );
             channel.stats.put_attempts.add(share.batch.count.into());
-            channel.admit(since).await.map_err(|full| Refusal::Full { channel: channel.name.clone(), full })?;
+            channel.admit(arrival.since).await.map_err(|full| Refusal::Full { channel: channel.name.clone(), full })?;
         }
         let appends = shares.into_iter().map(|Share { target, batch }| {
             let channel = &self.inlets[target.channel].channel;
-            let appended = channel.append(batch, received_ms);
-            async { appended.await.map_err(|error| Refusal::Disk { channel: channel.name.clone(), error }) }
+            let appended = channel.append(batch, received_ms, arrival.abandoned.clone());
+            async { appended.await.map_err(|error| Refusal::Append { channel: channel.name.clone(), error }) }
         });
         let (mut records, mut refusal) = (Vec::new(), None);
         for outcome in join_all(appends).await {

@@ -91,7 +91,7 @@ impl Settings {
                 channels = self.channels.join(" "),
                 "event_time has no time for an event: {why}. Check its keys against that line"
             );
-            stats.bad_time.set(why.to_string());
+            stats.bad_time.replace(Some(why.to_string()));
         }
         stats.filtered.add((batch.count - kept.count - rejected.count).into());
         if kept.bytes.len() < kept.bytes.capacity() / 4 * 3 {

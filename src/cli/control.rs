@@ -8,8 +8,10 @@ use anyhow::{Result, bail, ensure};
 
 use super::launch::StateDir;
 use super::say;
+use crate::event::Filter;
 use crate::monitor::Report;
 use crate::monitor::control::Peer;
+use crate::monitor::request::Request;
 use crate::sink::Sample;
 
 /// Where the systemd unit and the image keep their state.
@@ -25,9 +27,34 @@ pub struct Which {
 }
 
 #[derive(clap::Args)]
+pub struct FilterFlags {
+    /// Only the events of this sink
+    #[arg(long)]
+    sink: Option<String>,
+    /// Only the events with this header. It may be given several times
+    #[arg(long = "where", value_name = "NAME=VALUE", value_parser = name_and_value)]
+    conditions: Vec<(String, String)>,
+}
+
+impl FilterFlags {
+    pub fn get(&self) -> Filter {
+        Filter { sink: self.sink.clone(), headers: self.conditions.clone() }
+    }
+}
+
+pub fn name_and_value(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write NAME=VALUE")
+}
+
+#[derive(clap::Args)]
 pub struct TailArgs {
     #[command(flatten)]
     which: Which,
+    #[command(flatten)]
+    filter: FilterFlags,
+    /// The same as --where
+    #[arg(long, value_name = "NAME=VALUE", value_parser = name_and_value)]
+    header: Vec<(String, String)>,
     /// Print each event as JSON
     #[arg(long)]
     json: bool,
@@ -68,7 +95,7 @@ impl Which {
         Ok(peers)
     }
 
-    fn one(&self) -> Result<Peer> {
+    pub fn one(&self) -> Result<Peer> {
         let mut peers = self.all()?;
         ensure!(
             peers.len() == 1,
@@ -80,7 +107,13 @@ impl Which {
 }
 
 pub fn tail(args: &TailArgs) -> Result<()> {
-    for sample in args.which.one()?.ask::<Sample>("tail")?.take(args.count.unwrap_or(usize::MAX)) {
+    let (peer, mut filter) = (args.which.one()?, args.filter.get());
+    filter.headers.extend(args.header.clone());
+    if let Some(wanted) = &filter.sink {
+        let sinks: Vec<_> = peer.report()?.status.sinks.into_iter().map(|sink| sink.name).collect();
+        ensure!(sinks.contains(wanted), "the collector has no sink {wanted}. There are: {}", sinks.join(", "));
+    }
+    for sample in peer.ask::<Sample>(&Request::Tail(filter))?.take(args.count.unwrap_or(usize::MAX)) {
         let sample = sample?;
         if args.json {
             super::say_json(&sample)?;
@@ -99,9 +132,10 @@ pub fn tail(args: &TailArgs) -> Result<()> {
 }
 
 pub fn drain(which: &Which) -> Result<()> {
-    let (mut next_word, mut left_behind, mut done) = (Instant::now(), Vec::new(), false);
-    for Report { status, .. } in which.one()?.ask::<Report>("drain")?.map_while(Result::ok) {
+    let (mut next_word, mut left_behind, mut in_doubt, mut done) = (Instant::now(), Vec::new(), Vec::new(), false);
+    for Report { status, .. } in which.one()?.ask::<Report>(&Request::Drain)?.map_while(Result::ok) {
         left_behind.clone_from(&status.left_behind);
+        in_doubt.clone_from(&status.in_doubt);
         done = status.channels.is_empty();
         if !done && Instant::now() >= next_word {
             next_word += Duration::from_secs(5);
@@ -120,6 +154,12 @@ pub fn drain(which: &Which) -> Result<()> {
         }
     }
     ensure!(done, "the collector ended before the drain was done. Start it, and drain again");
+    if !in_doubt.is_empty() {
+        say(
+            "These files did not exist just now, but a create that got no answer may still make them. They would be empty; delete them if they appear:",
+        )?;
+        in_doubt.iter().try_for_each(|file| say(format!("  {file}")))?;
+    }
     ensure!(left_behind.is_empty(), "the collector has exited, but {}", left_behind.join("; and "));
     Ok(say("Everything is delivered, and the collector has exited.")?)
 }

@@ -8,6 +8,7 @@ mod files;
 mod launch;
 mod partitions;
 mod recover;
+mod rejects;
 mod send;
 mod send_target;
 mod status;
@@ -41,6 +42,8 @@ enum Command {
     Status(status::Args),
     /// Print a sample of the events that pass the running collector
     Tail(control::TailArgs),
+    /// Show rejected events by reason, and retry or discard them
+    Rejects(rejects::Args),
     /// Stop intake, deliver everything, retire the collector, and end it
     Drain(control::Which),
     /// List recent periods, and what each waits for
@@ -83,7 +86,8 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Agent(args) => return agent::run(args),
         Command::Check(args) => return check::run(args),
         Command::Send(args) => send::run(args)?,
-        Command::Status(args) => status::run(&args)?,
+        Command::Status(args) => return status::run(&args),
+        Command::Rejects(args) => return rejects::run(&args),
         Command::Tail(args) => control::tail(&args)?,
         Command::Drain(which) => control::drain(&which)?,
         Command::Partitions(args) => partitions::list(args)?,
@@ -128,7 +132,7 @@ fn is_for_the_jvm(argument: &OsString) -> bool {
 
 /// Lives as long as the process, so that no exit waits for a call to a frozen server.
 fn runtime() -> Result<&'static tokio::runtime::Runtime> {
-    // With one worker, a slow write to the journal would stop everything else.
+    // With one worker, one large batch would hold up every other sender.
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(crate::agent::cores().max(2))
         .max_blocking_threads(crate::limits::BLOCKING_THREADS)

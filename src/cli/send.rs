@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::runtime::Runtime;
 
+use super::control::name_and_value;
 use super::launch::Launch;
 use super::send_target::{self, read_properties};
 use crate::event::{BatchBuilder, JsonEvent};
@@ -34,7 +35,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE", group = "input")]
     rejects: Option<PathBuf>,
     /// Add a header to each event, or override it
-    #[arg(long, value_name = "NAME=VALUE", value_parser = header)]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = name_and_value)]
     header: Vec<(String, String)>,
     /// The same, from a properties file
     #[arg(short = 'R', long = "headerFile", value_name = "FILE")]
@@ -44,10 +45,6 @@ pub struct Args {
     patience: u32,
     #[command(flatten)]
     _for_flume_ng: Launch,
-}
-
-fn header(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write NAME=VALUE")
 }
 
 struct Sender {
@@ -98,7 +95,11 @@ pub fn run(args: Args) -> Result<()> {
     sender.progress.finish_and_clear();
     let sent = sender.progress.position();
     result.with_context(|| format!("stopped after {sent} events were accepted"))?;
-    Ok(writeln!(io::stderr(), "{sent} events sent to {}:{}", target.host, target.port)?)
+    writeln!(io::stderr(), "{sent} events sent to {}:{}", target.host, target.port)?;
+    if args.rejects.is_some() {
+        writeln!(io::stderr(), "They may be rejected again. `millpond rejects` there shows those that are.")?;
+    }
+    Ok(())
 }
 
 fn open(path: &Path) -> Result<File> {

@@ -2,20 +2,24 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
 use indicatif::{HumanBytes, HumanCount};
 
 use super::control::Which;
-use super::{say, say_json};
-use crate::journal::REJECT_FILE;
+use super::{rejects, say, say_json};
+use crate::journal::{Choice, REJECT_FILE};
+use crate::limits::MIB;
 use crate::monitor::Report;
 use crate::pipeline::status::{ChannelStatus, FileStatus, SinkStatus, SourceStatus, Status};
-use crate::time;
+use crate::{partition, time};
 
 /// Of each long list. `--json` has more.
 const SHOWN: usize = 10;
+/// Of a reject file, for its reasons.
+const SURVEYED_BYTES: u64 = 4 * MIB as u64;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,15 +31,19 @@ pub struct Args {
     /// Refresh every second, with rates
     #[arg(long)]
     watch: bool,
+    /// Exit with 1 if anything needs a person
+    #[arg(long, conflicts_with = "watch")]
+    check: bool,
 }
 
-pub fn run(args: &Args) -> Result<()> {
+pub fn run(args: &Args) -> Result<ExitCode> {
     let mut before = BTreeMap::<u32, Report>::new();
     loop {
         let reports = args.which.all()?.iter().map(|peer| peer.report()).collect::<io::Result<Vec<_>>>()?;
         if args.watch && !args.json && io::stdout().is_terminal() {
             write!(io::stdout(), "\x1b[H\x1b[2J")?;
         }
+        let is_well = reports.iter().all(|report| report.faults.is_empty() && report.status.not_ready.is_empty());
         for report in reports {
             if args.json {
                 say_json(&report)?;
@@ -45,7 +53,7 @@ pub fn run(args: &Args) -> Result<()> {
             before.insert(report.pid, report);
         }
         if !args.watch {
-            return Ok(());
+            return Ok(if is_well || !args.check { ExitCode::SUCCESS } else { ExitCode::FAILURE });
         }
         std::thread::sleep(Duration::from_secs(1));
     }
@@ -60,7 +68,14 @@ struct Page<'a> {
 fn describe(report: &Report, before: Option<&Status>) -> Vec<String> {
     let now = &report.status;
     let mut page = Page { now, before, lines: Vec::new() };
-    let state = if now.not_ready.is_empty() { "ready" } else { "NOT READY" };
+    let mut kinds: Vec<_> = report.faults.iter().map(|fault| &*fault.kind).collect();
+    kinds.sort_unstable();
+    kinds.dedup();
+    let state = if kinds.is_empty() {
+        "ready, and nothing needs a person".to_owned()
+    } else {
+        format!("NEEDS A PERSON ({})", kinds.join(", "))
+    };
     page.lines.push(format!(
         "agent {} (Millpond {}, process {}), up {}: {state}",
         report.agent,
@@ -68,8 +83,7 @@ fn describe(report: &Report, before: Option<&Status>) -> Vec<String> {
         report.pid,
         page.age(now.started_ms)
     ));
-    page.lines.extend(now.not_ready.iter().map(|why| format!("  {why}")));
-    page.lines.extend(report.reloads.error.iter().map(|why| format!("  THE CHANGED FILE IS REFUSED: {why}")));
+    page.lines.extend(report.faults.iter().map(|fault| format!("  {}: {}", fault.kind, fault.text)));
     now.sources.iter().for_each(|source| page.source(source));
     now.channels.iter().for_each(|channel| page.channel(channel));
     now.sinks.iter().for_each(|sink| page.sink(sink));
@@ -78,6 +92,10 @@ fn describe(report: &Report, before: Option<&Status>) -> Vec<String> {
             format!("watermark {}, {} ago", time::show(ms), page.age(ms))
         });
         page.lines.push(format!("partitions of {}: {watermark}", view.path));
+        let failing = |failure: &partition::Failure| {
+            format!("{:?} fails for {}: {}", failure.step, failure.directory, failure.error)
+        };
+        page.list(view.failures.len(), view.failures.iter().map(failing));
         page.lines
             .extend(view.held_by.iter().map(|name| format!("  a marker waits for {name}; see `millpond partitions`")));
     }
@@ -123,15 +141,28 @@ impl Page<'_> {
             self.lines.push(format!("  UNREADABLE TIMES in {} events. The last: {sample}", HumanCount(events)));
         }
         let mut senders: Vec<_> = source.senders.iter().collect();
-        senders.sort_by_key(|sender| std::cmp::Reverse(sender.events));
+        senders.sort_by_key(|sender| (sender.slow.is_none(), std::cmp::Reverse(sender.events)));
         let last =
             |ms: Option<i64>| ms.map_or("silent so far".to_owned(), |ms| format!("the last {} ago", self.age(ms)));
         let lines: Vec<_> = senders
             .iter()
             .map(|sender| {
-                format!("sender {}: {} events, {}", sender.peer, HumanCount(sender.events), last(sender.last_ms))
+                let slow = sender.slow.as_ref().map(|frame| {
+                    format!(", SLOW: {} of a batch in {} s", HumanBytes(frame.bytes), frame.waited_ms / 1000)
+                });
+                format!(
+                    "sender {}: {} events, {}{}",
+                    sender.peer,
+                    HumanCount(sender.events),
+                    last(sender.last_ms),
+                    slow.unwrap_or_default()
+                )
             })
             .collect();
+        self.list(lines.len(), lines.into_iter());
+        let mut troubles: Vec<_> = source.troubles.iter().collect();
+        troubles.sort_by_key(|(_, trouble)| std::cmp::Reverse(trouble.last_ms));
+        let lines: Vec<_> = troubles.iter().map(|(sender, trouble)| format!("trouble with {sender}, last {} ago: {} stalled connections closed, {} abandoned batches not kept, {} replies perhaps lost", self.age(trouble.last_ms), trouble.stalls, trouble.abandoned_batches, trouble.lost_replies)).collect();
         self.list(lines.len(), lines.into_iter());
     }
 
@@ -158,17 +189,7 @@ impl Page<'_> {
             HumanBytes(channel.free_bytes)
         ));
         if channel.reject_bytes > 0 {
-            self.lines.push(format!(
-                "  REJECTS: {} in {}",
-                HumanBytes(channel.reject_bytes),
-                channel.dir.join(REJECT_FILE).display()
-            ));
-        }
-        if channel.stats.lost.get() > 0 {
-            self.lines.push(format!(
-                "  LOST: {} events in damaged parts of the journal; see the log",
-                channel.stats.lost.get()
-            ));
+            self.rejects(channel);
         }
         let mut files: Vec<_> = channel.files.iter().collect();
         files.sort_by_key(|file| file.error.is_none());
@@ -185,6 +206,22 @@ impl Page<'_> {
         self.list(lines.len(), lines.into_iter());
     }
 
+    fn rejects(&mut self, channel: &ChannelStatus) {
+        let path = channel.dir.join(REJECT_FILE);
+        let survey = rejects::survey(&path, &Choice::default(), 0, SURVEYED_BYTES).ok();
+        let events = survey.as_ref().map(|survey| {
+            format!("{}{} event(s), ", if survey.is_whole { "" } else { "more than " }, HumanCount(survey.events))
+        });
+        self.lines.push(format!(
+            "  REJECTS: {}{} in {}",
+            events.unwrap_or_default(),
+            HumanBytes(channel.reject_bytes),
+            path.display()
+        ));
+        let reasons = survey.map(|survey| survey.reasons).unwrap_or_default();
+        self.list(reasons.len(), reasons.iter().map(|one| format!("  {}: {}", HumanCount(one.events), one.reason)));
+    }
+
     fn sink(&mut self, sink: &SinkStatus) {
         let stored =
             self.count(|status| Some(status.sinks.iter().find(|one| one.name == sink.name)?.stats.stored.get()));
@@ -199,7 +236,7 @@ impl Page<'_> {
             ),
             None => format!("sink {}: {stored} events discarded", sink.name),
         });
-        self.lines.extend(view.paused.iter().map(|why| format!("  PAUSED: {why}")));
+
         self.list(
             view.parked_directories,
             view.parked.iter().map(|parked| {

@@ -7,6 +7,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use tokio::sync::{Semaphore, mpsc};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
@@ -14,7 +16,7 @@ use super::counters::Counters;
 use super::logins::Logins;
 use crate::journal::ledger::{Checkpoint, Closed, Empty, FileEntry, FileId, Fill, Saved, SavedFile, Stage, Unclosed};
 use crate::journal::{Channel, Claim};
-use crate::limits::{CLOSING_FILES, COPIES_AT_ONCE};
+use crate::limits::{CLOSING_FILES, COPIES_AT_ONCE, LONGEST_CALL};
 use crate::store::{Address, COPY_BYTES, Error, Kind, Result, Safety, Store, Writer, join_path, split_path};
 
 /// A file that is being written. Its events count as delivered only once they are safe in it.
@@ -22,22 +24,24 @@ use crate::store::{Address, COPY_BYTES, Error, Kind, Result, Safety, Store, Writ
 /// It is begun, written, checkpointed any number of times if its [`Safety`] allows, and committed. It is not to be used
 /// after an error, and dropping it puts the events that are not safe yet back to waiting. However it ends, its file then
 /// goes to [`Committer::finish`].
-pub struct Draft {
+pub struct PendingFile {
     channel: Arc<Channel>,
     id: FileId,
     writer: Box<dyn Writer>,
     trailer: Vec<u8>,
     /// Of all that is written.
     len: u64,
+    safe_len: u64,
     fill: Fill,
     /// Written, and not yet safe.
     events: Claim,
 }
 
-impl Draft {
-    /// Creates the file of an entry in the ledger, or goes on with one that an earlier draft left.
+impl PendingFile {
+    /// Creates the file of an entry in the ledger, or goes on with one that an earlier writer left.
     pub async fn begin(committer: &Committer, id: FileId) -> Result<Self> {
         let cannot_append = || Error::refused(Kind::File, "it cannot be appended to");
+        timeout(LONGEST_CALL, committer.may_touch(id)).await.map_err(|_| cannot_append())?;
         let (writer, entry) = match committer.channel.save_file(id).await {
             Some(SavedFile::Empty(file)) => (committer.create(&file).await?, file.clone()),
             Some(SavedFile::Unclosed(file)) if committer.truncate(&file).await? => {
@@ -47,7 +51,7 @@ impl Draft {
             _ => return Err(cannot_append()),
         };
         let (channel, FileEntry { safe_len, fill, trailer, .. }) = (committer.channel.clone(), entry);
-        Ok(Self { events: channel.empty_claim(), channel, id, writer, trailer, len: safe_len, fill })
+        Ok(Self { events: channel.empty_claim(), channel, id, writer, trailer, len: safe_len, safe_len, fill })
     }
 
     pub fn safety(&self) -> Safety {
@@ -72,6 +76,12 @@ impl Draft {
         Ok(self.deliver(false))
     }
 
+    /// Such a file should get a checkpoint before its commit. A close that fails then leaves nothing to truncate, which on
+    /// HDFS would take a copy.
+    pub fn is_partly_safe(&self) -> bool {
+        (1..self.len).contains(&self.safe_len) && self.safety() == Safety::BySync
+    }
+
     /// Closes the file. Returns how many events have become safe.
     pub async fn commit(&mut self) -> Result<u64> {
         if !self.trailer.is_empty() {
@@ -83,6 +93,7 @@ impl Draft {
 
     /// One transition of the ledger holds the safe length and the events within it.
     fn deliver(&mut self, closed: bool) -> u64 {
+        self.safe_len = self.len;
         self.channel.stored(self.events.take(), self.id, Checkpoint { safe_len: self.len, fill: self.fill, closed })
     }
 }
@@ -96,6 +107,10 @@ pub struct Committer {
     copying: Semaphore,
     to_finish: mpsc::UnboundedSender<Unfinished>,
     unfinished: TaskTracker,
+    /// Files up to this one are from an earlier run.
+    last_inherited: FileId,
+    /// Cancelled once no store shows the journal to be a copy, whose files would be the original's.
+    pub is_original: CancellationToken,
 }
 
 /// A file that nobody writes any more. It counts as unfinished for as long as the token lives.
@@ -104,7 +119,7 @@ pub(super) struct Unfinished {
     pub token: TaskTrackerToken,
 }
 
-pub(super) enum Progress {
+pub(super) enum Outcome {
     Finished,
     /// The file does not exist, but its create may yet arrive.
     Absent,
@@ -112,8 +127,11 @@ pub(super) enum Progress {
 
 impl Committer {
     pub(super) fn new(channel: Arc<Channel>, to_finish: mpsc::UnboundedSender<Unfinished>) -> Self {
+        let last_inherited = channel.ledger().files().keys().copied().next_back().unwrap_or(0);
         Self {
             counters: Counters::new(channel.clone()),
+            last_inherited,
+            is_original: CancellationToken::new(),
             channel,
             logins: Logins::default(),
             copying: Semaphore::new(COPIES_AT_ONCE * COPY_BYTES as usize),
@@ -122,7 +140,7 @@ impl Committer {
         }
     }
 
-    pub fn store(&self, address: &Address) -> Arc<dyn Store> {
+    fn store(&self, address: &Address) -> Arc<dyn Store> {
         self.channel.env.stores.get(&self.logins.current(address))
     }
 
@@ -140,9 +158,15 @@ impl Committer {
         self.unfinished() >= self.channel.env.sizes.open_files + CLOSING_FILES
     }
 
+    pub(super) async fn may_touch(&self, id: FileId) {
+        if id <= self.last_inherited {
+            self.is_original.cancelled().await;
+        }
+    }
+
     /// Takes a file from whatever the ledger says of it to its end. A clean close and a crash differ only in where
     /// this begins.
-    pub(super) async fn try_to_finish(&self, id: FileId) -> Result<Progress> {
+    pub(super) async fn try_to_finish(&self, id: FileId) -> Result<Outcome> {
         let mut name_step = 1;
         while let Some(file) = self.channel.save_file(id).await {
             match file {
@@ -157,7 +181,7 @@ impl Committer {
                 }
             }
         }
-        Ok(Progress::Finished)
+        Ok(Outcome::Finished)
     }
 
     /// After an error the file is still in the ledger only if it may exist.
@@ -180,18 +204,18 @@ impl Committer {
         Err(error)
     }
 
-    async fn delete(&self, file: &Saved<Empty>) -> Result<Progress> {
+    async fn delete(&self, file: &Saved<Empty>) -> Result<Outcome> {
         let store = self.store(&file.store);
         if file.stage == Stage::Creating {
             if store.stat(&file.path).await?.is_none() {
                 self.channel.ledger().file_is_absent(file.id);
-                return Ok(Progress::Absent);
+                return Ok(Outcome::Absent);
             }
             self.channel.ledger().file_created(file.id);
         }
         store.delete(&file.path).await?;
         self.channel.ledger().file_ended(file.id);
-        Ok(Progress::Finished)
+        Ok(Outcome::Finished)
     }
 
     /// Leaves the file closed at its safe length. False if others have removed or shortened it, which ends it here.
@@ -217,7 +241,9 @@ impl Committer {
             self.channel.ledger().file_ended(file.id);
             return Ok(false);
         };
-        if trailer.is_empty() && (len == *safe_len || store.truncate(path, *safe_len).await?) {
+        let is_whole = len == safe_len + trailer.len() as u64
+            && (trailer.is_empty() || store.read(path, *safe_len, trailer.len()).await? == trailer);
+        if is_whole || trailer.is_empty() && store.truncate(path, *safe_len).await? {
             return Ok(true);
         }
         // The store cannot truncate, so a copy of the safe part replaces the file.
@@ -262,12 +288,16 @@ impl Committer {
         Ok(true)
     }
 
-    /// Enters a hidden file that is never more than deleted.
+    /// Puts a hidden file without events into the ledger, so that it is deleted after a crash.
     pub fn plan_scratch(&self, address: &Address, directory: &str, purpose: &str) -> Scratch {
-        let name = format!(".millpond-{}.{}.{purpose}", self.counters.next(directory, None), self.channel.id);
+        let name = format!(".millpond-{}.{}.{purpose}", self.counters.next(directory, None), self.channel.id());
         let path = join_path(directory, &name);
         let entry = FileEntry::new(address.clone(), path.clone(), self.channel.env.now_ms());
-        Scratch { id: self.channel.ledger().file_planned(entry), path }
+        Scratch { store: address.clone(), id: self.channel.ledger().file_planned(entry), path }
+    }
+
+    pub async fn delete_scratch(&self, scratch: &Scratch) -> Result<()> {
+        self.store(&scratch.store).delete(&scratch.path).await
     }
 
     /// Creates the file for `work`, which must leave nothing under its name. After an error it is deleted later.
@@ -290,5 +320,6 @@ impl Committer {
 
 pub struct Scratch {
     id: FileId,
-    pub path: String,
+    store: Address,
+    path: String,
 }

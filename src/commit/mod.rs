@@ -5,5 +5,5 @@ mod file;
 mod logins;
 mod recovery;
 
-pub use file::Draft;
+pub use file::PendingFile;
 pub use recovery::Recovery;

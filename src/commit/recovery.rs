@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::StreamExt;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::file::{Committer, Progress, Unfinished};
+use super::file::{Committer, Outcome, Unfinished};
 use crate::journal::Channel;
 use crate::journal::ledger::{FileId, Stage};
-use crate::limits::{CREATE_IN_DOUBT, FILE_CALLS_AT_ONCE, STUCK_FILES_IN_A_DIRECTORY, back_off};
+use crate::limits::{CREATE_IN_DOUBT, FILE_CALLS_AT_ONCE, LONGEST_CALL, STUCK_FILES_IN_A_DIRECTORY, back_off};
 use crate::store::{Error, split_path};
 
 /// Every file in a channel's ledger is being written by a sink, or is here.
@@ -77,12 +78,21 @@ impl Recovery {
         inherited.into_iter().for_each(|id| self.committer.finish(id));
     }
 
+    /// Looks once more at each file whose create may yet arrive, and deletes it if it has. Returns the others.
+    pub async fn creates_in_doubt(&self) -> Vec<String> {
+        let in_doubt = || self.committer.channel.ledger().files().clone().into_iter();
+        let look = async |(id, _)| drop(self.committer.try_to_finish(id).await);
+        let _ = timeout(LONGEST_CALL, futures::stream::iter(in_doubt()).for_each_concurrent(FILE_CALLS_AT_ONCE, look))
+            .await;
+        in_doubt().map(|(_, file)| file.url()).collect()
+    }
+
     /// Why a file cannot be finished for now.
     pub fn error_of(&self, id: FileId) -> Option<String> {
         self.stuck.lock().get(&id).map(|stuck| stuck.error.message.clone())
     }
 
-    /// Set if so many files are stuck there that one more would prove nothing.
+    /// The error of a directory that has many stuck files. It stands in for a probe, which would only add to them.
     pub fn error_in(&self, directory: &str) -> Option<Error> {
         self.stuck
             .lock()
@@ -95,6 +105,7 @@ impl Recovery {
     async fn finish(self: Arc<Self>, Unfinished { id, token }: Unfinished) {
         let (channel, mut token) = (&self.committer.channel, Some(token));
         let (mut failures, mut absent_since) = (0, None);
+        self.committer.may_touch(id).await;
         loop {
             let Some(entry) = channel.ledger().files().get(&id).cloned() else { return };
             let needs_truncation = entry.safe_len > 0 && entry.stage != Stage::Closed;
@@ -109,8 +120,8 @@ impl Recovery {
                 Ok(_) => self.stuck.lock().remove(&id),
             };
             match result {
-                Ok(Progress::Finished) => return,
-                Ok(Progress::Absent) => {
+                Ok(Outcome::Finished) => return,
+                Ok(Outcome::Absent) => {
                     // It can hold no event, so a shutdown does not wait for it.
                     drop(token.take());
                     let waited = absent_since.get_or_insert_with(Instant::now).elapsed();

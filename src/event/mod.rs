@@ -1,6 +1,7 @@
 //! Events, kept in the Avro encoding in which they arrive: a map of headers, then the body.
 
 mod draft;
+mod filter;
 mod java_order;
 mod json_field;
 
@@ -11,6 +12,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 pub use draft::{Draft, TooManyHeaders};
+pub use filter::Filter;
 pub use java_order::JavaMap;
 pub use json_field::json_field;
 

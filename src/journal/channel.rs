@@ -13,18 +13,20 @@ use tokio_util::sync::CancellationToken;
 
 use super::claim::{Claim, SharedDelivery, Taken};
 use super::delivery::{Delivery, Next, first_stretch};
-use super::ledger::{Checkpoint, FileId, Ledger, SavedFile, SharedLedger};
+use super::ledger::{Checkpoint, FileId, Ledger, OnDisk, RejectChange, SavedFile, SharedLedger};
 use super::log::{Read, Sealed, SegmentLog};
 use super::record::{Head, Record, within};
-use super::rejects::{Reject, RejectLog};
+use super::reject_lines::Reject;
+use super::rejects::RejectLog;
 use super::segment::Cursor;
 use super::settings::{Full, JournalId, Kind, Limits, Settings, Usage};
+use super::stamp::Stamp;
 use super::tail::Tail;
-use crate::counter::Counter;
+use crate::counter::{Counter, Latest};
 use crate::disk::Directory;
 use crate::env::Env;
 use crate::event::Batch;
-use crate::limits::DISK_RETRY;
+use crate::limits::{DISK_RETRY, LARGE_RECORD_IDLE};
 
 /// A channel keeps each event that it has appended until the ledger on disk says that the event is delivered.
 ///
@@ -35,35 +37,38 @@ pub struct Channel {
     pub name: String,
     pub dir: PathBuf,
     pub kind: Kind,
-    pub id: JournalId,
+    /// Whether the start found undelivered events or unfinished files.
+    pub inherited: bool,
     pub env: Env,
     pub stats: Stats,
+    stamp: Arc<Stamp>,
     limits: Mutex<Limits>,
     ledger: SharedLedger,
     pub(super) delivery: Arc<SharedDelivery>,
     pub(super) log: Arc<SegmentLog>,
     pub(super) rejects: Arc<RejectLog>,
-    /// One append to the reject file at a time.
-    rejecting: tokio::sync::Mutex<()>,
+    /// One change of the reject file at a time.
+    pub(super) rejecting: tokio::sync::Mutex<RetryWatch>,
     writes: mpsc::UnboundedSender<Write>,
     read_wanted: Notify,
+    read_error: Latest,
     /// Idle sinks queue here, so that they take records in turn.
     idle_sinks: tokio::sync::Mutex<()>,
     room: Notify,
     /// What a crash before this start may have left half written.
-    unsure: Range<u64>,
+    maybe_torn: Range<u64>,
     closed: CancellationToken,
 }
 
 /// A journal as it was found on disk, with its ledger caught up.
 pub(super) struct Parts {
-    pub id: JournalId,
+    pub stamp: Stamp,
     pub directory: Arc<dyn Directory>,
     pub ledger: SharedLedger,
     pub delivery: Delivery,
     pub log: SegmentLog,
     pub rejects: RejectLog,
-    pub unsure: Range<u64>,
+    pub maybe_torn: Range<u64>,
 }
 
 #[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
@@ -89,18 +94,45 @@ pub struct Overview {
     pub bytes: u64,
     pub reject_bytes: u64,
     pub free_bytes: u64,
+    /// Why delivery waits for the disk.
+    pub disk_error: Option<String>,
+}
+
+/// The events of the last retry, and how many of them were rejected again.
+#[derive(Default)]
+pub(super) struct RetryWatch {
+    pub numbers: RoaringTreemap,
+    pub came_back: u64,
+}
+
+/// Asked just before a batch is written: whether its sender has given up on it, and will send it again.
+pub type Abandoned = Arc<dyn Fn() -> bool + Send + Sync>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum AppendError {
+    #[error("cannot write its journal: {0}. Check the disk")]
+    Disk(#[from] io::Error),
+    #[error("came to it only after its sender had hung up")]
+    Abandoned,
+    #[error("is closed")]
+    Closed,
 }
 
 enum Write {
     Append(Box<Append>),
+    /// The events come from these lines of the reject file.
+    Retry(Box<Append>, Vec<Range<u64>>),
     /// The sender is dropped once the segment is sealed.
     Seal(oneshot::Sender<()>),
+    /// The same, and nothing that comes after it is written.
+    Close(oneshot::Sender<()>),
 }
 
 struct Append {
     record: Record,
     head: Head,
-    done: oneshot::Sender<io::Result<Appended>>,
+    abandoned: Option<Abandoned>,
+    done: oneshot::Sender<Result<Appended, AppendError>>,
 }
 
 /// A record that is as durable as the channel's type promises, and that no sink can see yet. Dropping it publishes it,
@@ -113,10 +145,14 @@ pub struct Appended {
 impl Appended {
     pub fn publish(self) {}
 
+    pub(super) fn numbers(&self) -> Range<u64> {
+        self.record.as_ref().map(|record| record.numbers.clone()).unwrap_or_default()
+    }
+
     /// Returns once no restart can bring the record back.
     pub async fn cancel(mut self) {
         if let Some(record) = self.record.take() {
-            self.channel.ledger().dropped(&record.numbers.clone().collect());
+            self.channel.ledger().given_up(&record.numbers.clone().collect());
             self.channel.delivery.state.lock().withdrawn(&record);
             self.channel.room.notify_waiters();
             self.channel.save().await;
@@ -151,11 +187,33 @@ impl Channel {
 
     /// The append begins at the call, and runs to its end whoever stops waiting. After an error, the journal holds
     /// none of the batch.
-    pub fn append(&self, batch: Batch, received_ms: i64) -> impl Future<Output = io::Result<Appended>> + use<> {
-        let (record, (done, outcome)) = (Record::new(batch, received_ms), oneshot::channel());
+    pub fn append(
+        &self,
+        batch: Batch,
+        received_ms: i64,
+        abandoned: Option<Abandoned>,
+    ) -> impl Future<Output = Result<Appended, AppendError>> + use<> {
+        let outcome = self.begin_append(Record::new(batch, received_ms), abandoned, Write::Append);
+        async { outcome.await.unwrap_or(Err(AppendError::Closed)) }
+    }
+
+    /// The same in a change of the reject file. After a success, the ledger says that the lines no longer count.
+    pub(super) async fn append_retried(&self, batch: Batch, lines: Vec<Range<u64>>) -> Result<Appended, AppendError> {
+        let outcome =
+            self.begin_append(Record::new(batch, self.env.now_ms()), None, |append| Write::Retry(append, lines));
+        outcome.await.unwrap_or(Err(AppendError::Closed))
+    }
+
+    fn begin_append(
+        &self,
+        record: Record,
+        abandoned: Option<Abandoned>,
+        write: impl FnOnce(Box<Append>) -> Write,
+    ) -> oneshot::Receiver<Result<Appended, AppendError>> {
+        let (done, outcome) = oneshot::channel();
         self.delivery.state.lock().append_begun(record.batch.count);
-        let _ = self.writes.send(Write::Append(Box::new(Append { head: record.head(), record, done })));
-        async { outcome.await.unwrap_or_else(|_| Err(io::Error::other("the channel is closed"))) }
+        let _ = self.writes.send(write(Box::new(Append { head: record.head(), record, abandoned, done })));
+        outcome
     }
 
     /// Ends the active segment, so that it can be deleted once it is delivered.
@@ -165,49 +223,80 @@ impl Channel {
         let _ = sealed.await;
     }
 
-    /// The task that owns the tail. One sync covers all batches that came while the one before it ran.
+    /// The task that owns the tail. One sync covers all batches that came while the one before it ran. The tail of a
+    /// `memory` channel does not sync.
     async fn write(self: Arc<Self>, mut tail: Tail, mut requests: mpsc::UnboundedReceiver<Write>) {
         let mut group = Vec::new();
         while requests.recv_many(&mut group, usize::MAX).await > 0 {
-            let segment_bytes =
-                self.limits().max_bytes.map_or(u64::MAX, |max| max / 8).clamp(1, self.env.sizes.segment as u64);
-            let mut writes = std::mem::take(&mut group);
-            let write = move || {
-                let results: Vec<_> = writes
-                    .iter_mut()
-                    .map(|write| match write {
-                        Write::Append(append) => tail.write(&mut append.record, &mut append.head, segment_bytes),
-                        Write::Seal(_) => {
-                            tail.seal();
-                            Ok(())
-                        }
-                    })
-                    .collect();
-                (tail.sync(), writes.into_iter().zip(results), tail)
-            };
-            let (synced, outcomes);
-            (synced, outcomes, tail) = self.env.offload(write).await;
-            match synced {
-                Ok(synced) => self.stats.syncs.add(synced.into()),
-                // The kernel may have dropped the pages, and a second sync would succeed without them.
-                Err(error) => {
-                    let dir = self.dir.display();
-                    self.env.machine.halt(&format!("stopping, because the disk failed to sync the journal in {dir}: {error}. Check the disk, then start Millpond again"));
-                    return std::future::pending().await;
+            let retries: Vec<_> = group.extract_if(.., |write| matches!(write, Write::Retry(..))).collect();
+
+            for mut retry in retries {
+                if let Write::Retry(_, lines) = &mut retry {
+                    // Nothing else is appended meanwhile, so the record's number is known beforehand.
+                    let first = self.end();
+                    self.ledger().reject_change_planned(RejectChange::Retry { first, lines: std::mem::take(lines) });
+                    self.save().await;
+                    tail = self.write_group(tail, vec![retry]).await;
+                    // After a failure, the next record gets that number, and must not be taken for this one.
+                    self.save().await;
                 }
             }
-            for (write, result) in outcomes {
-                match write {
-                    Write::Append(append) => drop(append.done.send(self.end_append(append.record, result))),
-                    Write::Seal(done) => drop(done),
-                }
+            if group.iter().any(|write| matches!(write, Write::Close(_))) {
+                self.write_group(tail, group).await;
+                return;
             }
+            tail = self.write_group(tail, std::mem::take(&mut group)).await;
         }
     }
 
-    fn end_append(self: &Arc<Self>, record: Record, written: io::Result<()>) -> io::Result<Appended> {
+    async fn write_group(self: &Arc<Self>, mut tail: Tail, mut writes: Vec<Write>) -> Tail {
+        let segment_bytes =
+            self.limits().max_bytes.map_or(u64::MAX, |max| max / 8).clamp(1, self.env.sizes.segment as u64);
+        let write = move || {
+            let results: Vec<_> = writes
+                .iter_mut()
+                .map(|write| match write {
+                    Write::Append(append) if append.abandoned.as_ref().is_some_and(|ask| ask()) => {
+                        Err(AppendError::Abandoned)
+                    }
+                    Write::Append(append) | Write::Retry(append, _) => {
+                        Ok(tail.write(&mut append.record, &mut append.head, segment_bytes)?)
+                    }
+                    Write::Seal(_) | Write::Close(_) => {
+                        tail.seal();
+                        Ok(())
+                    }
+                })
+                .collect();
+            (tail.sync(), writes.into_iter().zip(results), tail)
+        };
+        let (synced, outcomes, tail) = self.env.offload(write).await;
+        match synced {
+            Ok(synced) => self.stats.syncs.add(synced.into()),
+            // The kernel may have dropped the pages, and a second sync would succeed without them.
+            Err(error) => {
+                let dir = self.dir.display();
+                self.env.machine.halt(&format!("stopping, because the disk failed to sync the journal in {dir}: {error}. Check the disk, then start Millpond again"));
+                return std::future::pending().await;
+            }
+        }
+        for (write, result) in outcomes {
+            if matches!((&write, &result), (Write::Retry(..), Err(_))) {
+                self.ledger().reject_change_ended();
+            }
+            match write {
+                Write::Append(append) | Write::Retry(append, _) => {
+                    drop(append.done.send(self.end_append(append.record, result)))
+                }
+                Write::Seal(done) | Write::Close(done) => drop(done),
+            }
+        }
+        tail
+    }
+
+    fn end_append(self: &Arc<Self>, record: Record, written: Result<(), AppendError>) -> Result<Appended, AppendError> {
         if let Err(error) = written {
-            self.stats.put_errors.add(1);
+            self.stats.put_errors.add(matches!(error, AppendError::Disk(_)).into());
             self.delivery.state.lock().append_failed(record.batch.count);
             return Err(error);
         }
@@ -268,31 +357,64 @@ impl Channel {
     /// For a sink that keeps nothing. Returns the number of events.
     pub fn discard(&self, mut claim: Claim) -> u64 {
         let events = std::mem::take(claim.numbers());
-        self.ledger().dropped(&events);
+        self.ledger().given_up(&events);
         self.stats.delivered.add(events.len());
         events.len()
     }
 
     /// Appends to the reject file, and empties the claim, which holds those events. After an error it is as it was.
-    pub async fn reject(&self, rejects: Vec<Reject>, claim: &mut Claim) -> io::Result<()> {
-        let (_turn, rejects) = (self.rejecting.lock().await, Arc::new(rejects));
+    pub async fn reject(self: &Arc<Self>, rejects: Vec<Reject>, claim: &mut Claim) -> io::Result<()> {
+        // In a task of its own, so that it runs to its end whoever stops waiting.
+        let (channel, mut events, (done, outcome)) = (self.clone(), claim.take(), oneshot::channel());
+        self.spawn(async move { drop(done.send((channel.write_rejects(rejects, &mut events).await, events))) });
+        let (result, events) = outcome.await.map_err(|_| io::Error::other("the channel is closed"))?;
+        claim.absorb(events);
+        result
+    }
+
+    async fn write_rejects(&self, rejects: Vec<Reject>, claim: &mut Claim) -> io::Result<()> {
+        let (mut watch, rejects) = (self.reject_turn().await?, Arc::new(rejects));
         loop {
-            let (log, unfinished) = (self.rejects.clone(), self.ledger().rejects_len());
-            let len = self
-                .env
-                .offload(move || unfinished.map_or(Ok(()), |len| log.undo(len)).and_then(|()| log.look()))
-                .await?;
-            self.ledger().rejecting(len);
+            let log = self.rejects.clone();
+            let len = self.env.offload(move || log.begin()?.size()).await?;
+            self.ledger().reject_change_planned(RejectChange::Append { len });
             self.save().await;
             let (log, rejects) = (self.rejects.clone(), rejects.clone());
             if self.env.offload(move || log.append(len, &rejects)).await? {
-                let events = std::mem::take(claim.take().numbers());
-                self.ledger().rejected(&events);
-                self.stats.delivered.add(events.len());
-                self.stats.rejected.add(events.len());
-                return Ok(());
+                break;
             }
+            self.ledger().reject_change_ended();
+            self.end_reject_change().await?;
         }
+        let events = std::mem::take(claim.take().numbers());
+        self.ledger().rejected(&events);
+        watch.came_back += watch.numbers.intersection_len(&events);
+        self.stats.delivered.add(events.len());
+        self.stats.rejected.add(events.len());
+        // The lines count whether or not the file's second name can be removed.
+        let _ = self.end_reject_change().await;
+        Ok(())
+    }
+
+    /// Waits until the reject file is free for a change, and settles one that has failed.
+    pub(super) async fn reject_turn(&self) -> io::Result<tokio::sync::MutexGuard<'_, RetryWatch>> {
+        let turn = self.rejecting.lock().await;
+        if self.ledger().reject_change().is_some() {
+            self.end_reject_change().await?;
+        }
+        Ok(turn)
+    }
+
+    /// Does to the reject file what a start would do now.
+    pub(super) async fn end_reject_change(&self) -> io::Result<()> {
+        let (log, change) = (self.rejects.clone(), self.ledger().reject_change().cloned());
+        if let Some(change) = change {
+            self.env.offload(move || log.settle(&change)).await?;
+            self.ledger().reject_change_ended();
+        }
+        self.save().await;
+        let log = self.rejects.clone();
+        self.env.offload(move || log.end()).await
     }
 
     /// The task that reads waiting events from the disk, whenever a sink finds the next ones missing in memory.
@@ -301,7 +423,8 @@ impl Channel {
         loop {
             if cursor.is_none() {
                 self.read_wanted.notified().await;
-            } else if timeout(DISK_RETRY, self.read_wanted.notified()).await.is_err() {
+            } else if timeout(LARGE_RECORD_IDLE, self.read_wanted.notified()).await.is_err() {
+                self.delivery.state.lock().forget_large();
                 // An open cursor would keep a deleted segment's space in use.
                 cursor = None;
                 continue;
@@ -310,10 +433,14 @@ impl Channel {
                 .filter(|state| state.next() == Next::OnDisk)
                 .map(|state| first_stretch(state.waiting()));
             let Some(wanted) = wanted else { continue };
+            self.delivery.state.lock().forget_large();
             let read;
             (read, cursor) = self.read(cursor, wanted).await;
             let mut delivery = self.delivery.state.lock();
-            let gone = self.write_off(&read, delivery.waiting());
+            let gone = match read {
+                Read::Damage { .. } => self.write_off(&read, &delivery.waiting_on_disk()),
+                Read::Records(_) => self.write_off(&read, delivery.waiting()),
+            };
             delivery.vanished(&gone);
             if let Read::Records(records) = read {
                 records.into_iter().for_each(|record| delivery.loaded(record));
@@ -325,14 +452,30 @@ impl Channel {
 
     /// After an error it waits a little, and finds no records.
     pub(super) async fn read(&self, mut cursor: Option<Cursor>, wanted: RoaringTreemap) -> (Read, Option<Cursor>) {
-        let (log, max_bytes) = (self.log.clone(), self.env.sizes.records_in_memory / 4);
-        match self.env.offload(move || (log.read(&mut cursor, wanted, max_bytes), cursor)).await {
-            (Ok(read), cursor) => (read, cursor),
-            (Err(error), _) => {
-                self.stats.take_errors.add(1);
-                tracing::error!(channel = self.name, "cannot read the journal: {error}. Check its disk");
-                sleep(DISK_RETRY).await;
-                (Read::Records(Vec::new()), None)
+        let (sizes, mut turn) = (self.env.sizes, None);
+        loop {
+            let (log, wanted) = (self.log.clone(), wanted.clone());
+            let (max_bytes, largest) =
+                if turn.is_some() { (0, u64::MAX) } else { (sizes.records_in_memory / 4, sizes.large_record as u64) };
+            let result;
+            (result, cursor) =
+                self.env.offload(move || (log.read(&mut cursor, wanted, max_bytes, largest), cursor)).await;
+            let error = result.as_ref().err().map(|error| format!("cannot read the journal: {error}. Check its disk"));
+            error.iter().for_each(|error| tracing::error!(channel = self.name, "{error}"));
+            self.read_error.replace(error);
+            match result {
+                Ok(None) => turn = Some(self.env.large_records.take().await),
+                Ok(Some(mut read)) => {
+                    if let Read::Records(records) = &mut read {
+                        records.iter_mut().for_each(|record| record.turn = turn.take());
+                    }
+                    return (read, cursor);
+                }
+                Err(_) => {
+                    self.stats.take_errors.add(1);
+                    sleep(DISK_RETRY).await;
+                    return (Read::Records(Vec::new()), None);
+                }
             }
         }
     }
@@ -348,7 +491,7 @@ impl Channel {
                 let lost = within(numbers, damaged.clone());
                 let (channel, events, file) = (&self.name, lost.len(), file.display());
                 self.stats.lost.add(events);
-                if self.unsure.contains(&damaged.start) {
+                if self.maybe_torn.contains(&damaged.start) {
                     tracing::warn!(channel, events, %file, "a record near the journal's end is torn or damaged. If the collector died while writing it, \
                         its sender has sent it again; otherwise its events are lost. The rest is delivered, and the file is kept");
                 } else {
@@ -359,7 +502,7 @@ impl Channel {
             }
         };
         if !gone.is_empty() {
-            self.ledger().dropped(&gone);
+            self.ledger().given_up(&gone);
         }
         gone
     }
@@ -370,11 +513,15 @@ impl Channel {
     pub(super) fn start(env: &Env, settings: &Settings, parts: Parts) -> Arc<Self> {
         let (log, (writes, requests)) = (Arc::new(parts.log), mpsc::unbounded_channel());
         let tail = Tail::new(log.clone(), (settings.kind == Kind::File).then_some(parts.directory));
+        let inherited = Some(parts.ledger.lock()).is_some_and(|ledger| {
+            !ledger.undelivered().is_empty() || ledger.files().values().any(|file| file.safe_len > 0)
+        });
         let channel = Arc::new(Self {
             name: settings.name.clone(),
             dir: settings.dir.clone(),
             kind: settings.kind,
-            id: parts.id,
+            inherited,
+            stamp: Arc::new(parts.stamp),
             env: env.clone(),
             stats: Stats::default(),
             limits: Mutex::new(settings.limits),
@@ -385,14 +532,25 @@ impl Channel {
             rejecting: Default::default(),
             writes,
             read_wanted: Notify::new(),
+            read_error: Latest::default(),
             idle_sinks: Default::default(),
             room: Notify::new(),
-            unsure: parts.unsure,
+            maybe_torn: parts.maybe_torn,
             closed: CancellationToken::new(),
         });
         channel.spawn(channel.clone().write(tail, requests));
         channel.spawn(channel.clone().read_waiting());
         channel
+    }
+
+    pub fn id(&self) -> JournalId {
+        self.stamp.id()
+    }
+
+    /// For a journal that has turned out to share the id `old` with another.
+    pub async fn take_new_id(&self, old: JournalId) -> io::Result<()> {
+        let stamp = self.stamp.clone();
+        self.env.offload(move || stamp.replace(old)).await
     }
 
     /// Its transitions reach the disk soon, or by [`Self::save`].
@@ -401,8 +559,8 @@ impl Channel {
     }
 
     /// Returns once every transition made before the call is on disk.
-    pub async fn save(&self) {
-        self.ledger.save(&self.stats.ledger_errors).await;
+    pub async fn save(&self) -> OnDisk {
+        self.ledger.save(&self.stats.ledger_errors).await
     }
 
     /// The same, with proof of what the ledger on disk says of one file. `None` if that has ended.
@@ -414,11 +572,11 @@ impl Channel {
     pub(super) async fn free_delivered(&self, max_spares: usize) {
         let mut delivered = self.log.sealed();
         delivered.retain(|Sealed { numbers, .. }| self.ledger().is_delivered(numbers.clone()));
-        self.save().await;
+        let saved = self.save().await;
         let (log, rejects) = (self.log.clone(), self.rejects.clone());
         self.env
             .offload(move || {
-                log.free(&delivered, max_spares);
+                log.free(&delivered, saved, max_spares);
                 // The operator may have moved the reject file away.
                 let _ = rejects.look();
             })
@@ -486,6 +644,7 @@ impl Channel {
             bytes,
             reject_bytes: self.rejects.bytes(),
             free_bytes,
+            disk_error: self.ledger.error.get().or_else(|| self.read_error.get()),
         }
     }
 
@@ -497,7 +656,9 @@ impl Channel {
 
     /// Ends the channel's tasks, saves the ledger, and frees what is delivered.
     pub async fn close(&self) {
-        self.seal().await;
+        let (done, written) = oneshot::channel();
+        let _ = self.writes.send(Write::Close(done));
+        let _ = written.await;
         self.closed.cancel();
         self.free_delivered(0).await;
     }

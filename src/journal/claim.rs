@@ -12,6 +12,7 @@ use tokio::sync::Notify;
 
 use super::delivery::{Delivery, Portion};
 use super::record::Record;
+use crate::env::Turn;
 use crate::event::Batch;
 
 pub(super) struct SharedDelivery {
@@ -40,6 +41,11 @@ impl Taken {
 
     pub fn batch(&self) -> &Batch {
         &self.record.batch
+    }
+
+    /// Set for a large record. Whoever keeps much of its bytes keeps a clone.
+    pub fn turn(&self) -> Option<&Turn> {
+        self.record.turn.as_ref()
     }
 
     pub fn first_number(&self) -> u64 {

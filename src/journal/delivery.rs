@@ -78,6 +78,13 @@ impl Delivery {
         &self.waiting
     }
 
+    /// The waiting events that only the disk has.
+    pub fn waiting_on_disk(&self) -> RoaringTreemap {
+        let mut numbers = self.waiting.clone();
+        self.in_memory.values().for_each(|record| _ = numbers.remove_range(record.numbers.clone()));
+        numbers
+    }
+
     pub fn append_begun(&mut self, events: u32) {
         self.unpublished += u64::from(events);
     }
@@ -137,6 +144,12 @@ impl Delivery {
         }
     }
 
+    /// Gives up the turn of a large record that no sink has taken. It can be read again.
+    pub fn forget_large(&mut self) {
+        let large = self.in_memory.extract_if(.., |_, record| record.turn.is_some());
+        self.memory -= large.map(|(_, record)| weight(&record)).sum::<usize>();
+    }
+
     fn keep(&mut self, record: Record) {
         self.memory += weight(&record);
         self.memory -= self.in_memory.insert(record.numbers.start, record).as_ref().map_or(0, weight);
@@ -168,6 +181,9 @@ impl Delivery {
     /// No segment has these events any more.
     pub fn vanished(&mut self, events: &RoaringTreemap) {
         self.waiting -= events;
+        let (waiting, all) = (&self.waiting, &mut self.in_memory);
+        let unwanted = all.extract_if(.., |_, record| waiting.range_cardinality(record.numbers.clone()) == 0);
+        self.memory -= unwanted.map(|(_, record)| weight(&record)).sum::<usize>();
     }
 
     pub fn period_claimed(&mut self, end: i64) {

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 
 use super::delivery::weight;
+use super::ledger::OnDisk;
 use super::record::{Head, Record};
 use super::segment::{Cursor, Found, Segment, is_bad_sector};
 use crate::disk::{Disk, DiskFile, Listed};
@@ -144,19 +145,27 @@ impl SegmentLog {
     }
 
     /// The record of the first of the `wanted` numbers, and those of more of them up to about `max_bytes`.
-    pub fn read(&self, cursor: &mut Option<Cursor>, mut wanted: RoaringTreemap, max_bytes: usize) -> io::Result<Read> {
-        let Some(first) = wanted.min() else { return Ok(Read::Records(Vec::new())) };
+    /// `None` if the first is larger than `largest`.
+    pub fn read(
+        &self,
+        cursor: &mut Option<Cursor>,
+        mut wanted: RoaringTreemap,
+        max_bytes: usize,
+        largest: u64,
+    ) -> io::Result<Option<Read>> {
+        let Some(first) = wanted.min() else { return Ok(Some(Read::Records(Vec::new()))) };
         // What is appended during the read is no part of a gap that it finds.
         let (segment, end) = {
             let index = self.index.lock();
             (index.segment_of(first), index.segment_end(first))
         };
-        let mut records = match self.seek(cursor, segment, first)? {
+        let mut records = match self.seek(cursor, segment, first, largest)? {
+            Found::TooLarge => return Ok(None),
             Found::Record(record) => vec![record],
             Found::Gap { until } => {
                 // The cursor remembers what it could not read.
                 let file = self.set_aside(first).inspect_err(|_| *cursor = None)?;
-                return Ok(Read::Damage { numbers: first..until.unwrap_or(end).min(end), file });
+                return Ok(Some(Read::Damage { numbers: first..until.unwrap_or(end).min(end), file }));
             }
         };
         let mut bytes = 0;
@@ -164,19 +173,29 @@ impl SegmentLog {
             bytes += weight(last);
             wanted.remove_range(last.numbers.clone());
             let Some(next) = wanted.min().filter(|next| *next < end && bytes < max_bytes) else { break };
-            let Ok(Found::Record(record)) = self.seek(cursor, segment, next) else { break };
+            let Ok(Found::Record(record)) = self.seek(cursor, segment, next, largest) else { break };
             records.push(record);
         }
-        Ok(Read::Records(records))
+        Ok(Some(Read::Records(records)))
     }
 
-    fn seek(&self, cursor: &mut Option<Cursor>, segment: Option<Segment>, number: u64) -> io::Result<Found> {
+    pub fn segment_of(&self, number: u64) -> Option<Segment> {
+        self.index.lock().segment_of(number)
+    }
+
+    pub fn seek(
+        &self,
+        cursor: &mut Option<Cursor>,
+        segment: Option<Segment>,
+        number: u64,
+        largest: u64,
+    ) -> io::Result<Found> {
         let Some(segment) = segment else { return Ok(Found::Gap { until: None }) };
         let open = match cursor.take().filter(|cursor| cursor.segment == segment.first) {
             Some(open) => Ok(open),
             None => Cursor::open(&*self.disk, &self.dir, &segment),
         };
-        open.and_then(|open| cursor.insert(open).seek(number, segment.limit())).or_else(|error| {
+        open.and_then(|open| cursor.insert(open).seek(number, segment.limit(), largest)).or_else(|error| {
             // Another reader may just have set it aside.
             let _renaming = self.renaming.lock();
             let moved = self.index.lock().segment_of(number).is_some_and(|now| now.damaged != segment.damaged);
@@ -200,7 +219,7 @@ impl SegmentLog {
 
     /// Deletes segments or keeps them for reuse, and takes stock of the disk. The ledger on disk must say that all
     /// their events are delivered.
-    pub fn free(&self, delivered: &[Sealed], max_spares: usize) {
+    pub fn free(&self, delivered: &[Sealed], _: OnDisk, max_spares: usize) {
         let mut unwanted = Vec::new();
         for Sealed { segment, .. } in delivered {
             let mut index = self.index.lock();
@@ -229,7 +248,7 @@ impl SegmentLog {
     }
 
     /// Leaves only the events of `keep` in a sealed segment. The ledger on disk must say that the rest are delivered.
-    pub fn rewrite(&self, segment: &Segment, keep: &RoaringTreemap) -> io::Result<()> {
+    pub fn rewrite(&self, segment: &Segment, keep: &RoaringTreemap, _: OnDisk) -> io::Result<()> {
         let draft = self.dir.join("rewrite.draft");
         // Also after a failure, which is then not repeated until more is delivered.
         self.index.lock().segments.entry(segment.first).and_modify(|segment| segment.events = keep.len());
@@ -241,7 +260,7 @@ impl SegmentLog {
         let (mut cursor, out) = (Cursor::open(&*self.disk, &self.dir, segment)?, self.disk.create(draft)?);
         let (mut left, mut len) = (keep.clone(), 0);
         while let Some(number) = left.min() {
-            let Found::Record(record) = cursor.seek(number, segment.limit())? else {
+            let Found::Record(record) = cursor.seek(number, segment.limit(), u64::MAX)? else {
                 return Err(io::Error::other("it is damaged"));
             };
             let record = record.only(keep);

@@ -10,20 +10,23 @@ pub mod ledger;
 mod log;
 mod open;
 mod record;
+mod reject_lines;
 mod rejects;
 mod replay;
+pub mod retry;
 mod segment;
 mod settings;
+mod stamp;
 mod tail;
 #[cfg(test)]
 mod tests;
 mod upkeep;
 
-pub use channel::{Appended, Channel, Overview, Stats};
+pub use channel::{Abandoned, AppendError, Appended, Channel, Overview, Stats};
 pub use claim::{Claim, Taken};
 pub use open::{Leftovers, leftovers_in, open, read_ledger};
-#[cfg(test)]
-pub use rejects::RejectLine;
-pub use rejects::{REJECT_FILE, Reject};
+pub use reject_lines::{Choice, Lines, Reject, RejectLine};
+pub use rejects::REJECT_FILE;
 pub use replay::Replay;
 pub use settings::{Full, JournalId, Kind, Limits, Settings};
+pub use stamp::NEW_ID;

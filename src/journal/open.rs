@@ -6,118 +6,105 @@ use std::sync::Arc;
 
 use super::channel::{Channel, Parts};
 use super::delivery::Delivery;
-use super::ledger::{self, Ledger, LedgerStore, Reading, SharedLedger};
+use super::ledger::{self, Ledger, LedgerStore, RejectChange, SharedLedger};
 use super::log::{SegmentLog, segments_in};
 use super::rejects::RejectLog;
 use super::segment::{Cursor, Found};
 use super::settings::{JournalId, Kind, Settings};
+use super::stamp::{NEW_ID, Name, Stamp};
 use super::upkeep;
-use crate::disk::{Directory, Disk, Listed};
+use crate::disk::{Disk, Listed};
 use crate::env::Env;
-
-const FORMAT: u32 = 2;
 
 /// It blocks. The directory stays locked for as long as the channel lives.
 pub fn open(env: &Env, settings: &Settings) -> io::Result<Arc<Channel>> {
     let (disk, dir) = (&*env.disk, &*settings.dir);
     let directory = disk.lock(dir)?;
     let listing = disk.list(dir)?;
-    // Whatever can refuse the journal comes before the first change to it.
-    let stamp = Stamp::find(&listing)?;
-    let mut reading = ledger::read(disk, dir)?;
-    let id = Stamp::renew(env, dir, &*directory, stamp)?;
-    report(&reading, settings, id, !segments_in(&listing).is_empty());
 
-    let mut ledger = reading.ledger.take().unwrap_or_default();
-    let certain = ledger.certain();
+    let name = Name::find(&listing)?;
+    let mut reading = ledger::read(disk, dir)?;
+    let broken = reading.broken.first().copied().filter(|_| reading.ledger.is_some());
+    let is_lost = reading.ledger.is_none() && !segments_in(&listing).is_empty();
+
+    let mut ledger =
+        reading.ledger.take().unwrap_or_else(|| if name.is_some() { Ledger::replacement() } else { Ledger::default() });
+    let acknowledged_below = ledger.acknowledged_below();
     let missing = catch_up(disk, dir, &mut ledger, &listing)?;
     if missing > 0 {
         tracing::error!(channel = settings.name, dir = %dir.display(), events = missing, "a segment of the journal is missing, and its undelivered events with it");
     }
     let log = SegmentLog::open(env.disk.clone(), dir, &listing, ledger.next())?;
-    for sealed in log.sealed().iter().filter(|sealed| settings.kind == Kind::File && sealed.numbers.end > certain) {
+    for sealed in
+        log.sealed().iter().filter(|sealed| settings.kind == Kind::File && sealed.numbers.end > acknowledged_below)
+    {
         // A killed process leaves records that were never synced, and they become readable now.
         disk.open(&sealed.segment.path(dir))?.sync()?;
     }
     let rejects = RejectLog::new(env.disk.clone(), directory.clone(), dir);
-    if let Some(len) = ledger.rejects_len() {
-        rejects.undo(len)?;
-        ledger.rejected(&Default::default());
+    if let Some(change) = ledger.reject_change() {
+        let never_appended = match change {
+            RejectChange::Retry { first, .. } => *first >= acknowledged_below && !has_record(&log, *first)?,
+            RejectChange::Append { .. } => false,
+        };
+        if !never_appended {
+            rejects.settle(change)?;
+        }
+        ledger.reject_change_ended();
+    }
+    let is_copy = listing.iter().any(|file| file.name == NEW_ID);
+    if is_copy {
+        ledger.disowned();
     }
     rejects.look()?;
+    // As late as can be, since an older release refuses the journal from here on.
+    let stamp = Stamp::open(env, dir, directory.clone(), name)?;
+    report(broken, is_lost, settings, stamp.id());
     let store = LedgerStore::open(disk, dir, env.sizes.ledger as u64, &reading, &mut ledger)?;
+    rejects.end()?;
+    if is_copy {
+        stamp.replace(stamp.id())?;
+        disk.remove(&dir.join(NEW_ID))?;
+    }
     directory.sync()?;
 
     let mut delivery = Delivery::new(ledger.undelivered().clone(), env.sizes.records_in_memory);
     if let Some(first) = ledger.undelivered().min()
         && let Some(oldest) = log.sealed().iter().find(|sealed| sealed.numbers.contains(&first))
         && let Ok(Found::Record(record)) =
-            Cursor::open(disk, dir, &oldest.segment).and_then(|mut cursor| cursor.seek(first, u64::MAX))
+            Cursor::open(disk, dir, &oldest.segment).and_then(|mut cursor| cursor.seek(first, u64::MAX, u64::MAX))
     {
         delivery.note_receipt(&record);
     }
-    let unsure = certain..ledger.next();
+    let maybe_torn = acknowledged_below..ledger.next();
     let ledger = SharedLedger::new(env.clone(), ledger, store);
-    let channel = Channel::start(env, settings, Parts { id, directory, ledger, delivery, log, rejects, unsure });
+    let channel = Channel::start(env, settings, Parts { stamp, directory, ledger, delivery, log, rejects, maybe_torn });
     channel.stats.lost.add(missing);
     channel.spawn(upkeep::run(channel.clone()));
     Ok(channel)
 }
 
-fn report(reading: &Reading, Settings { name, dir, .. }: &Settings, id: JournalId, has_segments: bool) {
-    match (&reading.ledger, reading.broken.first()) {
-        (Some(_), Some(copy)) => {
+/// Whether the record that covers `number` is whole.
+fn has_record(log: &SegmentLog, number: u64) -> io::Result<bool> {
+    Ok(matches!(log.seek(&mut None, log.segment_of(number), number, u64::MAX)?, Found::Record(_)))
+}
+
+fn report(broken: Option<&str>, is_lost: bool, Settings { name, dir, .. }: &Settings, id: JournalId) {
+    match broken {
+        Some(copy) => {
             tracing::warn!(
                 channel = name,
                 copy,
                 "one copy of the ledger was not whole and is rewritten from the other. Nothing is affected"
             );
         }
-        (None, _) if has_segments => tracing::error!(
+        None if is_lost => tracing::error!(
             channel = name,
             "both copies of the ledger in {} are lost, so every event in the journal is delivered, some perhaps a second \
             time. To finish the files that were open, run `millpond recover --journal {id} PATH`",
             dir.display()
         ),
         _ => {}
-    }
-}
-
-/// The id and the format version are the name of an empty file, which cannot be torn.
-#[derive(Clone, Copy)]
-struct Stamp {
-    id: JournalId,
-    format: u32,
-}
-
-impl Stamp {
-    fn name(self) -> String {
-        format!("id-{}.v{}", self.id, self.format)
-    }
-
-    fn find(listing: &[Listed]) -> io::Result<Option<Self>> {
-        let found = listing.iter().find_map(|file| {
-            let (id, format) = file.name.strip_prefix("id-")?.split_once(".v")?;
-            Some(Self { id: JournalId(u32::from_str_radix(id, 16).ok()?), format: format.parse().ok()? })
-        });
-        match found {
-            Some(Self { format, .. }) if !(1..=FORMAT).contains(&format) => Err(io::Error::other(format!(
-                "it has format version {format}, and this release reads up to version {FORMAT}. Run the release that wrote it"
-            ))),
-            found => Ok(found),
-        }
-    }
-
-    /// The new name is on disk before anything of the new format is, so an older release never misreads the journal.
-    fn renew(env: &Env, dir: &Path, directory: &dyn Directory, found: Option<Self>) -> io::Result<JournalId> {
-        let stamp =
-            Self { id: found.map_or_else(|| JournalId(env.machine.random() as u32), |found| found.id), format: FORMAT };
-        match found {
-            Some(Self { format: FORMAT, .. }) => return Ok(stamp.id),
-            Some(old) => env.disk.rename(&dir.join(old.name()), &dir.join(stamp.name()))?,
-            None => drop(env.disk.create(&dir.join(stamp.name()))?),
-        }
-        directory.sync().map(|()| stamp.id)
     }
 }
 

@@ -1,53 +1,32 @@
-//! The reject log: events that can never be written, one JSON object to a line, beside the journal.
+//! The reject log: events that can never be written, in a file beside the journal.
 
-use std::fmt;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use base64::display::Base64Display;
-use base64::prelude::BASE64_STANDARD;
-use bytes::Bytes;
-use serde::ser::SerializeMap;
-use serde::{Serialize, Serializer};
-
-use crate::avro::Reader;
+use super::ledger::RejectChange;
+use super::reject_lines::{Line, Lines, Part, Reject, writer};
 use crate::disk::{Directory, Disk, DiskFile};
-use crate::event::Event;
 
 pub const REJECT_FILE: &str = "rejects.jsonl";
 
-/// An event that is to be written to the file.
-pub struct Reject {
-    pub received_ms: i64,
-    pub sink: String,
-    pub reason: String,
-    /// In Avro's encoding.
-    pub event: Bytes,
-}
-
-/// A line that has been read from the file.
-#[cfg(test)]
-#[derive(serde::Deserialize, Debug)]
-pub struct RejectLine {
-    #[serde(default)]
-    pub sink: String,
-    #[serde(flatten)]
-    pub event: crate::event::JsonEvent,
-}
-
-/// Its methods block, but for `bytes`. The file is opened anew for each append, as operators move it away.
+/// Its methods block, but for `bytes`.
+///
+/// A change goes from [`Self::begin`] to [`Self::end`], with the ledger saved after the one and before the other.
+/// Meanwhile the file has a second name, so that a change that a crash broke off is settled even if an operator has
+/// renamed the file since.
 pub struct RejectLog {
     disk: Arc<dyn Disk>,
     directory: Arc<dyn Directory>,
     path: PathBuf,
+    link: PathBuf,
     bytes: AtomicU64,
 }
 
 impl RejectLog {
     pub fn new(disk: Arc<dyn Disk>, directory: Arc<dyn Directory>, dir: &Path) -> Self {
-        Self { disk, directory, path: dir.join(REJECT_FILE), bytes: AtomicU64::new(0) }
+        Self { disk, directory, path: dir.join(REJECT_FILE), link: dir.join("changing.link"), bytes: AtomicU64::new(0) }
     }
 
     /// As of the last look.
@@ -58,104 +37,111 @@ impl RejectLog {
     /// Returns the file's length.
     pub fn look(&self) -> io::Result<u64> {
         let len = match self.disk.open(&self.path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => 0,
+            Err(error) if error.kind() == ErrorKind::NotFound => 0,
             file => file?.size()?,
         };
         self.bytes.store(len, Relaxed);
         Ok(len)
     }
 
-    /// Undoes an append that began at `len`, and that the ledger does not know to have ended.
-    pub fn undo(&self, len: u64) -> io::Result<()> {
-        let size = self.look()?;
-        if size > 0 {
-            // Also if the length is right: an earlier truncation may not have been synced.
-            let file = self.disk.create(&self.path)?;
-            file.truncate(len.min(size))?;
-            file.sync()?;
+    /// Returns the file, which it makes if need be.
+    pub fn begin(&self) -> io::Result<Arc<dyn DiskFile>> {
+        self.end()?;
+        self.disk.create(&self.path)?;
+        match self.disk.link(&self.path, &self.link) {
+            // A file system without hard links must still take rejects.
+            Err(error) if matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::PermissionDenied) => {}
+            result => result?,
         }
-        Ok(())
+        self.directory.sync()?;
+        self.changing()
     }
 
-    /// False if the file has been moved away since it had the length `len`.
+    pub fn end(&self) -> io::Result<()> {
+        match self.disk.remove(&self.link) {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+            _ => self.look().map(drop),
+        }
+    }
+
+    fn changing(&self) -> io::Result<Arc<dyn DiskFile>> {
+        match self.disk.open(&self.link) {
+            Err(error) if error.kind() == ErrorKind::NotFound => self.disk.create(&self.path),
+            found => found.and_then(|_| self.disk.create(&self.link)),
+        }
+    }
+
+    /// False, and nothing is written, if the file has been moved away since it had the length `len`.
     pub fn append(&self, len: u64, rejects: &[Reject]) -> io::Result<bool> {
-        let file = self.disk.create(&self.path)?;
-        if file.size()? != len {
-            return Ok(false);
+        match self.disk.open(&self.path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+            Ok(file) if file.size()? != len => return Ok(false),
+            file => drop(file?),
         }
-        write_lines(At { file: &*file, offset: len }, rejects).inspect_err(|_| drop(file.truncate(len)))?;
-        file.sync()?;
-        self.directory.sync().map(|()| true)
-    }
-}
-
-/// A line can be six times the size of its event, so it is never in memory as a whole.
-fn write_lines(out: impl Write, rejects: &[Reject]) -> io::Result<()> {
-    let mut out = BufWriter::with_capacity(256 << 10, out);
-    for reject in rejects {
-        serde_json::to_writer(&mut out, reject)?;
-        out.write_all(b"\n")?;
-    }
-    out.flush()
-}
-
-struct At<'a> {
-    file: &'a dyn DiskFile,
-    offset: u64,
-}
-
-impl Write for At<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.file.write(self.offset, &[bytes])?;
-        self.offset += bytes.len() as u64;
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl Serialize for Reject {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let event =
-            Event::scan(&mut Reader::new(&self.event), |_, _| ()).unwrap_or(Event { raw: &[], body: &self.event });
-        let mut line = serializer.serialize_map(None)?;
-        line.serialize_entry("received", &crate::time::show(self.received_ms))?;
-        line.serialize_entry("sink", &self.sink)?;
-        line.serialize_entry("reason", &self.reason)?;
-        line.serialize_entry("headers", &Headers(event))?;
-        match std::str::from_utf8(event.body) {
-            Ok(text) => line.serialize_entry("body", text)?,
-            Err(_) => line.serialize_entry(
-                "body_base64",
-                &format_args!("{}", Base64Display::new(event.body, &BASE64_STANDARD)),
-            )?,
-        }
-        line.end()
-    }
-}
-
-struct Headers<'a>(Event<'a>);
-
-impl Serialize for Headers<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (mut map, mut result) = (serializer.serialize_map(None)?, Ok(()));
-        self.0.each_header(|name, value| {
-            if result.is_ok() {
-                result = map.serialize_entry(&format_args!("{}", Lossy(name)), &format_args!("{}", Lossy(value)));
+        let file = self.changing()?;
+        let write = || {
+            let mut out = writer(&*file, len);
+            for reject in rejects {
+                serde_json::to_writer(&mut out, reject)?;
+                out.write_all(b"\n")?;
             }
-        });
-        result.and_then(|()| map.end())
+            out.flush()
+        };
+        write().inspect_err(|_| drop(file.truncate(len)))?;
+        file.sync().map(|()| true)
     }
-}
 
-struct Lossy<'a>(&'a [u8]);
+    /// Takes out of the file what the change says does not count. It can be repeated.
+    pub fn settle(&self, change: &RejectChange) -> io::Result<()> {
+        let file = self.changing()?;
+        let size = file.size()?;
+        match change {
+            RejectChange::Append { len } => file.truncate(size.min(*len))?,
+            RejectChange::Retry { lines, .. } => {
+                for line in lines.iter().filter(|line| line.end <= size) {
+                    let mut out = writer(&*file, line.start);
+                    io::copy(&mut io::repeat(b' ').take(line.end - line.start - 1), &mut out)?;
+                    out.write_all(b"\n")?;
+                    out.flush()?;
+                }
+            }
+        }
+        file.sync()
+    }
 
-impl fmt::Display for Lossy<'_> {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        self.0.utf8_chunks().try_for_each(|chunk| {
-            write!(out, "{}{}", chunk.valid(), if chunk.invalid().is_empty() { "" } else { "\u{fffd}" })
-        })
+    /// Replaces the file by one without blanks and without the lines that `unwanted` picks, and returns their number.
+    /// It needs space only for the lines that stay. No change may be under way.
+    pub fn rewrite(&self, unwanted: impl Fn(&Line) -> bool) -> io::Result<u64> {
+        let draft = self.path.with_extension("draft");
+        let removed = self.write_draft(&draft, unwanted).inspect_err(|_| drop(self.disk.remove(&draft)))?;
+        self.directory.sync()?;
+        self.look().map(|_| removed)
+    }
+
+    fn write_draft(&self, draft: &Path, unwanted: impl Fn(&Line) -> bool) -> io::Result<u64> {
+        let file = match self.disk.open(&self.path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(0),
+            file => file?,
+        };
+        let (size, copy) = (file.size()?, self.disk.create(draft)?);
+        copy.truncate(0)?;
+        let (mut lines, mut out, mut removed) = (Lines::new(&*file, 0..size), writer(&*copy, 0), 0);
+        while let Some(line) = lines.read()? {
+            if unwanted(&line) {
+                removed += 1;
+            } else {
+                io::copy(&mut Part { file: &*file, bytes: line.bytes }, &mut out)?;
+            }
+        }
+        out.flush()?;
+        copy.sync()?;
+        if self.look()? != size {
+            return Err(io::Error::other("someone else has changed it meanwhile"));
+        }
+        self.disk.rename(draft, &self.path)?;
+        if copy.size()? == 0 {
+            self.disk.remove(&self.path)?;
+        }
+        Ok(removed)
     }
 }

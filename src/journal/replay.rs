@@ -69,6 +69,12 @@ impl Replay {
         }
     }
 
+    /// For a sink that will take nothing for a while. What has been read may hold the turn for large records.
+    pub fn rest(&mut self) {
+        self.records.clear();
+        self.reading = None;
+    }
+
     /// An empty claim would still hold its period, and an open cursor a deleted segment's space.
     fn forget_if_done(&mut self) {
         if self.events.is_empty() {

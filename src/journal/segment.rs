@@ -46,6 +46,8 @@ impl Segment {
 
 pub enum Found {
     Record(Record),
+    /// The record is larger than the reader takes.
+    TooLarge,
     /// The numbers up to this one, or to the segment's end, have no readable record.
     Gap {
         until: Option<u64>,
@@ -72,7 +74,7 @@ impl Cursor {
     }
 
     /// Finds the record that covers `number`, within the segment's first `limit` bytes.
-    pub fn seek(&mut self, number: u64, limit: u64) -> io::Result<Found> {
+    pub fn seek(&mut self, number: u64, limit: u64, largest: u64) -> io::Result<Found> {
         self.limit = limit.min(self.file.size()?);
         if number < self.passed {
             (self.offset, self.passed) = (0, 0);
@@ -80,6 +82,8 @@ impl Cursor {
         while let Some(header) = self.next_header()? {
             if header.first > number {
                 return Ok(Found::Gap { until: Some(header.first) });
+            } else if header.end() > number && u64::from(header.payload_len) > largest {
+                return Ok(Found::TooLarge);
             }
             let start = self.offset + HEADER_LEN as u64;
             let payload =
@@ -96,7 +100,7 @@ impl Cursor {
 
     /// The number after the last record.
     pub fn end(mut self) -> io::Result<u64> {
-        self.seek(u64::MAX, u64::MAX)?;
+        self.seek(u64::MAX, u64::MAX, 0)?;
         Ok(self.passed.max(self.segment))
     }
 

@@ -61,6 +61,10 @@ pub enum Full {
 }
 
 impl Limits {
+    /// For a journal that takes no more batches.
+    pub const NONE: Self =
+        Self { capacity: i64::MAX as u64, keep_alive: Duration::ZERO, min_free_bytes: 0, max_bytes: None };
+
     pub fn full(&self, usage: Usage) -> Option<Full> {
         if usage.free_bytes < self.min_free_bytes {
             Some(Full::Disk(self.min_free_bytes))

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::*;
 use crate::disk::RealDisk;
-use crate::env::Env;
+use crate::env::{Env, Turns};
 use crate::event::BatchBuilder;
 use crate::limits::Sizes;
 use crate::sim::disk::{FakeDisk, Platter};
@@ -18,31 +18,25 @@ use crate::testing::{mutate, seeds};
 const LIMITS: Limits =
     Limits { capacity: 1000, keep_alive: Duration::from_secs(3), min_free_bytes: 0, max_bytes: None };
 
+const SIZES: Sizes = Sizes {
+    segment: 200,
+    ledger: 512,
+    records_in_memory: 0,
+    large_record: 1 << 20,
+    store_budget: 0,
+    file_buffers: 0,
+    open_files: 0,
+    connections: 0,
+};
+
 fn open(world: &Arc<World>, platter: &Arc<Mutex<Platter>>) -> (Arc<Process>, Arc<Channel>) {
-    open_with(world, platter, 200)
+    open_with(world, platter, SIZES.segment)
 }
 
 fn open_with(world: &Arc<World>, platter: &Arc<Mutex<Platter>>, segment: usize) -> (Arc<Process>, Arc<Channel>) {
     let process = Process::new(world, Arc::default());
-    let sizes = Sizes {
-        segment,
-        ledger: 512,
-        records_in_memory: 0,
-        store_budget: 0,
-        file_buffers: 0,
-        open_files: 0,
-        connections: 0,
-    };
-    let env = Env {
-        machine: process.clone(),
-        disk: Arc::new(FakeDisk(platter.clone(), process.clone())),
-        stores: Arc::new(RealStores::new(Arc::default())),
-        sizes,
-    };
-    (
-        process,
-        super::open(&env, &Settings { name: "c".into(), dir: "/j".into(), kind: Kind::File, limits: LIMITS }).unwrap(),
-    )
+    let channel = try_to_open(&process, platter, Sizes { segment, ..SIZES }, &Turns::default()).unwrap();
+    (process, channel)
 }
 
 /// Twelve records of four events each, whose bodies count up. Three records fill a segment.
@@ -52,7 +46,7 @@ async fn filled(world: &Arc<World>) -> Arc<Mutex<Platter>> {
     for first in (0..48).step_by(4) {
         let mut batch = BatchBuilder::default();
         (first..first + 4).for_each(|number| batch.push(&[("k", "v")], &[number]));
-        channel.append(batch.finish(), 0).await.unwrap().publish();
+        channel.append(batch.finish(), 0, None).await.unwrap().publish();
     }
 
     channel.save().await;
@@ -113,7 +107,7 @@ fn a_bad_sector_costs_only_the_records_that_it_touches() {
             for number in 0..5 {
                 let mut batch = BatchBuilder::default();
                 batch.push(&[("k", "v")], &[number; 10_000]);
-                channel.append(batch.finish(), 0).await.unwrap().publish();
+                channel.append(batch.finish(), 0, None).await.unwrap().publish();
             }
             process.kill();
             platter.lock().file(Path::new("/j/00000000000000000000.segment")).unwrap().lock().bad = Some(bad);
@@ -178,26 +172,19 @@ fn a_reject_file_that_is_moved_away_gets_no_more_lines() {
         reject(b"first").await;
         let (file, moved) = (channel.dir.join(REJECT_FILE), channel.dir.join("moved"));
         let operator = async {
-            // This branch is polled whenever the other is, so it runs before the save has ended.
-            std::future::poll_fn(|_| {
-                if channel.ledger().rejects_len().is_some() {
-                    std::task::Poll::Ready(())
-                } else {
-                    std::task::Poll::Pending
-                }
-            })
-            .await;
+            // With this seed, the save takes long enough for the rename to fall into it.
+            while channel.ledger().reject_change().is_none() {
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
             channel.env.disk.rename(&file, &moved).unwrap();
         };
-        futures::join!(reject(b"second"), operator);
+        tokio::time::timeout(Duration::from_secs(5), async { futures::join!(reject(b"second"), operator) })
+            .await
+            .unwrap();
         let body = |path: &Path| {
-            serde_json::from_slice::<RejectLine>(&platter.lock().file(path).unwrap().lock().now)
-                .unwrap()
-                .event
-                .body()
-                .unwrap()
+            serde_json::from_slice::<RejectLine>(&platter.lock().file(path).unwrap().lock().now).unwrap().body.unwrap()
         };
-        assert_eq!([body(&moved), body(&file)], [&b"first"[..], b"second"]);
+        assert_eq!([body(&moved), body(&file)], ["first", "second"]);
     });
 }
 
@@ -209,7 +196,7 @@ fn a_journal_that_is_nearly_full_keeps_its_segment() {
         channel.set_limits(Limits { max_bytes: Some(channel.overview().bytes + 90), ..LIMITS });
         let mut batch = BatchBuilder::default();
         batch.push(&[("k", "v")], b"x");
-        channel.append(batch.finish(), 0).await.unwrap().publish();
+        channel.append(batch.finish(), 0, None).await.unwrap().publish();
         tokio::time::sleep(Duration::from_secs(2)).await;
         assert!(
             channel.limits().short_of_disk(channel.usage()) && channel.full().is_none() && channel.log.has_active()
@@ -263,6 +250,7 @@ fn a_later_format_is_refused_by_name() {
         disk: Arc::new(RealDisk),
         stores: Arc::new(RealStores::new(Arc::default())),
         sizes: Sizes::for_descriptors(1024),
+        large_records: Default::default(),
     };
     let opened =
         super::open(&env, &Settings { name: "c".into(), dir: dir.path().into(), kind: Kind::File, limits: LIMITS });
@@ -275,7 +263,7 @@ fn every_handle_is_safe_to_drop() {
         let channel = open(&world, &filled(&world).await).1;
         let mut batch = BatchBuilder::default();
         batch.push(&[("k", "v")], &[48]);
-        drop(channel.append(batch.finish(), 0));
+        drop(channel.append(batch.finish(), 0, None));
         channel.readable().await;
         let (mut taken, mut claim) = (channel.take().unwrap(), channel.empty_claim());
         taken.hand_next_to(&mut claim, Some(7));
@@ -286,4 +274,141 @@ fn every_handle_is_safe_to_drop() {
         assert_eq!(deliver(&channel, |_| true).await.0, [0]);
         assert!(channel.finished_below(channel.end(), 7));
     });
+}
+
+fn try_to_open(
+    process: &Arc<Process>,
+    platter: &Arc<Mutex<Platter>>,
+    sizes: Sizes,
+    turns: &Turns,
+) -> std::io::Result<Arc<Channel>> {
+    let env = Env {
+        machine: process.clone(),
+        disk: Arc::new(FakeDisk(platter.clone(), process.clone())),
+        stores: Arc::new(RealStores::new(Arc::default())),
+        sizes,
+        large_records: turns.clone(),
+    };
+    super::open(&env, &Settings { name: "c".into(), dir: "/j".into(), kind: Kind::File, limits: LIMITS })
+}
+
+fn contents(platter: &Mutex<Platter>) -> Vec<(std::path::PathBuf, Vec<u8>)> {
+    let platter = platter.lock();
+    platter.paths().into_iter().map(|path| (path.clone(), platter.file(&path).unwrap().lock().now.clone())).collect()
+}
+
+#[test]
+fn a_ledger_that_may_be_whole_is_never_written_over() {
+    for unreadable in [true, false] {
+        simulate(0, 0, async |world| {
+            let platter = filled(&world).await;
+            for copy in ["ledger.a", "ledger.b"] {
+                if unreadable {
+                    platter.lock().file(&Path::new("/j").join(copy)).unwrap().lock().bad = Some(10);
+                } else {
+                    edit(&platter, copy, |bytes| {
+                        let len = u32::from_le_bytes(bytes[12..16].try_into().unwrap()) as usize;
+                        bytes[24..24 + len].fill(0xff);
+                        let checksum = crc32fast::hash(&bytes[16..24 + len]);
+                        bytes[8..12].copy_from_slice(&checksum.to_le_bytes());
+                    });
+                }
+            }
+            let before = contents(&platter);
+            let refusal =
+                try_to_open(&Process::new(&world, Arc::default()), &platter, SIZES, &Turns::default()).err().unwrap();
+            assert!(
+                refusal.to_string().contains("nothing has been changed") && contents(&platter) == before,
+                "{refusal}"
+            );
+        });
+    }
+}
+
+#[test]
+fn a_save_costs_what_has_changed() {
+    simulate(0, 0, async |world| {
+        let (platter, sizes) = (Arc::<Mutex<Platter>>::default(), Sizes { ledger: 4 << 20, ..SIZES });
+        let channel = try_to_open(&Process::new(&world, Arc::default()), &platter, sizes, &Turns::default()).unwrap();
+        let add = |number: u32| {
+            channel.ledger().directory_awaits_marker(ledger::Announcement {
+                path: "/t/%{k}".into(),
+                directory: format!("/t/{number:040}"),
+                period: crate::time::Period { start: 0, end: 1 },
+            })
+        };
+        (0..20_000).for_each(add);
+        channel.save().await;
+        let before = platter.lock().bytes_written;
+        for number in 20_000..22_000 {
+            add(number);
+            channel.save().await;
+        }
+        // Two pages for each save, and now and then the whole ledger of 1 MB.
+        assert!(platter.lock().bytes_written - before < 2000 * 4 * crate::disk::PAGE);
+        assert_eq!(read_ledger(&*channel.env.disk, &channel.dir).unwrap().periods("/t/%{k}").unmarked.len(), 22_000);
+    });
+}
+
+#[test]
+fn channels_read_large_records_one_at_a_time() {
+    simulate(0, 0, async |world| {
+        let (turns, sizes, process) =
+            (Turns::default(), Sizes { large_record: 10, ..SIZES }, Process::new(&world, Arc::default()));
+        let one = try_to_open(&process, &filled(&world).await, sizes, &turns).unwrap();
+        let other = try_to_open(&process, &filled(&world).await, sizes, &turns).unwrap();
+        let gets_a_turn =
+            async |channel: &Channel| tokio::time::timeout(Duration::from_secs(5), channel.readable()).await.is_ok();
+        assert!(gets_a_turn(&one).await);
+        let taken = one.take().unwrap();
+        assert!(!gets_a_turn(&other).await);
+        drop(taken);
+        // The first channel reads ahead, and gives up its turn as nobody takes that record.
+        assert_eq!(deliver(&other, |_| true).await.0, (0..48).collect::<Vec<_>>());
+    });
+}
+
+#[test]
+fn records_in_memory_outlive_their_segment() {
+    simulate(0, 0, async |world| {
+        let (platter, sizes) = (Arc::default(), Sizes { segment: 1 << 20, records_in_memory: 7000, ..SIZES });
+        let channel = try_to_open(&Process::new(&world, Arc::default()), &platter, sizes, &Turns::default()).unwrap();
+        for (number, len) in [(0, 9000), (1, 1), (2, 1), (3, 1), (4, 1)] {
+            let mut batch = BatchBuilder::default();
+            batch.push(&[("k", "v")], &vec![number; len]);
+            channel.append(batch.finish(), 0, None).await.unwrap().publish();
+        }
+        edit(&platter, "00000000000000000000.segment", Vec::clear);
+        assert_eq!((deliver(&channel, |_| true).await.0, channel.stats.lost.get()), (vec![1, 2, 3], 2));
+    });
+}
+
+#[test]
+fn the_migration_from_format_1_survives_a_kill_and_a_power_loss_at_every_step() {
+    for mut random in seeds(200) {
+        simulate(random.u64(..), 0, async |world| {
+            let platter = Arc::<Mutex<Platter>>::default();
+            for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1/data/millpond"))
+                .unwrap()
+                .map(Result::unwrap)
+            {
+                platter.lock().put(&Path::new("/j").join(file.file_name()), std::fs::read(file.path()).unwrap());
+            }
+            let account = |ledger: &ledger::Ledger| (ledger.undelivered().clone(), ledger.files().clone());
+            let process = Process::new(&world, Arc::default());
+            let before = account(&read_ledger(&FakeDisk(platter.clone(), process), Path::new("/j")).unwrap());
+            for _ in 0..3 {
+                let process = Process::new(&world, Arc::default());
+                process.die_after(random.i64(0..16));
+                let _ = try_to_open(&process, &platter, SIZES, &Turns::default());
+                process.kill();
+                if random.bool() {
+                    platter.lock().lose_power(&world);
+                }
+            }
+            let channel = open(&world, &platter).1;
+            assert_eq!((channel.id().to_string(), account(&channel.ledger())), ("9f0d807c".to_owned(), before));
+            assert_eq!(deliver(&channel, |_| true).await.0, b"parked 1parked 2");
+        });
+    }
 }

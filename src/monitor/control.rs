@@ -1,21 +1,31 @@
-//! The Unix socket for whatever shows events or changes state. A request is one word; the answers are lines of JSON.
+//! The Unix socket for whatever shows events or changes state. A request is one line, and the answers are lines of JSON.
 
 use std::io::{self, BufRead, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
+use parking_lot::Mutex;
+use rustix::event::{EventfdFlags, eventfd};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::broadcast::error::RecvError;
+use tokio::sync::mpsc;
 
 use super::Monitor;
+use super::request::{self, RejectsAnswer, Request};
+use crate::journal::{Channel, retry};
 
 const FOLDER: &str = "control";
 const PATIENCE: Duration = Duration::from_secs(10);
+/// Between two answers to a drain or a retry.
+const REFRESH: Duration = Duration::from_millis(100);
+/// Descriptors that are set aside, so that the socket answers when all others are in use.
+const SPARES: usize = 4;
 
 /// Removes the socket when it is dropped.
 pub struct Socket(PathBuf);
@@ -48,44 +58,118 @@ pub fn listen(monitor: Arc<Monitor>, state_dir: &Path) -> io::Result<Socket> {
     let path = folder.join(format!("{}-{}.sock", monitor.agent.replace('/', "_"), std::process::id()));
     let listener = UnixListener::bind(&path)?;
     std::fs::set_permissions(&path, std::fs::Permissions::from_mode(0o600))?;
-    tokio::spawn(async move {
-        loop {
-            match listener.accept().await {
-                Ok((stream, _)) => drop(tokio::spawn(answer(monitor.clone(), stream))),
-                Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+    tokio::spawn(accept(monitor, listener));
+    Ok(Socket(path))
+}
+
+pub(super) fn spare_descriptor() -> rustix::io::Result<OwnedFd> {
+    eventfd(0, EventfdFlags::CLOEXEC)
+}
+
+async fn accept(monitor: Arc<Monitor>, listener: UnixListener) {
+    let spares = Arc::new(Mutex::new(Vec::new()));
+    let refill = |spares: &Mutex<Vec<OwnedFd>>| {
+        let mut spares = spares.lock();
+        let missing = SPARES - spares.len();
+        spares.extend((0..missing).map_while(|_| spare_descriptor().ok()));
+    };
+    loop {
+        refill(&spares);
+        let accepted = listener.accept().await.ok().or_else(|| {
+            spares.lock().pop();
+            listener.accept().now_or_never()?.ok()
+        });
+        let (monitor, spares) = (monitor.clone(), spares.clone());
+        match accepted {
+            Some((stream, _)) => drop(tokio::spawn(answer(monitor, stream).map(move |_| refill(&spares)))),
+            None => {
+                refill(&spares);
+                tokio::time::sleep(REFRESH).await;
             }
         }
-    });
-    Ok(Socket(path))
+    }
 }
 
 async fn answer(monitor: Arc<Monitor>, mut stream: UnixStream) -> io::Result<()> {
     let mut request = String::new();
-    tokio::time::timeout(PATIENCE, BufReader::new((&mut stream).take(64)).read_line(&mut request)).await??;
-    match request.trim() {
-        "status" => send(&mut stream, &monitor.report()).await,
-        "drain" => {
+    tokio::time::timeout(PATIENCE, BufReader::new((&mut stream).take(request::MAX_BYTES)).read_line(&mut request))
+        .await??;
+    match Request::from_line(&request)? {
+        Request::Status => send(&mut stream, &monitor.report()).await,
+        Request::Drain => {
             monitor.drain.cancel();
             loop {
                 send(&mut stream, &monitor.report()).await?;
-                tokio::time::sleep(Duration::from_millis(100)).await;
+                tokio::time::sleep(REFRESH).await;
             }
         }
-        "tail" => {
-            let mut samples = monitor.pipeline.pool.tap.watch();
+        Request::Tail(filter) => {
+            let mut samples = monitor.pipeline.pool.tap.watch(filter);
             loop {
                 tokio::select! {
-                    sample = samples.recv() => match sample {
-                        Ok(sample) => send(&mut stream, &sample).await?,
-                        Err(RecvError::Lagged(_)) => {}
-                        Err(RecvError::Closed) => return Ok(()),
-                    },
+                    Some(sample) = samples.recv() => send(&mut stream, &sample).await?,
                     _ = stream.read_u8() => return Ok(()),
                 }
             }
         }
-        _ => Ok(()),
+        Request::Retry { journal, choice, headers } => {
+            change_rejects(&monitor, &journal, stream, |channel, answers| async move {
+                retry::retry(&channel, &choice, &headers).await?;
+                loop {
+                    let outcome = retry::retried(&channel).await;
+                    if answers.send(RejectsAnswer::Retried(outcome)).await.is_err() || outcome.on_their_way == 0 {
+                        return Ok(());
+                    }
+                    tokio::time::sleep(REFRESH).await;
+                }
+            })
+            .await
+        }
+        Request::Discard { journal, choice } => {
+            change_rejects(&monitor, &journal, stream, |channel, answers| async move {
+                let events = retry::discard(&channel, choice).await?;
+                tracing::warn!(
+                    channel = channel.name,
+                    events,
+                    "rejected events are discarded, as an operator has asked"
+                );
+                let _ = answers.send(RejectsAnswer::Discarded(events)).await;
+                Ok(())
+            })
+            .await
+        }
     }
+}
+
+/// The change runs as a task of the channel, and so to its end even if the operator hangs up.
+async fn change_rejects<F>(
+    monitor: &Monitor,
+    journal: &Path,
+    mut stream: UnixStream,
+    change: impl FnOnce(Arc<Channel>, mpsc::Sender<RejectsAnswer>) -> F,
+) -> io::Result<()>
+where
+    F: Future<Output = Result<(), retry::RetryError>> + Send + 'static,
+{
+    let refusal = |why: &str| RejectsAnswer::Failed(why.to_owned());
+    let Some(channel) = monitor.pipeline.channel_in(journal).filter(|_| !monitor.drain.is_cancelled()) else {
+        return send(&mut stream, &refusal("the collector is being drained, or has closed that channel")).await;
+    };
+    let Ok(turn) = tokio::time::timeout(10 * REFRESH, monitor.changing_rejects.clone().lock_owned()).await else {
+        return send(&mut stream, &refusal("another retry or discard is running. Wait for it")).await;
+    };
+    let (answers, mut to_send) = mpsc::channel(1);
+    let change = change(channel.clone(), answers.clone());
+    channel.spawn(async move {
+        if let Err(error) = change.await {
+            let _ = answers.send(RejectsAnswer::Failed(error.to_string())).await;
+        }
+        drop(turn);
+    });
+    while let Some(answer) = to_send.recv().await {
+        send(&mut stream, &answer).await?;
+    }
+    Ok(())
 }
 
 async fn send(stream: &mut UnixStream, value: &impl Serialize) -> io::Result<()> {
@@ -107,14 +191,29 @@ impl Peer {
             .collect())
     }
 
-    pub fn ask<T: DeserializeOwned>(&self, request: &str) -> io::Result<impl Iterator<Item = io::Result<T>> + use<T>> {
+    pub fn ask<T: DeserializeOwned>(
+        &self,
+        request: &Request,
+    ) -> io::Result<impl Iterator<Item = io::Result<T>> + use<T>> {
         let mut stream = std::os::unix::net::UnixStream::connect(&self.path)?;
-        stream.set_read_timeout((request != "tail").then_some(PATIENCE * 6))?;
-        writeln!(stream, "{request}")?;
+        let patience = match request {
+            Request::Status => Some(PATIENCE),
+            Request::Drain => Some(PATIENCE * 6),
+            _ => None,
+        };
+        stream.set_read_timeout(patience)?;
+        writeln!(stream, "{}", request.to_line()?)?;
         Ok(io::BufReader::new(stream).lines().map(|line| Ok(serde_json::from_str(&line?)?)))
     }
 
     pub fn report(&self) -> io::Result<super::Report> {
-        self.ask("status")?.next().unwrap_or_else(|| Err(io::ErrorKind::UnexpectedEof.into()))
+        let answer = self.ask(&Request::Status)?.next().unwrap_or_else(|| Err(io::ErrorKind::UnexpectedEof.into()));
+        answer.map_err(|error| match error.kind() {
+            io::ErrorKind::WouldBlock => io::Error::other(format!(
+                "collector {} does not answer in {PATIENCE:?}. It is stopped, or starved of memory or CPU",
+                self.name
+            )),
+            _ => error,
+        })
     }
 }

@@ -11,12 +11,14 @@ use crate::pipeline::status::{ChannelStatus, SinkStatus, SourceStatus};
 
 /// Senders choose directories, so only the first few get a label.
 const MAX_NAMED_DIRECTORIES: usize = 20;
+const MAX_NAMED_SENDERS: usize = 100;
 
 pub fn render(report: &Report) -> String {
     let (mut families, status) = (Families::default(), &report.status);
     families.of("", &[("version", &report.version), ("agent", &report.agent)]).gauge("build_info", "Always 1.", 1.0);
     let mut process = families.of("", &[]);
     process.gauge("ready", "1 if senders are served, as on /readyz.", status.not_ready.is_empty().into());
+    process.gauge("faults", "Things that need a person. `millpond status` lists them.", report.faults.len() as f64);
     process.gauge(
         "tasks",
         "Tasks that are alive.",
@@ -61,11 +63,35 @@ fn source(families: &mut Families, source: &SourceStatus) {
         "Connections denied by ipFilterRules or maxConnections.",
         stats.denied_connections.get(),
     );
+    out.gauge(
+        "slow_senders",
+        "Connections that are slow to send the rest of a batch.",
+        source.senders.iter().filter(|sender| sender.slow.is_some()).count() as f64,
+    );
+    out.counter(
+        "abandoned_batches",
+        "Batches that were not kept, because their sender had hung up.",
+        stats.abandoned_batches.get(),
+    );
+    out.counter(
+        "lost_replies",
+        "Batches that were kept, and whose sender may have missed the reply and sent them again.",
+        stats.lost_replies.get(),
+    );
     out.counter("filtered_events", "Events that an interceptor dropped.", routing.filtered.get());
     out.counter("unmatched_events", "Events that matched no channel, and were dropped.", routing.unmatched.get());
     out.counter("skipped_events", "Copies that a full optional channel did not get.", routing.skipped.get());
     out.counter("unreadable_times", "Events in which event_time found no time.", routing.unreadable_times.get());
     out.counter("distant_times", "Events whose time was beyond maxPast or maxFuture.", routing.distant_times.get());
+    for (sender, trouble) in
+        source.troubles.iter().filter(|(_, trouble)| trouble.lost_replies > 0).take(MAX_NAMED_SENDERS)
+    {
+        families.of("source_", &[labels[0], ("sender", &sender.to_string())]).counter(
+            "sender_lost_replies",
+            "Lost replies of each of the first 100 senders that have any.",
+            trouble.lost_replies,
+        );
+    }
 }
 
 fn channel(families: &mut Families, channel: &ChannelStatus, now_ms: i64) {

@@ -1,15 +1,20 @@
 //! How the outside sees a running collector: numbers on the monitor port, the rest on a private socket.
 
 pub mod control;
+mod faults;
 mod flume_json;
 pub mod http;
 mod metrics;
+pub mod request;
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
+
+use faults::Fault;
 
 use crate::pipeline::Pipeline;
 use crate::pipeline::status::Status;
@@ -20,6 +25,8 @@ pub struct Monitor {
     pub reloads: Mutex<Reloads>,
     /// Cancelled when an operator asks for a drain.
     pub drain: CancellationToken,
+    /// One retry or discard at a time.
+    pub changing_rejects: Arc<tokio::sync::Mutex<()>>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -36,18 +43,24 @@ pub struct Report {
     pub version: String,
     pub pid: u32,
     pub reloads: Reloads,
+    /// Empty unless something needs a person.
+    #[serde(default)]
+    pub faults: Vec<Fault>,
     #[serde(flatten)]
     pub status: Status,
 }
 
 impl Monitor {
     fn report(&self) -> Report {
-        let status = self.pipeline.status();
+        let (status, reloads) = (self.pipeline.status(), self.reloads.lock().clone());
+        let out_of_descriptors = matches!(control::spare_descriptor(), Err(Errno::MFILE | Errno::NFILE));
+        let faults = faults::all(&status, reloads.error.as_deref(), out_of_descriptors);
         Report {
             agent: self.agent.clone(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
             pid: std::process::id(),
-            reloads: self.reloads.lock().clone(),
+            reloads,
+            faults,
             status,
         }
     }

@@ -2,20 +2,23 @@
 //!
 //! Each publishes first and reads the others after. So of two that start at once, at least one sees the other.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use super::collector_state::{self, CollectorState, VERSION};
 use super::settings::{Marking, NEVER, Settings};
 use super::tracker::PartitionTracker;
 use crate::journal::ledger::Announcement;
+use crate::journal::{JournalId, NEW_ID};
 use crate::limits::{COLLECTORS_ON_A_PATH, MIB, UNMARKED_DIRECTORIES, back_off};
 use crate::store::{Error, Kind, Result, Store, join_path, split_path};
 use crate::template::Moment;
 
+const MAX_STATE_BYTES: usize = 32 * MIB;
 const MAX_EMPTY_PERIODS_A_ROUND: usize = 1000;
 
 /// It lets the tracker set a barrier only as far as all collectors are ready, and calls a directory complete only once
@@ -24,6 +27,24 @@ pub struct Agreement {
     pub tracker: Arc<PartitionTracker>,
     pub marking: Marking,
     last_round: Mutex<Round>,
+    /// By directory, for as long as they last.
+    pub failures: Mutex<BTreeMap<String, Failure>>,
+}
+
+/// Something that Millpond keeps trying, and that a person may have to mend.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Failure {
+    pub step: Step,
+    pub directory: String,
+    pub error: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Step {
+    StateDir,
+    Marker,
+    Command,
 }
 
 struct Round {
@@ -35,15 +56,33 @@ struct Round {
 
 impl Agreement {
     pub fn new(tracker: Arc<PartitionTracker>, marking: Marking) -> Self {
-        Self { tracker, marking, last_round: Mutex::new(Round { agreed: NEVER, others: Vec::new() }) }
+        Self {
+            tracker,
+            marking,
+            last_round: Mutex::new(Round { agreed: NEVER, others: Vec::new() }),
+            failures: Mutex::default(),
+        }
+    }
+
+    /// Notes how a try has ended.
+    pub fn tried(&self, step: Step, directory: &str, error: Option<String>) {
+        let url = self.tracker.settings.store.url(directory);
+        match error {
+            Some(error) => self.failures.lock().insert(directory.to_owned(), Failure { step, directory: url, error }),
+            None => self.failures.lock().remove(directory),
+        };
     }
 
     pub fn store(&self) -> Arc<dyn Store> {
         self.tracker.channel.env.stores.get(&self.tracker.settings.store)
     }
 
-    fn own_file(&self) -> String {
-        join_path(&self.marking.state_dir, &format!("{}.json", self.tracker.channel.id))
+    fn file_of(&self, id: JournalId) -> String {
+        join_path(&self.marking.state_dir, &format!("{id}.json"))
+    }
+
+    fn state_url(&self) -> String {
+        self.tracker.settings.store.url(&self.marking.state_dir)
     }
 
     /// Whether the ledger says that the others wait for this collector.
@@ -67,11 +106,11 @@ impl Agreement {
         complete
     }
 
-    /// The names of the collectors for which an overdue marker waits.
-    pub fn holders(&self, own: &CollectorState) -> BTreeSet<String> {
-        let Some(overdue) = own.due.and_then(|due| self.marking.calendar.slot(due)) else { return BTreeSet::new() };
+    /// The collectors for which an overdue marker waits.
+    pub fn holders(&self, own: &CollectorState) -> Vec<CollectorState> {
+        let Some(overdue) = own.due.and_then(|due| self.marking.calendar.slot(due)) else { return Vec::new() };
         let all: Vec<_> = self.last_round.lock().others.iter().chain([own]).cloned().collect();
-        collector_state::holders(overdue.start, &all).map(|holder| holder.name.clone()).collect()
+        collector_state::holders(overdue.start, &all).cloned().collect()
     }
 
     pub async fn run(self: Arc<Self>, stop: CancellationToken) {
@@ -80,6 +119,8 @@ impl Agreement {
             // A round is never stopped halfway, as that could leave its draft open.
             let result = self.round().await;
             failures = if result.is_ok() { 0 } else { failures + 1 };
+            let lasting = result.as_ref().err().filter(|error| error.kind != Kind::Missing || failures > 1);
+            self.tried(Step::StateDir, &self.marking.state_dir, lasting.map(Error::to_string));
             if let Err(error) = result {
                 if error.kind != Kind::Missing || failures > 1 {
                     let dir = self.tracker.settings.store.url(&self.marking.state_dir);
@@ -102,8 +143,9 @@ impl Agreement {
     }
 
     async fn round(&self) -> Result<()> {
-        let (store, file, tracker) = (self.store(), self.own_file(), &*self.tracker);
+        let (store, tracker) = (self.store(), &*self.tracker);
         let PartitionTracker { channel, path, .. } = tracker;
+        let file = self.own_file(&*store).await?;
         if store.stat(&file).await?.is_none() && self.is_member() {
             tracing::warn!(
                 path,
@@ -123,6 +165,7 @@ impl Agreement {
             if let Some(highest) = others.iter().filter_map(|other| other.watermark).max() {
                 tracker.raise_watermark(highest).await;
             }
+            tracker.may_be_marked(others.iter().filter_map(|other| other.marked_local).max());
             channel.ledger().joined(path);
             channel.save().await;
         }
@@ -150,8 +193,45 @@ impl Agreement {
         Ok(())
     }
 
+    /// The file of this journal. If a copy of the journal has written it, this one takes a new id, or stops.
+    async fn own_file(&self, store: &(dyn Store + 'static)) -> Result<String> {
+        let (channel, id) = (&self.tracker.channel, self.tracker.channel.id());
+        let file = self.file_of(id);
+        // Unlike a read, a stat finds its way past a frozen NameNode.
+        if store.stat(&file).await?.is_none() {
+            return Ok(file);
+        }
+        let state: CollectorState =
+            serde_json::from_slice(&store.read_whole(&file, MAX_STATE_BYTES).await?).unwrap_or_default();
+        let token = state.token.and_then(|text| u64::from_str_radix(&text, 16).ok());
+        if token.is_none_or(|token| channel.ledger().knows_token(&self.state_url(), token)) {
+            return Ok(file);
+        }
+        let (dir, other) = (channel.dir.display(), state.name);
+        if channel.inherited {
+            channel.env.machine.halt(&format!(
+"stopping, because the journal in {dir} holds events, and shares its id {id} with that of {other}: one is a copy of the \
+other. To go on here under a new id, run `touch {dir}/{NEW_ID}`; events that both copies hold are then delivered twice. If \
+the other copy has all of these events, delete {dir} instead. If the other is gone for good, run `millpond retire {id}`"));
+            return std::future::pending().await;
+        }
+        channel.ledger().was_retired(&self.tracker.path);
+        channel.save().await;
+        channel.take_new_id(id).await.map_err(|error| {
+            Error::refused(Kind::File, format!("cannot change the id of the journal in {dir}: {error}"))
+        })?;
+        tracing::warn!(channel = channel.name, old = %id, new = %channel.id(), "this journal is a copy of that of {other}. It began without events, so it takes an id of its own");
+        Ok(self.file_of(channel.id()))
+    }
+
     async fn publish(&self, store: &(dyn Store + 'static), file: &str) -> Result<CollectorState> {
-        let mut own = CollectorState { version: VERSION, ..self.tracker.collector_state() };
+        let channel = &self.tracker.channel;
+        let token = channel.ledger().token_planned(&self.state_url(), channel.env.machine.random());
+        channel.save().await;
+
+        let mut own =
+            CollectorState { version: VERSION, token: Some(format!("{token:x}")), ..self.tracker.collector_state() };
+        own.marked_local = channel.ledger().periods(&self.tracker.path).marked_local_ms;
         // After the watermark, so that it lists every directory below that.
         own.unmarked = self
             .tracker
@@ -163,7 +243,9 @@ impl Agreement {
             .map(|(directory, period)| (directory.clone(), (*period).into()))
             .collect();
         let json = serde_json::to_vec(&own).map_err(|error| Error::refused(Kind::File, error.to_string()))?;
-        store.publish(file, json.into()).await.map(|()| own)
+        store.publish(file, json.into()).await?;
+        channel.ledger().token_published(&self.state_url(), token);
+        Ok(own)
     }
 
     fn list_empty_periods(&self, now_ms: i64, agreed: i64) {
@@ -188,7 +270,8 @@ impl Agreement {
     }
 
     pub async fn leave(&self) -> Result<()> {
-        let (store, file, PartitionTracker { channel, path, .. }) = (self.store(), self.own_file(), &*self.tracker);
+        let (store, PartitionTracker { channel, path, .. }) = (self.store(), &*self.tracker);
+        let file = self.own_file(&*store).await?;
         channel.ledger().left(path);
         channel.save().await;
         let published = self.publish(&*store, &file).await?;
@@ -217,7 +300,7 @@ pub async fn read_all(
     for file in files {
         let name = split_path(&file.path).1;
         let path = join_path(dir, name);
-        let parsed = serde_json::from_slice::<CollectorState>(&store.read_whole(&path, 32 * MIB).await?);
+        let parsed = serde_json::from_slice::<CollectorState>(&store.read_whole(&path, MAX_STATE_BYTES).await?);
         // One that cannot be understood is ready for nothing.
         let state = parsed.ok().filter(|state| state.version == VERSION);
         all.push(CollectorState {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use parking_lot::Mutex;
 
-use super::agreement::Agreement;
+use super::agreement::{Agreement, Step};
 use crate::journal::ledger::Announcement;
 use crate::limits::{MARKERS_AT_ONCE, back_off};
 use crate::store::{Kind, Result, Store, join_path};
@@ -66,15 +66,14 @@ async fn mark(agreement: &Agreement, directory: &str) -> bool {
         Ok(()) => tracing::info!(marker, "a partition is complete"),
         Err(error) => tracing::error!(marker, "cannot write a marker yet, and will keep trying: {error}"),
     }
+    agreement.tried(Step::Marker, directory, result.as_ref().err().map(ToString::to_string));
     result.is_ok()
 }
 
-async fn run_command(
-    Agreement { tracker, marking, .. }: &Agreement,
-    Announcement { directory, period, .. }: &Announcement,
-) -> bool {
+async fn run_command(agreement: &Agreement, Announcement { directory: path, period, .. }: &Announcement) -> bool {
+    let Agreement { tracker, marking, .. } = agreement;
     let Some(program) = marking.command.first() else { return true };
-    let directory = tracker.settings.store.url(directory);
+    let directory = tracker.settings.store.url(path);
     let command =
         marking.command.iter().cloned().chain([directory.clone(), time::show(period.start), time::show(period.end)]);
     let error =
@@ -86,6 +85,7 @@ async fn run_command(
         None => tracing::info!(program, directory, "partition.command succeeded"),
         Some(error) => tracing::error!(program, directory, "partition.command failed, and will be run again: {error}"),
     }
+    agreement.tried(Step::Command, path, error.clone());
     error.is_none()
 }
 

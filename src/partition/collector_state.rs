@@ -19,6 +19,12 @@ pub struct CollectorState {
     pub watermark: Option<i64>,
     pub obstacle: Option<String>,
     pub unmarked: BTreeMap<String, StoredPeriod>,
+    /// Random for each writing, in hexadecimal. Format 1 has neither this member nor the next.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
+    /// Directories that show a local time up to this may be marked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub marked_local: Option<i64>,
     /// It has not published for several rounds.
     #[serde(skip)]
     pub silent: bool,

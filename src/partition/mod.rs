@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub use agreement::{read_all, retire};
+pub use agreement::{Failure, Step, read_all, retire};
 pub use collector_state::{CollectorState, Verdict, judge};
 pub use settings::{Marking, Settings};
 pub use tracker::{Conditions, LATENESS, Lateness, PartitionTracker};
@@ -48,6 +48,12 @@ pub struct View {
     pub unannounced: usize,
     /// The collectors for which an overdue marker waits.
     pub held_by: BTreeSet<String>,
+    /// Those of them that do not run, or cannot reach the store.
+    #[serde(default)]
+    pub silent: BTreeSet<String>,
+    /// The first hundred.
+    #[serde(default)]
+    pub failures: Vec<Failure>,
     #[serde(rename = "standing")]
     pub collector: CollectorState,
 }
@@ -92,6 +98,7 @@ impl Partitioning {
     pub fn view(&self) -> View {
         let (tracker, own) = (&self.tracker, self.tracker.collector_state());
         let next = tracker.settings.calendar.slot(own.watermark.unwrap_or(self.started_ms));
+        let holders = self.agreement.as_ref().map(|agreement| agreement.holders(&own)).unwrap_or_default();
         View {
             path: tracker.path.clone(),
             channel: tracker.channel.name.clone(),
@@ -99,7 +106,13 @@ impl Partitioning {
             lateness: tracker.lateness(),
             overdue_ms: next.zip(own.due).map_or(0, |(slot, due)| (due - slot.period_end).max(0)),
             unannounced: self.agreement.as_ref().map_or(0, |agreement| agreement.complete_directories().len()),
-            held_by: self.agreement.as_ref().map(|agreement| agreement.holders(&own)).unwrap_or_default(),
+            held_by: holders.iter().map(|holder| holder.name.clone()).collect(),
+            silent: holders.iter().filter(|holder| holder.silent).map(|holder| holder.name.clone()).collect(),
+            failures: self
+                .agreement
+                .as_ref()
+                .map(|agreement| agreement.failures.lock().values().take(100).cloned().collect())
+                .unwrap_or_default(),
             collector: own,
         }
     }

@@ -50,6 +50,9 @@ struct State {
     conditions: Conditions,
     /// As it is on disk.
     watermark: i64,
+    /// The directories of periods that end by this may be marked. It is past the watermark only after a change of
+    /// rounding or time zone.
+    marked_until: i64,
     barriers: VecDeque<Barrier>,
     lateness: Lateness,
     membership: Membership,
@@ -99,12 +102,29 @@ impl PartitionTracker {
             readiness: Readiness::new(&settings),
             conditions,
             watermark: channel.ledger().periods(&path).watermark.unwrap_or(NEVER),
+            marked_until: NEVER,
             barriers: VecDeque::new(),
             lateness: Lateness::default(),
             membership: if settings.marking.is_some() { Membership::Joining } else { Membership::Joined },
             store_clock: None,
         });
-        Self { settings, path, channel, state }
+        let tracker = Self { settings, path, channel, state };
+        let marked = tracker.channel.ledger().periods(&tracker.path).marked_local_ms;
+        // A ledger of format 1 has only the watermark.
+        tracker.may_be_marked(marked.or_else(|| tracker.last_local_ms(tracker.state.lock().watermark)));
+        tracker
+    }
+
+    fn last_local_ms(&self, watermark: i64) -> Option<i64> {
+        self.settings.marking.as_ref()?.calendar.last_local_ms(watermark)
+    }
+
+    /// From now on, events are late if their directory shows a local time up to this.
+    pub(super) fn may_be_marked(&self, local_ms: Option<i64>) {
+        let Some((marking, local_ms)) = self.settings.marking.as_ref().zip(local_ms) else { return };
+        self.channel.ledger().may_be_marked(&self.path, local_ms);
+        let mut state = self.state.lock();
+        state.marked_until = state.marked_until.max(marking.calendar.end_of_local(local_ms).unwrap_or(NEVER));
     }
 
     /// To be told of each batch before it is appended. The result is for [`Self::accepted`].
@@ -157,7 +177,8 @@ impl PartitionTracker {
 
     /// Events of the record that begins at `first` are late if their period ends by this.
     pub fn late_until(&self, first: u64) -> i64 {
-        self.latest_barrier(|barrier| barrier.number <= first)
+        let marked_until = self.state.lock().marked_until;
+        self.latest_barrier(|barrier| barrier.number <= first).max(marked_until)
     }
 
     /// Files of periods that end by this will get no more events.
@@ -236,6 +257,7 @@ impl PartitionTracker {
 
     pub(super) async fn raise_watermark(&self, time: i64) {
         self.channel.ledger().watermark_raised(&self.path, time);
+        self.may_be_marked(self.last_local_ms(time));
         self.channel.save().await;
         let mut state = self.state.lock();
         state.watermark = state.watermark.max(time);
@@ -244,6 +266,11 @@ impl PartitionTracker {
 
     pub(super) fn store_clock_shows(&self, ms: i64) {
         self.state.lock().store_clock = Some(StoreClock { ms, read: Instant::now() });
+    }
+
+    /// Whether it has yet to see the state directory.
+    pub fn is_joining(&self) -> bool {
+        self.state.lock().membership == Membership::Joining
     }
 
     pub(super) fn has_joined(&self) {
@@ -267,7 +294,7 @@ impl PartitionTracker {
         let known = |time| Some(time).filter(|time| *time != NEVER);
         CollectorState {
             name: state.conditions.name.clone(),
-            journal: self.channel.id.to_string(),
+            journal: self.channel.id().to_string(),
             due: known(state.readiness.due()),
             // What is closed here stays closed, whoever turns up.
             ready: known(state.readiness.ready().max(state.closed())),

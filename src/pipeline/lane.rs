@@ -39,6 +39,10 @@ struct Parts {
     paths: Vec<Arc<Partitioning>>,
     /// The configuration no longer has the channel.
     leaving: bool,
+    /// The sinks that it had last, for events that turn up after they have stopped.
+    last_sinks: Vec<Sink>,
+    /// What the operator must do about paths that it could not retire from.
+    chores: Vec<String>,
     /// A source that has been dropped accepts nothing.
     sources: Vec<Weak<RunningSource>>,
     port: u16,
@@ -60,8 +64,17 @@ impl Parts {
     }
 }
 
+/// What a closed lane leaves behind.
+pub struct Remains {
+    /// Its journal holds no event and no reject.
+    pub is_empty: bool,
+    pub chores: Vec<String>,
+    /// Files whose create may yet arrive.
+    pub in_doubt: Vec<String>,
+}
+
 #[derive(Debug, thiserror::Error)]
-enum Stays {
+enum NotRetired {
     #[error("it still writes there, with other partition settings. All is well if every collector gets these")]
     StillWrites,
     #[error("its channel still takes events, and has no sink")]
@@ -92,11 +105,15 @@ impl Lane {
         self.parts.lock().leaving
     }
 
+    pub fn has_had_sinks(&self) -> bool {
+        !self.parts.lock().last_sinks.is_empty()
+    }
+
     pub fn sinks(&self) -> Vec<RunningSink> {
         self.parts.lock().sinks.clone()
     }
 
-    pub fn paths(&self) -> Vec<Arc<Partitioning>> {
+    pub fn partitionings(&self) -> Vec<Arc<Partitioning>> {
         self.parts.lock().paths.clone()
     }
 
@@ -109,9 +126,9 @@ impl Lane {
         self.run(sinks).await;
     }
 
-    /// Keeps the sinks and paths that stay the same, and replaces the rest. Returns what the operator must do.
-    pub async fn run(&self, wanted: Vec<Sink>) -> Vec<String> {
-        let (mut sinks, mut paths) = (self.sinks(), self.paths());
+    /// Keeps the sinks and paths that stay the same, and replaces the rest.
+    pub async fn run(&self, wanted: Vec<Sink>) {
+        let (mut sinks, mut paths) = (self.sinks(), self.partitionings());
         let running: Vec<_> =
             sinks.iter().filter(|sink| !sink.handle.is_stopping()).map(|sink| &sink.settings).collect();
         let plan = plan(&running, &paths.iter().map(|path| &path.tracker.settings).collect::<Vec<_>>(), &wanted);
@@ -138,11 +155,29 @@ impl Lane {
             .committer
             .logins
             .replace(wanted.iter().filter_map(|sink| Some(sink.files()?.store.clone())).collect());
+        self.watch_joining(&paths);
         let sinks = self.start_sinks(wanted, &sinks, &paths);
         self.recovery.finish_inherited();
         let mut parts = self.parts.lock();
-        (parts.sinks, parts.paths) = (sinks, paths);
-        chores
+        if !parts.leaving || !sinks.is_empty() {
+            parts.last_sinks = sinks.iter().map(|sink| sink.settings.clone()).collect();
+        }
+        (parts.sinks, parts.paths, parts.chores) = (sinks, paths, chores);
+    }
+
+    /// The files of the last run stay untouched until each state directory has shown that the journal is no copy.
+    fn watch_joining(&self, paths: &[Arc<Partitioning>]) {
+        let is_original = self.recovery.committer.is_original.clone();
+        let trackers: Vec<_> = paths.iter().map(|path| path.tracker.clone()).collect();
+        let have_joined = move || !trackers.iter().any(|tracker| tracker.is_joining());
+        if have_joined() || !self.channel.inherited {
+            is_original.cancel();
+        } else if !is_original.is_cancelled() {
+            self.channel.spawn(async move {
+                is_original.run_until_cancelled(until(have_joined)).await;
+                is_original.cancel();
+            });
+        }
     }
 
     fn start_path(&self, settings: partition::Settings) -> Arc<Partitioning> {
@@ -185,13 +220,13 @@ impl Lane {
     }
 
     /// Tells the other collectors of a path not to wait for this one any more, unless its events may still go there.
-    async fn retire(&self, old: &Partitioning, sinks: &[Sink]) -> Result<(), Stays> {
+    async fn retire(&self, old: &Partitioning, sinks: &[Sink]) -> Result<(), NotRetired> {
         if sinks.iter().filter_map(Sink::files).any(|files| files.path() == old.tracker.path) {
-            return Err(Stays::StillWrites);
+            return Err(NotRetired::StillWrites);
         } else if sinks.is_empty() && !self.is_leaving() {
-            return Err(Stays::NoSink);
+            return Err(NotRetired::NoSink);
         }
-        timeout(RETIREMENT, until(|| self.files_are_finished())).await.map_err(|_| Stays::Unfinished)?;
+        timeout(RETIREMENT, until(|| self.files_are_finished())).await.map_err(|_| NotRetired::Unfinished)?;
         Ok(old.leave().await?)
     }
 
@@ -213,8 +248,9 @@ impl Lane {
         self.recovery.committer.unfinished() == 0
     }
 
-    /// Takes a leaving channel one step further. Once it is closed, returns what it leaves for the operator.
-    pub async fn wind_down(&self) -> Option<Vec<String>> {
+    /// Takes a leaving channel one step further, and closes it at the end. Until the last chance, one that still holds
+    /// anything stays open, so that it shows in `status`.
+    pub async fn wind_down(&self, is_last_chance: bool) -> Option<Remains> {
         if !self.is_leaving() || self.inlet.is_fed() {
             return None;
         }
@@ -226,35 +262,48 @@ impl Lane {
             return None;
         } else if !sinks.iter().all(|sink| sink.handle.has_stopped()) {
             return None;
-        } else if !sinks.is_empty() && !self.channel.ledger().undelivered().is_empty() {
-            // A file failed at its close.
-            self.run(sinks.into_iter().map(|sink| sink.settings).collect()).await;
+        }
+        let last_sinks = self.parts.lock().last_sinks.clone();
+        if !last_sinks.is_empty() && !self.channel.ledger().undelivered().is_empty() {
+            // A file failed at its close, or rejects are being retried.
+            self.run(last_sinks).await;
             return None;
         } else if !self.files_are_finished() {
             return None;
+        } else if !sinks.is_empty() {
+            self.run(Vec::new()).await;
         }
-        let mut left = self.run(Vec::new()).await;
-        self.close().await;
         let (overview, dir) = (self.channel.overview(), &self.channel.dir);
-        left.extend(
-            (overview.undelivered > 0).then(|| format!("{} holds events, as its channel has no sink", dir.display())),
-        );
-        left.extend((overview.reject_bytes > 0).then(|| {
+        let is_empty = overview.undelivered == 0 && overview.reject_bytes == 0;
+        if !is_last_chance && (!is_empty || !self.channel.ledger().files().is_empty()) {
+            return None;
+        }
+        let in_doubt = self.recovery.creates_in_doubt().await;
+        self.close().await;
+        let (name, mut chores) = (self.name(), self.parts.lock().chores.clone());
+        chores.extend((overview.undelivered > 0).then(|| {
+            format!(
+                "{} holds events, as its channel has no sink. Give channel {name} one, and drain again",
+                dir.display()
+            )
+        }));
+        chores.extend((overview.reject_bytes > 0).then(|| {
             format!(
                 "{} holds rejected events. Keep it, or send them elsewhere with `millpond send --rejects`",
                 dir.join(journal::REJECT_FILE).display()
             )
         }));
-        Some(left)
+        Some(Remains { is_empty, chores, in_doubt })
     }
 
     /// Lets the sinks work off the backlog for a moment, and finishes their files.
     pub async fn finish(&self) {
-        let (sinks, paths) = (self.sinks(), self.paths());
+        let (sinks, paths) = (self.sinks(), self.partitionings());
         let is_stuck = || sinks.iter().all(|sink| sink.handle.view().paused.is_some());
-        let _ = timeout(SHUTDOWN_BACKLOG, until(|| self.has_routed_all() || is_stuck())).await;
+        let may_finish = || self.recovery.committer.is_original.is_cancelled();
+        let _ = timeout(SHUTDOWN_BACKLOG, until(|| may_finish() && self.has_routed_all() || is_stuck())).await;
         futures::join!(join_all(paths.iter().map(|path| path.stop())), stop(&sinks));
-        until(|| self.files_are_finished()).await;
+        until(|| self.files_are_finished() || !may_finish()).await;
     }
 
     pub async fn close(&self) {

@@ -2,12 +2,13 @@
 
 mod lane;
 pub mod plan;
+pub mod register;
 mod running;
 pub mod status;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures::future::join_all;
@@ -22,8 +23,9 @@ use crate::limits::{SHUTDOWN_FILES, SHUTDOWN_INTAKE, SHUTDOWN_JOURNALS};
 use crate::sink::Pool;
 use crate::source::{self, Intake, Source};
 use lane::Lane;
+use register::{Owner, Remembered};
 use running::RunningSource;
-use status::Status;
+use status::{Left, Status};
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot open the journal of channel {} in {}: {}", settings.name, settings.dir.display(), self.cause())]
@@ -57,11 +59,12 @@ pub struct Pipeline {
     sources: Mutex<Vec<Arc<RunningSource>>>,
     /// By the journal's directory.
     lanes: Mutex<BTreeMap<PathBuf, Arc<Lane>>>,
-    left_behind: Mutex<Vec<String>>,
+    remembered: Mutex<Remembered>,
+    left: Mutex<Left>,
 }
 
 impl Pipeline {
-    pub fn new(env: Env, cores: usize, make_source: source::Factory) -> Arc<Self> {
+    pub fn new(env: Env, cores: usize, make_source: source::Factory, remembered: Remembered) -> Arc<Self> {
         Arc::new(Self {
             started_ms: env.now_ms(),
             make_source,
@@ -69,7 +72,8 @@ impl Pipeline {
             pool: Pool::new(cores),
             sources: Mutex::default(),
             lanes: Mutex::default(),
-            left_behind: Mutex::default(),
+            remembered: Mutex::new(remembered),
+            left: Mutex::default(),
         })
     }
 
@@ -86,7 +90,13 @@ impl Pipeline {
     }
 
     pub fn status(&self) -> Status {
-        Status::of(&self.env, self.started_ms, &self.sources(), self.lanes(), self.left_behind.lock().clone())
+        let (left, journal_faults) = (self.left.lock().clone(), self.remembered.lock().faults());
+        Status::of(&self.env, self.started_ms, &self.sources(), self.lanes(), left, journal_faults)
+    }
+
+    /// Also one that is leaving.
+    pub fn channel_in(&self, dir: &Path) -> Option<Arc<Channel>> {
+        Some(self.lanes.lock().get(dir)?.channel.clone())
     }
 
     pub fn channels(&self) -> Vec<Arc<Channel>> {
@@ -95,8 +105,10 @@ impl Pipeline {
 
     /// Opens the channels and connects the sources to them. Returns the sources that have yet to be started. After an
     /// error, nothing has changed.
-    pub async fn apply_intake(&self, agent: &Agent) -> Result<Vec<Arc<dyn Source>>, CannotOpen> {
+    pub async fn apply_intake(&self, agent: &Agent, owner: Owner) -> Result<Vec<Arc<dyn Source>>, CannotOpen> {
         self.open_channels(agent).await?;
+        self.remember(agent, owner).await;
+        self.open_remembered().await;
         let lanes: BTreeMap<_, _> = agent
             .channels
             .iter()
@@ -140,11 +152,75 @@ impl Pipeline {
                 }
             }
         }
-        for (settings, channel) in opened {
-            tracing::info!(channel = settings.name, id = %channel.id, backlog = channel.backlog(), "the journal is in {}", settings.dir.display());
-            self.lanes.lock().insert(settings.dir.clone(), Lane::new(channel, self.pool.clone()));
-        }
+        opened.into_iter().for_each(|(_, channel)| _ = self.add_lane(channel));
         Ok(())
+    }
+
+    fn add_lane(&self, channel: Arc<Channel>) -> Arc<Lane> {
+        tracing::info!(channel = channel.name, id = %channel.id(), backlog = channel.backlog(), "the journal is in {}", channel.dir.display());
+        let lane = Lane::new(channel, self.pool.clone());
+        self.lanes.lock().insert(lane.channel.dir.clone(), lane.clone());
+        lane
+    }
+
+    /// Before any event enters a new journal.
+    async fn remember(&self, agent: &Agent, owner: Owner) {
+        let entry = |settings: &journal::Settings| {
+            (
+                settings.dir.clone(),
+                register::Journal { channel: settings.name.clone(), durable: settings.kind == journal::Kind::File },
+            )
+        };
+        {
+            let wanted = &mut self.remembered.lock().wanted;
+            wanted.owner = owner;
+            wanted.journals.extend(agent.channels.iter().map(entry));
+        }
+        self.save_register().await;
+    }
+
+    fn forget(&self, dir: &Path) {
+        self.remembered.lock().wanted.journals.remove(dir);
+    }
+
+    async fn save_register(&self) {
+        let unsaved =
+            |own: &Remembered| Some((own.register.clone().filter(|_| own.wanted != own.saved)?, own.wanted.clone()));
+        let Some((register, wanted)) = unsaved(&self.remembered.lock()) else { return };
+        let result = self.env.offload(move || register.write(&wanted).map(|()| wanted)).await;
+        let mut remembered = self.remembered.lock();
+        remembered.error = result.as_ref().err().map(register::cannot_keep);
+        if let Ok(saved) = result {
+            remembered.saved = saved;
+        }
+    }
+
+    /// Opens the journals of earlier configurations, as channels that are leaving.
+    async fn open_remembered(&self) {
+        let (journals, mut unopened) = (self.remembered.lock().wanted.journals.clone(), BTreeMap::new());
+        for (dir, journal) in journals.into_iter().filter(|(dir, _)| !self.lanes.lock().contains_key(dir)) {
+            let kind = if journal.durable { journal::Kind::File } else { journal::Kind::Memory };
+            let settings = journal::Settings { name: journal.channel, dir, kind, limits: journal::Limits::NONE };
+            let (env, own) = (self.env.clone(), settings.clone());
+            match self.env.offload(move || env.disk.list(&own.dir).and_then(|_| journal::open(&env, &own))).await {
+                Ok(channel) => self.add_lane(channel).leave(),
+                // Another collector has taken it over.
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.forget(&settings.dir),
+                // It stays in the register, as its disk may only be unmounted.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                    tracing::warn!(channel = settings.name, dir = %settings.dir.display(), "a journal of an earlier configuration is not there. It is delivered if it comes back")
+                }
+                Err(error) => {
+                    let text = format!(
+                        "cannot open {}, a journal of an earlier configuration: {error}. Mend it and send SIGHUP, or delete it",
+                        settings.dir.display()
+                    );
+                    tracing::error!("{text}");
+                    unopened.insert(settings.dir, text);
+                }
+            }
+        }
+        self.remembered.lock().unopened = unopened;
     }
 
     /// Gives each channel its sinks. It waits for changed sinks to close their files, while senders are served.
@@ -157,7 +233,7 @@ impl Pipeline {
             lane.leave();
             // The channel has moved to another journal, and a corrected path must reach its backlog too.
             let sinks = sinks_of(&lane.name());
-            if !sinks.is_empty() {
+            if !sinks.is_empty() || !lane.has_had_sinks() {
                 lane.run(sinks).await;
             }
         }))
@@ -166,14 +242,21 @@ impl Pipeline {
 
     /// To be called now and then: lets go of removed channels that are empty. True once no channel is left.
     pub async fn tidy(&self) -> bool {
+        let is_last_chance = self.left.lock().draining;
         for lane in self.lanes() {
-            if let Some(left) = lane.wind_down().await {
-                if self.sources.lock().is_empty() {
-                    self.left_behind.lock().extend(left);
+            if let Some(left) = lane.wind_down(is_last_chance).await {
+                if left.is_empty {
+                    self.forget(&lane.channel.dir);
+                }
+                let mut all = self.left.lock();
+                if is_last_chance {
+                    all.chores.extend(left.chores);
+                    all.in_doubt.extend(left.in_doubt);
                 }
                 self.lanes.lock().remove(&lane.channel.dir);
             }
         }
+        self.save_register().await;
         self.lanes.lock().is_empty()
     }
 
@@ -185,6 +268,14 @@ impl Pipeline {
     pub async fn drain(&self) {
         self.stop_intake().await;
         self.sources.lock().clear();
+        if !std::mem::replace(&mut self.left.lock().draining, true) {
+            self.open_remembered().await;
+            for lane in self.lanes().iter().filter(|lane| !lane.has_had_sinks()) {
+                lane.run(Vec::new()).await;
+            }
+            let unopened = self.remembered.lock().unopened.clone();
+            self.left.lock().chores.extend(unopened.into_values());
+        }
         self.lanes().iter().for_each(|lane| lane.leave());
     }
 

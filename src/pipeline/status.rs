@@ -1,7 +1,7 @@
 //! A snapshot of the pipeline. Metrics, Flume's JSON and `millpond status` are all views of it.
 
-use std::collections::BTreeSet;
-use std::net::SocketAddr;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use super::running::{RunningSink, RunningSource};
 use crate::env::Env;
 use crate::journal::Kind;
 use crate::journal::ledger::Stage;
-use crate::source::{self, SenderStatus};
+use crate::source::{self, SenderStatus, Trouble};
 use crate::{batcher, journal, partition, sink, store};
 
 #[derive(Serialize, Deserialize)]
@@ -28,6 +28,20 @@ pub struct Status {
     pub stores: store::Stats,
     /// What a drain leaves for the operator to do.
     pub left_behind: Vec<String>,
+    /// In-use files whose create timed out and may yet arrive. They would be empty, and nobody would delete them.
+    #[serde(default)]
+    pub in_doubt: Vec<String>,
+    /// Why journals of earlier configurations are not being delivered.
+    #[serde(default)]
+    pub journal_faults: Vec<String>,
+}
+
+/// What the channels that a drain has closed leave behind.
+#[derive(Clone, Default)]
+pub(super) struct Left {
+    pub draining: bool,
+    pub chores: Vec<String>,
+    pub in_doubt: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -35,6 +49,8 @@ pub struct SourceStatus {
     pub name: String,
     pub address: Option<SocketAddr>,
     pub senders: Vec<SenderStatus>,
+    #[serde(default)]
+    pub troubles: BTreeMap<IpAddr, Trouble>,
     pub stats: source::Stats,
     pub routing: batcher::Stats,
 }
@@ -42,6 +58,9 @@ pub struct SourceStatus {
 #[derive(Serialize, Deserialize)]
 pub struct ChannelStatus {
     pub name: String,
+    /// It differs from `name` for a channel that is leaving and has a successor.
+    #[serde(default)]
+    pub configured_as: String,
     pub durable: bool,
     pub journal: String,
     pub dir: PathBuf,
@@ -56,6 +75,8 @@ pub struct ChannelStatus {
     pub reject_bytes: u64,
     pub free_bytes: u64,
     pub min_free_bytes: u64,
+    /// Why delivery waits for the journal's disk.
+    pub disk_error: Option<String>,
     pub files: Vec<FileStatus>,
     pub stats: journal::Stats,
 }
@@ -94,13 +115,14 @@ impl Status {
         started_ms: i64,
         sources: &[Arc<RunningSource>],
         mut lanes: Vec<Arc<Lane>>,
-        left_behind: Vec<String>,
+        left: Left,
+        journal_faults: Vec<String>,
     ) -> Self {
         // Names must be unique, and a channel that is being drained may have a successor.
         lanes.sort_by_key(|lane| lane.is_leaving());
         let (mut channel_names, mut sink_names) = (BTreeSet::new(), BTreeSet::new());
         let unique = |names: &mut BTreeSet<String>, name: &str, lane: &Lane| {
-            if names.insert(name.to_owned()) { name.to_owned() } else { format!("{name}-{}", lane.channel.id) }
+            if names.insert(name.to_owned()) { name.to_owned() } else { format!("{name}-{}", lane.channel.id()) }
         };
         let (mut channels, mut sinks, mut partitions) = (Vec::new(), Vec::new(), Vec::new());
         for lane in lanes {
@@ -117,8 +139,9 @@ impl Status {
                     stats,
                 });
             }
-            partitions
-                .extend(lane.paths().iter().map(|path| partition::View { channel: channel.clone(), ..path.view() }));
+            partitions.extend(
+                lane.partitionings().iter().map(|path| partition::View { channel: channel.clone(), ..path.view() }),
+            );
             channels.push(channel_status(&lane, channel));
         }
         Self {
@@ -130,7 +153,9 @@ impl Status {
             sinks,
             partitions,
             stores: env.stores.stats().clone(),
-            left_behind,
+            left_behind: left.chores,
+            in_doubt: left.in_doubt,
+            journal_faults,
         }
     }
 }
@@ -140,6 +165,7 @@ fn source_status(RunningSource { intake, source, .. }: &RunningSource) -> Source
         name: intake.name.clone(),
         address: source.address(),
         senders: source.senders(),
+        troubles: intake.troubles(),
         stats: intake.stats.clone(),
         routing: (*intake.batcher().stats).clone(),
     }
@@ -147,13 +173,15 @@ fn source_status(RunningSource { intake, source, .. }: &RunningSource) -> Source
 
 fn channel_status(lane: &Lane, name: String) -> ChannelStatus {
     let (channel, overview) = (&lane.channel, lane.channel.overview());
-    let journal::Overview { limits, backlog, undelivered, oldest_ms, bytes, reject_bytes, free_bytes } = overview;
+    let journal::Overview { limits, backlog, undelivered, oldest_ms, bytes, reject_bytes, free_bytes, disk_error } =
+        overview;
     let files = channel.ledger().files().clone();
     let files = files.into_iter().filter(|(_, file)| file.name.is_some() && file.stage != Stage::Creating);
     ChannelStatus {
         name,
+        configured_as: lane.name(),
         durable: channel.kind == Kind::File,
-        journal: channel.id.to_string(),
+        journal: channel.id().to_string(),
         dir: channel.dir.clone(),
         draining: lane.is_leaving(),
         full: channel.full().is_some(),
@@ -166,6 +194,7 @@ fn channel_status(lane: &Lane, name: String) -> ChannelStatus {
         reject_bytes,
         free_bytes,
         min_free_bytes: limits.min_free_bytes,
+        disk_error,
         files: files
             .map(|(id, file)| FileStatus {
                 error: lane.recovery.error_of(id),

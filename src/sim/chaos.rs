@@ -10,6 +10,8 @@ use tokio::time::sleep;
 
 use super::cluster::{Cluster, Outcome, Selection, Sent};
 use super::{Breakage, World, simulate};
+use crate::journal::retry::retry;
+use crate::journal::{Choice, REJECT_FILE};
 use crate::limits::Sizes;
 use crate::testing::{ms, seeds};
 
@@ -38,7 +40,13 @@ impl Plan {
             generations.iter().flat_map(|generation| self.roots.iter().map(move |root| (generation, root)))
         {
             let channel = format!("{}{generation}", &root[1..2]);
-            let kind = if self.durable { format!("file dataDirs=/{channel}") } else { "memory".to_owned() };
+            // A journal that the other collectors have never heard of cannot hold their markers back.
+            let moves = !self.marks && world.one_in(4);
+            let kind = match (self.durable, moves) {
+                (false, false) => "memory".to_owned(),
+                (true, false) => format!("file dataDirs=/{channel}"),
+                (_, true) => format!("file dataDirs=/{channel}-moved"),
+            };
             add(
                 format!("channels.{channel}"),
                 format!(
@@ -132,6 +140,15 @@ async fn operator(cluster: &Cluster, plan: &Plan, index: usize, until_ms: i64) {
             if plan.durable && world.one_in(2) {
                 node.platter.lock().lose_power(world);
             }
+            let rejects = node
+                .platter
+                .lock()
+                .paths()
+                .into_iter()
+                .find(|path| path.ends_with(REJECT_FILE) && !path.starts_with("/kept"));
+            if let Some(path) = rejects.filter(|_| world.one_in(2)) {
+                node.platter.lock().rename(&path, format!("/kept/{}/{REJECT_FILE}", world.now_ms()).as_ref());
+            }
             cluster.start(index, &text(), fuse()).await;
             continue;
         };
@@ -141,6 +158,15 @@ async fn operator(cluster: &Cluster, plan: &Plan, index: usize, until_ms: i64) {
             3 => node.terminate().await,
             4 | 5 => _ = cluster.configure(index, &text()).await,
             6 => node.platter.lock().full = true,
+            8 => {
+                // The events come straight back, and must still be there once.
+                let channels = pipeline.channels();
+                let channel = channels[world.below(channels.len())].clone();
+                if world.one_in(2) {
+                    process.fuse.store(world.below(30) as i64, Relaxed);
+                }
+                process.call(async move { retry(&channel, &Choice::default(), &[]).await }).await;
+            }
             7 => node.skew_ms.store(world.pick(&[0, 0, -3_600_000, -5000, 5000, 3_600_000]), Relaxed),
             _ => {
                 node.platter.lock().full = false;
@@ -191,6 +217,7 @@ async fn run(world: Arc<World>) -> usize {
         segment: world.pick(&[300, 4096]),
         ledger: 16 << 10,
         records_in_memory: world.pick(&[0, 8192]),
+        large_record: world.pick(&[300, 8 << 20, 8 << 20]),
         store_budget: if short_of_memory { 400 } else { 1 << 20 },
         file_buffers: if short_of_memory { 0 } else { 48 << 20 },
         open_files: world.pick(&[8, 64]),

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use super::disk::{FakeDisk, Platter};
 use super::store::{Client, Hdfs};
 use super::{Process, World};
+use crate::batcher::Arrival;
 use crate::config::{self, Agent};
 use crate::env::Env;
 use crate::event::BatchBuilder;
@@ -18,6 +19,7 @@ use crate::format::read::read;
 use crate::journal::{REJECT_FILE, RejectLine};
 use crate::limits::Sizes;
 use crate::pipeline::Pipeline;
+use crate::pipeline::register::{Register, Remembered};
 use crate::source::{SenderStatus, Source};
 use crate::store::{hadoop, split_path};
 
@@ -122,6 +124,7 @@ impl Cluster {
             segment: 4096,
             ledger: 16 << 10,
             records_in_memory: 8192,
+            large_record: 8 << 20,
             store_budget: 1 << 20,
             file_buffers: 48 << 20,
             open_files: 64,
@@ -163,8 +166,16 @@ impl Cluster {
             FakeDisk(own.platter.clone(), process.clone()),
             Client(self.hdfs.clone(), process.clone(), Arc::default()),
         );
-        let env = Env { machine: process.clone(), disk: Arc::new(disk), stores: Arc::new(stores), sizes: self.sizes };
-        *own.running.lock() = Some((process, Pipeline::new(env, 2, Box::new(|_, _| Arc::<FakeSource>::default()))));
+        let env = Env {
+            machine: process.clone(),
+            disk: Arc::new(disk),
+            stores: Arc::new(stores),
+            sizes: self.sizes,
+            large_records: Default::default(),
+        };
+        let remembered = Remembered::new(Register::open(env.disk.clone(), "/state/collector".as_ref()));
+        *own.running.lock() =
+            Some((process, Pipeline::new(env, 2, Box::new(|_, _| Arc::<FakeSource>::default()), remembered)));
         if !self.configure(node, text).await {
             own.kill();
         }
@@ -174,7 +185,7 @@ impl Cluster {
         let (Some((process, pipeline)), agent) = (self.nodes[node].running(), self.load(text)) else { return false };
         self.world.note(("configure", node));
         let apply = async move {
-            for source in pipeline.apply_intake(&agent).await.ok()? {
+            for source in pipeline.apply_intake(&agent, Default::default()).await.ok()? {
                 source.start().await;
             }
             pipeline.apply_sinks(&agent).await;
@@ -203,7 +214,10 @@ impl Cluster {
             });
         }
 
-        let outcome = match process.call(async move { intake.put(batch.finish(), Instant::now()).await }).await {
+        // Each channel asks for itself, so a sender can hang up between the two.
+        let world = self.world.clone();
+        let arrival = Arrival { since: Instant::now(), abandoned: Some(Arc::new(move || world.fault())) };
+        let outcome = match process.call(async move { intake.put(batch.finish(), arrival).await }).await {
             Some(Ok(())) => Outcome::Acknowledged(self.world.now_ms()),
             Some(Err(_)) => Outcome::Refused,
             None => Outcome::Unknown,
@@ -218,7 +232,13 @@ impl Cluster {
     }
 
     pub async fn drain(&self) {
-        for (process, pipeline) in self.nodes.iter().filter_map(Node::running) {
+        for node in 0..self.nodes.len() {
+            self.drain_one(node).await;
+        }
+    }
+
+    pub async fn drain_one(&self, node: usize) {
+        if let Some((process, pipeline)) = self.nodes[node].running() {
             let drain = async move {
                 pipeline.drain().await;
                 while !pipeline.tidy().await {
@@ -245,7 +265,7 @@ impl Cluster {
             {
                 for reject in serde_json::Deserializer::from_slice(&file.lock().now).into_iter::<RejectLine>() {
                     let reject = reject.expect("a whole line");
-                    places[number(&reject.event.body().unwrap())].push(format!("/{}/rejected", &reject.sink[..1]));
+                    places[number(&reject.body.unwrap().into_bytes())].push(format!("/{}/rejected", &reject.sink[..1]));
                 }
             }
         }

@@ -20,6 +20,7 @@ pub struct Platter {
     pub full: bool,
     /// As after the kernel has given up on a device.
     pub refuses_renames: bool,
+    pub bytes_written: u64,
 }
 
 #[derive(Default)]
@@ -55,6 +56,34 @@ impl Platter {
 
     pub fn paths(&self) -> Vec<PathBuf> {
         self.names.keys().cloned().collect()
+    }
+
+    /// As a disk image of a machine that is switched off.
+    pub fn image(&self) -> Self {
+        let copy =
+            |content: &Content| Content { now: content.now.clone(), synced: content.now.clone(), ..Content::default() };
+        Self {
+            names: self
+                .names
+                .iter()
+                .map(|(path, content)| (path.clone(), Arc::new(copy(&content.lock()).into())))
+                .collect(),
+            ..Self::default()
+        }
+    }
+
+    /// What an operator does, and syncs.
+    pub fn put(&mut self, path: &Path, bytes: Vec<u8>) {
+        self.history.clear();
+        self.names.insert(
+            path.to_owned(),
+            Arc::new(Content { synced: bytes.clone(), now: bytes, ..Content::default() }.into()),
+        );
+    }
+
+    pub fn rename(&mut self, from: &Path, to: &Path) {
+        self.history.clear();
+        self.names.remove(from).and_then(|content| self.names.insert(to.to_owned(), content));
     }
 
     fn change_names(&mut self, change: impl FnOnce(&mut Names)) {
@@ -158,6 +187,13 @@ impl Disk for FakeDisk {
         Ok(())
     }
 
+    fn link(&self, from: &Path, to: &Path) -> io::Result<()> {
+        self.step("disk link", to)?;
+        let content = self.content(from)?;
+        self.0.lock().change_names(|names| drop(names.insert(to.to_owned(), content)));
+        Ok(())
+    }
+
     fn remove(&self, path: &Path) -> io::Result<()> {
         self.step("disk remove", path)?;
         self.0.lock().change_names(|names| drop(names.remove(path)));
@@ -223,6 +259,7 @@ impl DiskFile for FakeFile {
     fn write(&self, offset: u64, parts: &[&[u8]]) -> io::Result<()> {
         let (mut bytes, process) = (parts.concat(), &self.disk.1);
         self.write_over_bad_sector(offset..offset + bytes.len() as u64)?;
+        self.disk.0.lock().bytes_written += bytes.len() as u64;
         let was_alive = process.alive();
         let full = self.disk.0.lock().full && offset + bytes.len() as u64 > self.size()?;
         let result = self.step().and(if full { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) });

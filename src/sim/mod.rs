@@ -6,6 +6,8 @@ mod cluster;
 pub mod disk;
 mod partitions;
 mod store;
+mod story;
+mod troubles;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::panic::AssertUnwindSafe;
@@ -131,6 +133,10 @@ impl Process {
             self.world.note("killed");
             self.dead.cancel();
         }
+    }
+
+    pub fn die_after(&self, steps: i64) {
+        self.fuse.store(steps, Relaxed);
     }
 
     fn alive(&self) -> bool {

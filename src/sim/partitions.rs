@@ -1,98 +1,15 @@
 //! Stories about periods, with the default times.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
-use super::cluster::Cluster;
-use super::simulate;
-use crate::partition::{Verdict, judge, retire};
-use crate::store::{Address, split_path};
+use super::story::{night, tell};
+use crate::partition::{Verdict, retire};
+use crate::store::Address;
 use crate::testing::ms;
 
 const DAY: &str = "/t/ds=20240304";
 const DAILY: &str = "hdfs.path=hdfs://nn/t/ds=%Y%m%d partition.marker=_SUCCESS";
 const MINUTE: i64 = 60_000;
-
-struct Story {
-    cluster: Cluster,
-    text: String,
-}
-
-/// A time on the night of 4 to 5 March 2024.
-fn night(time: &str) -> i64 {
-    ms(&format!("2024-03-0{}T{time}Z", if time > "12" { 4 } else { 5 }))
-}
-
-fn tell(start_ms: i64, nodes: usize, sinks: &[&str], settings: &str, story: impl AsyncFnOnce(&Story)) {
-    let mut text = format!("a.sources=r\na.channels=c\na.sinks={}\na.channels.c.type=file\n", sinks.join(" "));
-    text.extend("type=avro bind=x port=1 channels=c".split(' ').map(|setting| format!("a.sources.r.{setting}\n")));
-    let settings = format!(
-        "type=hdfs channel=c hdfs.fileType=DataStream hdfs.rollCount=100000 hdfs.rollSize=0 hdfs.rollInterval=3600 {settings}"
-    );
-    text.extend(
-        sinks.iter().flat_map(|sink| settings.split(' ').map(move |setting| format!("a.sinks.{sink}.{setting}\n"))),
-    );
-    simulate(1, start_ms, async |world| {
-        let told = Story { cluster: Cluster::new(world, nodes), text };
-        for node in 0..nodes {
-            told.start(node).await;
-        }
-        story(&told).await;
-        told.cluster.drain().await;
-        told.cluster.assert_exact(&["/t/"]);
-    });
-}
-
-impl Story {
-    async fn start(&self, node: usize) {
-        self.cluster.start(node, &self.text, i64::MAX).await;
-    }
-
-    fn now(&self) -> i64 {
-        self.cluster.world.now_ms()
-    }
-
-    async fn until(&self, time_ms: i64) {
-        tokio::time::sleep(Duration::from_millis((time_ms - self.now()).try_into().unwrap())).await;
-    }
-
-    async fn send(&self, node: usize, time_ms: i64) {
-        assert!(self.cluster.send(node, &[(time_ms, "p")]).await);
-    }
-
-    /// One event every ten seconds.
-    async fn stream(&self, node: usize, until_ms: i64, time: impl Fn(i64) -> i64) {
-        while self.now() + 10_000 < until_ms {
-            self.send(node, time(self.now())).await;
-            self.until(self.now() + 10_000).await;
-        }
-        self.until(until_ms.max(self.now())).await;
-    }
-
-    /// The events that the directory held when it got its marker.
-    fn marked(&self, dir: &str) -> Option<usize> {
-        let hdfs = self.cluster.hdfs.lock();
-        let content = &hdfs.marked.get(dir)?.1;
-        assert!(content.keys().all(|path| !path.ends_with(".tmp")), "{dir}");
-        Some(content.values().map(|bytes| bytes.len() / 21).sum())
-    }
-
-    fn sent_before(&self, end_ms: i64) -> Option<usize> {
-        Some(self.cluster.sent.lock().iter().filter(|event| event.time_ms < end_ms).count())
-    }
-
-    fn names(&self, dir: &str) -> Vec<String> {
-        self.cluster.hdfs.lock().content_of(dir).keys().map(|path| split_path(path).1.to_owned()).collect()
-    }
-
-    fn verdict(&self, node: usize, end_ms: i64) -> Verdict {
-        judge(
-            end_ms,
-            self.now(),
-            &[self.cluster.nodes[node].running().unwrap().1.status().partitions.remove(0).collector],
-        )
-    }
-}
 
 #[test]
 fn an_event_from_just_before_midnight_is_in_its_day_which_is_marked_soon_after() {
@@ -177,7 +94,7 @@ fn a_retired_collectors_directories_are_marked_by_the_others() {
     tell(night("23:50:00"), 2, &["k"], "hdfs.path=hdfs://nn/t/%{k}/%Y%m%d partition.marker=_SUCCESS", async |story| {
         assert!(story.cluster.send(1, &[(story.now(), "only")]).await);
         story.until(night("23:55:00")).await;
-        let id = story.cluster.nodes[1].running().unwrap().1.channels()[0].id.to_string();
+        let id = story.cluster.nodes[1].running().unwrap().1.channels()[0].id().to_string();
         story.cluster.nodes[1].terminate().await;
         story.until(night("00:30:00")).await;
         assert_eq!(story.marked("/t/only/20240304"), None);
@@ -285,4 +202,35 @@ fn hours_are_marked_through_daylight_saving_and_without_events() {
             [None, Some(1), None, Some(0), None]
         );
     });
+}
+
+#[test]
+fn no_change_of_rounding_or_zone_adds_a_file_to_a_marked_directory() {
+    let settings = "hdfs.path=hdfs://nn/t/%Y%m%d%H%M hdfs.round=true hdfs.roundUnit=minute hdfs.roundValue=10 partition.marker=_SUCCESS partition.late=divert partition.latePath=/t/late";
+    for (change, restarts) in
+        [("roundValue=60", false), ("roundValue=60", true), ("roundValue=17", false), ("timeZone=GMT-00:15", false)]
+    {
+        tell(night("01:00:00"), 2, &["k"], settings, async |story| {
+            story.stream(0, night("01:17:00"), |now| now).await;
+            let marked = story.cluster.hdfs.lock().marked["/t/202403050100"].1.clone();
+            let text = format!("{}a.sinks.k.hdfs.{change}", story.text);
+            for node in [0, 1] {
+                if restarts {
+                    // The second comes back without its disk, and so as a newcomer.
+                    if node == 1 {
+                        story.cluster.drain_one(1).await;
+                        *story.cluster.nodes[1].platter.lock() = Default::default();
+                    }
+                    story.cluster.start(node, &text, i64::MAX).await;
+                } else {
+                    assert!(story.cluster.configure(node, &text).await);
+                }
+                story.send(node, story.now()).await;
+                story.send(node, night("01:16:00")).await;
+            }
+            story.stream(0, night("03:10:00"), |now| now).await;
+            assert_eq!(story.cluster.hdfs.lock().content_of("/t/202403050100"), marked, "{change}");
+            assert!(story.marked("/t/202403050200").is_some_and(|events| events > 0), "{change}");
+        });
+    }
 }

@@ -21,6 +21,10 @@ pub struct Hdfs {
     pub down: bool,
     /// Directories with this in their name are not writable.
     pub forbidden: Option<&'static str>,
+    /// Calls on the bytes of files with this in their path wait, as for a frozen DataNode.
+    pub frozen: Option<&'static str>,
+    /// Creates take effect this late.
+    pub create_delay: Duration,
     pub erasure_coded: bool,
     pub truncates: bool,
     /// Calls that have yet to take effect.
@@ -92,9 +96,16 @@ impl Client {
         if !self.1.step() {
             return std::future::pending().await;
         }
+        while kind == Kind::File && hdfs.lock().frozen.is_some_and(|part| path.contains(part)) {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        let delay = Some(hdfs.lock().create_delay).filter(|delay| name == "create" && !delay.is_zero());
         let fault = if world.fault() { 1 + world.below(4) } else { 0 };
         hdfs.lock().pending += 1;
         let call = tokio::spawn(async move {
+            if let Some(delay) = delay {
+                tokio::time::sleep(delay).await;
+            }
             world.pause(if fault == 1 { 40_000 } else { 10 }).await;
             let mut hdfs = hdfs.lock();
             hdfs.pending -= 1;

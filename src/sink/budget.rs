@@ -9,6 +9,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use crate::env::Turn;
+
 /// The bytes that one sink has on their way to its store.
 #[derive(Default)]
 pub struct Budget {
@@ -22,7 +24,7 @@ impl Budget {
     }
 
     pub fn open_account(self: &Arc<Self>) -> Arc<Account> {
-        Arc::new(Account { budget: self.clone(), held: Mutex::new(Some(0)) })
+        Arc::new(Account { budget: self.clone(), held: Mutex::new(Some(0)), turns: Mutex::default() })
     }
 }
 
@@ -30,6 +32,8 @@ impl Budget {
 pub struct Account {
     budget: Arc<Budget>,
     held: Mutex<Option<usize>>,
+    /// One for each charge that is for an event of a large record.
+    turns: Mutex<Vec<Turn>>,
 }
 
 impl Account {
@@ -38,7 +42,7 @@ impl Account {
     }
 
     pub fn charge(self: &Arc<Self>, bytes: usize) -> Charge {
-        let mut charge = Charge { account: self.clone(), bytes: 0 };
+        let mut charge = Charge { account: self.clone(), bytes: 0, has_turn: false };
         charge.resize(bytes);
         charge
     }
@@ -46,6 +50,7 @@ impl Account {
     /// Ends all charges at once: the client of a frozen DataNode may take long to drop its buffers.
     pub fn close(&self) {
         self.budget.used.fetch_sub(self.held.lock().take().unwrap_or(0), Relaxed);
+        self.turns.lock().clear();
         self.budget.freed.notify_one();
     }
 }
@@ -53,9 +58,19 @@ impl Account {
 pub struct Charge {
     account: Arc<Account>,
     bytes: usize,
+    has_turn: bool,
 }
 
 impl Charge {
+    /// The turn lasts as long as the charge.
+    pub fn keep_turn(&mut self, turn: Turn) {
+        let held = self.account.held.lock();
+        if held.is_some() {
+            self.account.turns.lock().push(turn);
+            self.has_turn = true;
+        }
+    }
+
     pub fn resize(&mut self, bytes: usize) {
         let before = std::mem::replace(&mut self.bytes, bytes);
         if before != bytes
@@ -89,6 +104,9 @@ impl Charge {
 impl Drop for Charge {
     fn drop(&mut self) {
         self.resize(0);
+        if self.has_turn {
+            self.account.turns.lock().pop();
+        }
     }
 }
 

@@ -1,13 +1,17 @@
 //! The sinks that keep nothing: `null` and `logger`.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::handle::Handle;
 use super::pool::Pool;
-use crate::event::{Event, JsonEvent};
+use crate::event::Event;
 use crate::journal::Channel;
-use crate::limits::SINK_TICK;
+use crate::limits::{KIB, SINK_TICK};
 use crate::log;
+
+/// Of the headers, and of the body. Escapes multiply a line, and the log queues many.
+const LOGGED_BYTES: usize = 16 * KIB;
 
 /// `log_bytes` is how much of each body to log; `None` logs no event.
 pub fn start(handle: Arc<Handle>, channel: Arc<Channel>, pool: Arc<Pool>, log_bytes: Option<usize>) {
@@ -43,8 +47,17 @@ async fn run(handle: &Handle, channel: &Channel, pool: &Pool, log_bytes: Option<
 
 /// The line of Flume's logger sink.
 fn describe(event: Event, limit: usize) -> String {
-    let headers: Vec<_> = JsonEvent::from(event).headers.iter().map(|(key, value)| format!("{key}={value}")).collect();
-    let body = &event.body[..event.body.len().min(limit)];
+    let mut headers = BTreeMap::new();
+    let mut room = LOGGED_BYTES;
+    event.each_header(|key, value| {
+        if room > 0 {
+            let [key, value] = [key, value].map(|text| String::from_utf8_lossy(&text[..text.len().min(room)]));
+            room = room.saturating_sub(key.len() + value.len() + 1);
+            headers.insert(key, value);
+        }
+    });
+    let headers: Vec<_> = headers.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    let body = &event.body[..event.body.len().min(limit).min(LOGGED_BYTES)];
     let hex: String = body.iter().map(|byte| format!(" {byte:02X}")).collect();
     let text: String = body.iter().map(|byte| if (32..127).contains(byte) { char::from(*byte) } else { '.' }).collect();
     format!("Event: {{ headers:{{{}}} body:{hex:48} {text} }}", headers.join(", "))

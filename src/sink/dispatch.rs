@@ -39,7 +39,7 @@ pub struct Dispatcher {
 }
 
 /// A record, and how far it has been dispatched.
-pub struct Progress {
+pub struct Dispatching {
     pub taken: Taken,
     /// It comes from the parking.
     pub replayed: bool,
@@ -77,7 +77,7 @@ impl Dispatcher {
     }
 
     /// Dispatches the next events of the record. It stops early at one that has to wait for a new file.
-    pub fn step(&mut self, record: &mut Progress, now: Instant) {
+    pub fn step(&mut self, record: &mut Dispatching, now: Instant) {
         self.forget_old_routes(now);
         let (bytes, context) = (record.taken.batch().bytes.clone(), self.context.clone());
         let late_until = self.tracker.as_ref().map(|tracker| tracker.late_until(record.taken.first_number()));
@@ -119,7 +119,7 @@ impl Dispatcher {
 
     /// False if the event needs a new file and has to wait for one.
     #[inline]
-    fn dispatch(&mut self, event: Event, record: &mut Progress, route: &Route, step: &mut Step) -> bool {
+    fn dispatch(&mut self, event: Event, record: &mut Dispatching, route: &Route, step: &mut Step) -> bool {
         let index = match &route.target {
             Target::Bucket(index) => *index,
             Target::Reject(why) => return self.reject(event, record, why.to_string()),
@@ -142,6 +142,10 @@ impl Dispatcher {
             None if self.files.make_room() => self.files.open(self.namer.plan(index, bucket, route)),
             None => return false,
         };
+        if let Some(events) = self.files.held_back(key) {
+            record.taken.hand_next_to(events, route.period_end);
+            return true;
+        }
         let file = self.files.touch(key).expect("a bucket's file takes events");
         step.late_events += u64::from(bucket.late);
         if file.append(event, &mut record.taken, route.period_end, step.unit_bytes) {
@@ -154,7 +158,7 @@ impl Dispatcher {
     }
 
     #[cold]
-    fn reject(&mut self, event: Event, record: &mut Progress, reason: String) -> bool {
+    fn reject(&mut self, event: Event, record: &mut Dispatching, reason: String) -> bool {
         if !self.parking.catch(&self.rejects.path, &mut record.taken, None, record.replayed) {
             self.rejects.push(event, &mut record.taken, reason);
         }

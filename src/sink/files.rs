@@ -9,11 +9,12 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::budget::Budget;
-use super::open_file::{Context, Ended, OpenFile};
+use super::open_file::{Context, Ended, OpenFile, Progress};
 use super::policy::{self, Facts, MemoryShare, Pressure};
 use super::settings::Settings;
 use crate::avro::Schema;
 use crate::format::Encoder;
+use crate::journal::Claim;
 use crate::journal::ledger::FileId;
 use crate::limits::CLOSING_FILES;
 use crate::store::Safety;
@@ -40,6 +41,9 @@ pub struct File {
     last_use: u64,
     /// `None` once it is closing.
     pub open: Option<Box<OpenFile>>,
+    progress: Arc<Progress>,
+    /// Set while the file is stalled and memory has run short: the events for it, which stay in the journal only.
+    held_back: Option<Claim>,
 }
 
 pub struct FileReport {
@@ -77,7 +81,7 @@ impl OpenFiles {
         self.open
     }
 
-    /// Those that must not be forgotten.
+    /// The buckets that have a file, which a sweep of the routes must keep.
     pub fn buckets(&self) -> HashSet<usize> {
         self.files.iter().map(|(_, file)| file.bucket).collect()
     }
@@ -94,6 +98,22 @@ impl OpenFiles {
         self.uses += 1;
         file.last_use = self.uses;
         file.open.as_deref_mut()
+    }
+
+    #[inline]
+    pub fn held_back(&mut self, key: usize) -> Option<&mut Claim> {
+        self.files[key].held_back.as_mut()
+    }
+
+    pub fn held_back_events(&self) -> u64 {
+        self.files.iter().filter_map(|(_, file)| file.held_back.as_ref()).map(Claim::len).sum()
+    }
+
+    /// Events that were held back for a file go back to waiting once it moves again.
+    pub fn resume_stalled(&mut self, now: Instant) {
+        for (_, file) in &mut self.files {
+            file.held_back.take_if(|_| file.progress.stalled_memory(now).is_none());
+        }
     }
 
     pub fn settle(&mut self, key: usize, now: Instant) {
@@ -137,7 +157,15 @@ impl OpenFiles {
             (u128::from(channel.env.machine.random()) << 64 | u128::from(channel.env.machine.random())).to_le_bytes();
         let encoder = Encoder::new(self.settings.layout, schema, marker);
         let (file, writer) = OpenFile::new(&self.context, id, encoder, self.budget.open_account(), late);
-        let key = self.files.insert(File { id, bucket, counter, last_use: 0, open: Some(file.into()) });
+        let key = self.files.insert(File {
+            id,
+            bucket,
+            counter,
+            last_use: 0,
+            progress: file.progress(),
+            held_back: None,
+            open: Some(file.into()),
+        });
         self.by_bucket.resize(self.by_bucket.len().max(bucket + 1), None);
         self.by_bucket[bucket] = Some(key);
         self.open += 1;
@@ -150,6 +178,7 @@ impl OpenFiles {
     /// Returns the file's counter.
     pub fn close(&mut self, key: usize) -> i64 {
         let file = &mut self.files[key];
+        file.held_back = None;
         if let Some(open) = file.open.take() {
             (self.by_bucket[file.bucket], self.open) = (None, self.open - 1);
             open.close();
@@ -205,9 +234,23 @@ impl OpenFiles {
     }
 
     /// Returns whether the sink must wait for memory, and if so sees to it that some comes free.
-    pub fn free_memory_if_short(&mut self) -> bool {
-        let limit = self.memory_share().limit(self.open);
+    pub fn free_memory_if_short(&mut self, now: Instant) -> bool {
+        let share = self.memory_share();
+        let limit = share.limit(self.open);
         if self.budget.used() <= limit {
+            return false;
+        }
+        // A stalled file gets no more events, and the others get as much memory as it holds.
+        let mut stalled = 0;
+        for (_, file) in &mut self.files {
+            if let Some(memory) = file.progress.stalled_memory(now) {
+                stalled += memory;
+                if file.open.is_some() {
+                    file.held_back.get_or_insert_with(|| self.context.channel.empty_claim());
+                }
+            }
+        }
+        if self.budget.used() <= limit + stalled.min(share.for_stalled_files()) {
             return false;
         }
         for key in policy::to_relieve(self.facts(), limit) {

@@ -44,10 +44,10 @@ impl Namer {
             Numbering::Series => (in_series.clone(), self.files),
             Numbering::OpeningTime(zone) => (format!("{}{}-", bucket.stem, opening_time(zone, now_ms)), self.files),
         };
-        let mut names = naming.names(&stem, counter, channel.id, bucket.late);
+        let mut names = naming.names(&stem, counter, channel.id(), bucket.late);
         if let Numbering::OpeningTime(_) = naming.numbering {
             // Two starts within a second would repeat an in-use name.
-            names.in_use = naming.names(&in_series, counter, channel.id, false).in_use;
+            names.in_use = naming.names(&in_series, counter, channel.id(), false).in_use;
         }
         let diverted = bucket.late && settings.late.divert_to.is_some();
         let mut announce = self

@@ -1,6 +1,6 @@
 //! One open file. The sink fills units with events, and the file's own task writes them and waits for the store.
 //!
-//! An event's claim travels with its bytes: from the unit that is being filled, through the queue, into the draft.
+//! An event's claim travels with its bytes: from the unit that is being filled, through the queue, into the pending file.
 //! Wherever that way breaks off, the claim is dropped, and the event waits for another file.
 
 use std::io;
@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
@@ -15,12 +16,13 @@ use super::budget::{Account, Charge};
 use super::handle::Handle;
 use super::policy::Facts;
 use super::pool::Pool;
-use crate::commit::{Draft, Recovery};
+use crate::commit::{PendingFile, Recovery};
+use crate::env::Turn;
 use crate::event::Event;
 use crate::format::Encoder;
 use crate::journal::ledger::{FileId, Fill};
 use crate::journal::{Channel, Claim, Taken};
-use crate::limits::MIB;
+use crate::limits::{FILE_STALLED, MIB};
 use crate::store::{Error, Kind, Result, Safety};
 
 /// What the client buffers for a file that it cannot sync: a stripe of an erasure code.
@@ -58,7 +60,9 @@ pub struct OpenFile {
     unsettled: bool,
     encoder: Encoder,
     encoder_memory: Charge,
-    /// Those in the encoder.
+    /// Set while the encoder holds a large event of a large record.
+    turn: Option<Turn>,
+    /// The events whose bytes are in the encoder.
     events: Claim,
     queue: mpsc::UnboundedSender<Work>,
     progress: Arc<Progress>,
@@ -70,7 +74,7 @@ pub struct FileWriter {
     id: FileId,
     queue: mpsc::UnboundedReceiver<Work>,
     progress: Arc<Progress>,
-    draft: Option<Draft>,
+    pending: Option<PendingFile>,
     stored_any: bool,
 }
 
@@ -89,11 +93,20 @@ struct QueuedUnit {
 }
 
 /// What the task tells the sink while it runs.
-struct Progress {
+pub struct Progress {
     account: Arc<Account>,
+    /// When the task began the step that it is in. `None` while it has no work.
+    step_began: Mutex<Option<Instant>>,
     queued: AtomicU32,
     syncing: AtomicBool,
     safe_only_at_close: AtomicBool,
+}
+
+impl Progress {
+    /// The file's memory, if the store has kept it waiting for so long that other files should not wait too.
+    pub fn stalled_memory(&self, now: Instant) -> Option<usize> {
+        self.step_began.lock().filter(|began| now >= *began + FILE_STALLED).map(|_| self.account.held())
+    }
 }
 
 impl OpenFile {
@@ -106,8 +119,13 @@ impl OpenFile {
         late: bool,
     ) -> (Self, FileWriter) {
         let ((sender, receiver), now) = (mpsc::unbounded_channel(), Instant::now());
-        let progress =
-            Arc::new(Progress { account, queued: 0.into(), syncing: false.into(), safe_only_at_close: false.into() });
+        let progress = Arc::new(Progress {
+            account,
+            step_began: Some(now).into(),
+            queued: 0.into(),
+            syncing: false.into(),
+            safe_only_at_close: false.into(),
+        });
         let file = Self {
             fill: Fill::default(),
             age_before: Duration::ZERO,
@@ -123,18 +141,20 @@ impl OpenFile {
             unsettled: false,
             encoder,
             encoder_memory: progress.account.charge(0),
+            turn: None,
             events: context.channel.empty_claim(),
             queue: sender,
             progress: progress.clone(),
         };
-        (file, FileWriter { context: context.clone(), id, queue: receiver, progress, draft: None, stored_any: false })
+        (file, FileWriter { context: context.clone(), id, queue: receiver, progress, pending: None, stored_any: false })
     }
 
     /// `event` is the next of `taken`. Returns true for the first event since [`Self::settle`].
     #[inline]
     pub fn append(&mut self, event: Event, taken: &mut Taken, period_end: Option<i64>, unit_bytes: usize) -> bool {
-        if self.encoder.len() + event.raw.len() + 32 > unit_bytes && self.encoder.len() > 0 {
+        if self.encoder.len() + event.raw.len() + 32 > unit_bytes {
             self.queue_unit(unit_bytes);
+            self.turn = taken.turn().filter(|_| event.raw.len() > unit_bytes).cloned();
         }
         self.encoder.append(event, taken.received_ms());
         self.first_number = self.first_number.min(taken.hand_next_to(&mut self.events, period_end));
@@ -152,8 +172,8 @@ impl OpenFile {
         (self.unsettled, self.appended) = (false, now);
         self.dirty_since.get_or_insert(now);
         self.encoder_memory.resize(self.encoder.memory());
-        if !self.has_queued {
-            // The first write shows whether the DataNodes work, and it is best to know early.
+        // The first write shows whether the DataNodes work, and it is best to know early.
+        if !self.has_queued || self.turn.is_some() {
             self.queue_unit(0);
         }
     }
@@ -168,6 +188,10 @@ impl OpenFile {
     /// The task commits the file once its queue ends.
     pub fn close(mut self) {
         self.queue_unit(0);
+    }
+
+    pub fn progress(&self) -> Arc<Progress> {
+        self.progress.clone()
     }
 
     pub fn facts(&self) -> Facts {
@@ -193,7 +217,8 @@ impl OpenFile {
         }
         (self.has_queued, self.queued_unsynced) = (true, self.queued_unsynced + self.encoder.len());
         let (unit, (done, bytes)) = (self.encoder.take(next_capacity), oneshot::channel());
-        let memory = self.progress.account.charge(unit.memory());
+        let mut memory = self.progress.account.charge(unit.memory());
+        self.turn.take().into_iter().for_each(|turn| memory.keep_turn(turn));
         self.encoder_memory.resize(self.encoder.memory());
         if self.encoder.compresses() {
             let context = self.context.clone();
@@ -227,7 +252,7 @@ impl FileWriter {
 
     async fn write(&mut self) -> Result<()> {
         let Context { recovery, pool, handle, .. } = &*self.context;
-        let draft = self.draft.insert(Draft::begin(&recovery.committer, self.id).await?);
+        let pending = self.pending.insert(PendingFile::begin(&recovery.committer, self.id).await?);
         handle.stats.files_opened.add(1);
         let mut count_stored = |events: u64| {
             self.stored_any |= events > 0;
@@ -235,30 +260,36 @@ impl FileWriter {
         };
         let mut stripe = self.progress.account.charge(0);
         while let Some(work) = self.queue.recv().await {
+            *self.progress.step_began.lock() = Some(Instant::now());
             match work {
                 Work::Write(QueuedUnit { bytes, memory, events, fill }) => {
                     let bytes = bytes.await.unwrap_or_else(|closed| Err(io::Error::other(closed)));
                     let bytes =
                         bytes.map_err(|error| Error::refused(Kind::File, format!("cannot compress: {error}")))?;
                     handle.stats.bytes.add(bytes.len() as u64);
-                    draft.write(memory.attach(bytes), events, fill).await?;
+                    pending.write(memory.attach(bytes), events, fill).await?;
                 }
                 Work::Sync => {
-                    if draft.safety() == Safety::BySync {
-                        count_stored(draft.checkpoint().await?);
+                    if pending.safety() == Safety::BySync {
+                        count_stored(pending.checkpoint().await?);
                         handle.stats.syncs.add(1);
                     }
                     self.progress.syncing.store(false, Relaxed);
                 }
             }
-            if draft.safety() == Safety::AtClose {
+            if pending.safety() == Safety::AtClose {
                 self.progress.safe_only_at_close.store(true, Relaxed);
-                stripe.resize(STRIPE.min(draft.len() as usize));
+                stripe.resize(STRIPE.min(pending.len() as usize));
             }
             self.progress.queued.fetch_sub(1, Relaxed);
+            *self.progress.step_began.lock() = None;
+        }
+        *self.progress.step_began.lock() = Some(Instant::now());
+        if pending.is_partly_safe() {
+            count_stored(pending.checkpoint().await?);
         }
         let _turn = pool.closes.acquire().await;
-        count_stored(draft.commit().await?);
+        count_stored(pending.commit().await?);
         handle.stats.files_closed.add(1);
         Ok(())
     }

@@ -126,6 +126,11 @@ impl MemoryShare {
         self.unit_bytes.min((self.file_buffers / 2 / open_files.max(1)).max(SMALLEST_UNIT))
     }
 
+    /// On top of the limit.
+    pub fn for_stalled_files(self) -> usize {
+        2 * self.fixed
+    }
+
     pub fn limit(self, open_files: usize) -> usize {
         self.fixed + (open_files * 2 * self.unit_bytes(open_files)).min(self.file_buffers)
     }

@@ -17,7 +17,7 @@ pub async fn directory(recovery: &Recovery, address: &Address, directory: &str) 
         .with_scratch(scratch, |mut writer| async move {
             writer.write(Bytes::from_static(b"\n")).await?;
             writer.close().await?;
-            committer.store(address).delete(&scratch.path).await
+            committer.delete_scratch(scratch).await
         })
         .await
 }

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use crate::env::Turn;
 use crate::event::Event;
 use crate::journal::{Channel, Claim, REJECT_FILE, Reject, Taken};
 use crate::limits::REJECT_BUFFER;
@@ -15,6 +16,8 @@ pub struct Rejects {
     gathered: Vec<Reject>,
     events: Claim,
     bytes: usize,
+    /// Set while an event of a large record is here.
+    turn: Option<Turn>,
     /// A write has begun and not ended.
     pub writing: bool,
 }
@@ -22,6 +25,7 @@ pub struct Rejects {
 pub struct RejectWrite {
     pub rejects: Vec<Reject>,
     pub events: Claim,
+    pub turn: Option<Turn>,
 }
 
 impl Rejects {
@@ -33,6 +37,7 @@ impl Rejects {
             gathered: Vec::new(),
             events: channel.empty_claim(),
             bytes: 0,
+            turn: None,
             writing: false,
         }
     }
@@ -51,7 +56,7 @@ impl Rejects {
             tracing::warn!(
                 sink = self.sink,
                 file = self.path,
-                "events go to the reject file: {reason}. `millpond send --rejects` sends them again"
+                "events go to the reject file: {reason}. See `millpond rejects`"
             );
         }
         // A slice keeps its whole record in memory, and a copy of a large event would double it.
@@ -62,6 +67,7 @@ impl Rejects {
             Bytes::copy_from_slice(event.raw)
         };
         self.bytes += bytes.len() + OVERHEAD;
+        self.turn = taken.turn().cloned().or(self.turn.take());
         self.gathered.push(Reject { received_ms: taken.received_ms(), sink: self.sink.clone(), reason, event: bytes });
         taken.hand_next_to(&mut self.events, None);
     }
@@ -72,6 +78,10 @@ impl Rejects {
             return None;
         }
         (self.writing, self.bytes) = (true, 0);
-        Some(RejectWrite { rejects: std::mem::take(&mut self.gathered), events: self.events.take() })
+        Some(RejectWrite {
+            rejects: std::mem::take(&mut self.gathered),
+            events: self.events.take(),
+            turn: self.turn.take(),
+        })
     }
 }

@@ -1,17 +1,25 @@
 //! A sample of passing events for `millpond tail`. A slow watcher misses samples and slows nothing.
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::broadcast;
+use tokio::sync::mpsc;
 
 use super::budget::Allowance;
-use crate::event::{Event, JsonEvent};
+use crate::event::{Event, Filter, JsonEvent};
 
 const SAMPLES_A_SECOND: u32 = 100;
 const MAX_BYTES: usize = 4096;
 
+#[derive(Default)]
 pub struct Tap {
-    watchers: broadcast::Sender<Sample>,
+    watchers: Mutex<Vec<Watcher>>,
+}
+
+/// Only the events that match its filter count against its allowance, so rare ones are not missed.
+struct Watcher {
+    filter: Filter,
     allowance: Allowance,
+    samples: mpsc::Sender<Sample>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -22,30 +30,41 @@ pub struct Sample {
     pub event: JsonEvent,
 }
 
-impl Default for Tap {
-    fn default() -> Self {
-        Self { watchers: broadcast::Sender::new(64), allowance: Allowance::new(SAMPLES_A_SECOND) }
-    }
-}
-
 impl Tap {
-    pub fn watch(&self) -> broadcast::Receiver<Sample> {
-        self.watchers.subscribe()
+    pub fn watch(&self, filter: Filter) -> mpsc::Receiver<Sample> {
+        let ((samples, receiver), mut watchers) = (mpsc::channel(64), self.watchers.lock());
+        watchers.retain(|watcher| !watcher.samples.is_closed());
+        watchers.push(Watcher { filter, allowance: Allowance::new(SAMPLES_A_SECOND), samples });
+        receiver
     }
 
     pub(super) fn watched(&self) -> bool {
-        self.watchers.receiver_count() > 0
+        self.watchers.lock().iter().any(|watcher| !watcher.samples.is_closed())
     }
 
-    /// False once the allowance is used up.
-    pub(super) fn offer(&self, sink: &str, event: Event, destination: impl FnOnce() -> String) -> bool {
-        if !self.allowance.take() {
-            return false;
+    /// False once nobody has allowance left.
+    pub(super) fn offer(&self, sink: &str, event: Event, destination: impl Fn() -> String) -> bool {
+        let mut wants_more = false;
+        for Watcher { filter, allowance, samples } in
+            self.watchers.lock().iter().filter(|watcher| !watcher.samples.is_closed())
+        {
+            if !filter.matches(sink, |name| event.header(name.as_bytes())) {
+                wants_more = true;
+            } else if allowance.take() {
+                wants_more = true;
+                let _ = samples.try_send(Sample {
+                    sink: sink.to_owned(),
+                    destination: destination(),
+                    event: shortened(event),
+                });
+            }
         }
-        let body = &event.body[..event.body.len().min(MAX_BYTES)];
-        let small = event.raw.len() - event.body.len() <= MAX_BYTES;
-        let event =
-            if small { JsonEvent::from(Event { body, ..event }) } else { JsonEvent::new(Default::default(), body) };
-        self.watchers.send(Sample { sink: sink.to_owned(), destination: destination(), event }).is_ok()
+        wants_more
     }
+}
+
+fn shortened(event: Event) -> JsonEvent {
+    let body = &event.body[..event.body.len().min(MAX_BYTES)];
+    let small = event.raw.len() - event.body.len() <= MAX_BYTES;
+    if small { JsonEvent::from(Event { body, ..event }) } else { JsonEvent::new(Default::default(), body) }
 }

@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep_until};
 
-use super::dispatch::{Dispatcher, Progress};
+use super::dispatch::{Dispatcher, Dispatching};
 use super::faults::{Failure, Faults, Response};
 use super::files::{FileReport, OpenFiles};
 use super::handle::{Handle, View};
@@ -20,7 +20,7 @@ use super::settings::Settings;
 use super::{probe, schema};
 use crate::commit::Recovery;
 use crate::journal::Claim;
-use crate::limits::SINK_TICK;
+use crate::limits::{LARGE_RECORD_IDLE, SINK_TICK};
 use crate::partition::PartitionTracker;
 use crate::store::{self, Kind, split_path};
 
@@ -34,7 +34,8 @@ struct Sink {
     dispatcher: Dispatcher,
     faults: Faults,
     /// The record that is being dispatched.
-    record: Option<Progress>,
+    record: Option<Dispatching>,
+    last_dispatch: Instant,
     /// Replayed records since the last new one.
     replayed: u32,
     file_reports: mpsc::UnboundedReceiver<FileReport>,
@@ -91,6 +92,7 @@ pub fn start(
             dispatcher,
             faults,
             record: None,
+            last_dispatch: Instant::now(),
             replayed: 0,
             file_reports,
             job_reports,
@@ -117,7 +119,7 @@ impl Sink {
                 self.tick(now);
                 next_tick = now + SINK_TICK;
             }
-            let short_of_memory = self.dispatcher.files.free_memory_if_short();
+            let short_of_memory = self.dispatcher.files.free_memory_if_short(now);
             if !short_of_memory && let Some(bytes) = self.dispatch_some(now) {
                 // With one small record a turn, a sink would fall behind many senders.
                 bytes_this_turn += bytes + 1;
@@ -177,6 +179,9 @@ impl Sink {
         self.dispatcher.step(&mut record, now);
         let dispatched =
             (record.taken.next_index() > index || record.taken.is_done()).then_some(record.offset - offset);
+        if dispatched.is_some() {
+            self.last_dispatch = now;
+        }
         self.record = Some(record).filter(|record| !record.taken.is_done());
         dispatched
     }
@@ -186,7 +191,7 @@ impl Sink {
         self.takes_new() && (!self.dispatcher.parking.replaying() || self.replayed >= REPLAY_SHARE)
     }
 
-    fn next_record(&mut self) -> Option<Progress> {
+    fn next_record(&mut self) -> Option<Dispatching> {
         let new = self.is_turn_of_new().then(|| self.context.channel.take()).flatten();
         let replayed = new.is_none();
         let taken = new.or_else(|| self.dispatcher.parking.replay.take())?;
@@ -195,13 +200,20 @@ impl Sink {
         stats.taken.add(count);
         stats.full_batches.add(count / self.settings.batch_size);
         stats.short_batches.add((count % self.settings.batch_size > 0).into());
-        Some(Progress { taken, replayed, offset: 0 })
+        Some(Dispatching { taken, replayed, offset: 0 })
     }
 
     fn tick(&mut self, now: Instant) {
         let Dispatcher { files, parking, .. } = &mut self.dispatcher;
         if self.record.is_none() {
             parking.tidy();
+            files.resume_stalled(now);
+        }
+        let is_stuck = self.record.is_some() && now >= self.last_dispatch + LARGE_RECORD_IDLE;
+        if is_stuck || self.faults.paused().is_some() {
+            // Other sinks may be waiting for the turn of a large record.
+            parking.replay.rest();
+            self.record.take_if(|record| record.taken.turn().is_some());
         }
         // During a replay, closing early would make a file at every tick.
         files.roll(
@@ -224,7 +236,7 @@ impl Sink {
             buffered_bytes: files.budget.used(),
             paused: paused.map(str::to_owned),
             parked_directories,
-            parked_events: parking.events(),
+            parked_events: parking.events() + files.held_back_events(),
             parked,
         });
     }
@@ -236,11 +248,12 @@ impl Sink {
     }
 
     fn write_rejects(&mut self) {
-        let Some(RejectWrite { rejects, mut events }) = self.dispatcher.rejects.begin_write() else { return };
+        let Some(RejectWrite { rejects, mut events, turn }) = self.dispatcher.rejects.begin_write() else { return };
         let context = self.context.clone();
         self.start_job(async move {
             let count = events.len();
             let result = context.channel.reject(rejects, &mut events).await;
+            drop(turn);
             context.handle.stats.rejected.add(count - events.len());
             JobReport::RejectsWritten { events, result }
         });

@@ -1,15 +1,16 @@
 //! What a source must offer, and what it is given.
 
-use std::net::SocketAddr;
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::time::Instant;
 
-use crate::batcher::{Batcher, Refusal};
+use crate::batcher::{Arrival, Batcher, Refusal};
 use crate::counter::Counter;
 use crate::event::Batch;
+use crate::limits::TROUBLED_SENDERS;
 
 /// It gets batches from outside, hands each to its [`Intake`], and acknowledges only those that the intake has taken.
 ///
@@ -32,6 +33,26 @@ pub struct SenderStatus {
     pub peer: SocketAddr,
     pub events: u64,
     pub last_ms: Option<i64>,
+    /// Set while it is slow to send the rest of a frame.
+    pub slow: Option<SlowFrame>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SlowFrame {
+    pub bytes: u64,
+    pub waited_ms: u64,
+}
+
+/// What has gone wrong with the connections from one address.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Trouble {
+    /// Connections that were closed because they stalled inside a frame.
+    pub stalls: u64,
+    /// Batches that were not kept, because it had hung up.
+    pub abandoned_batches: u64,
+    /// Batches that were kept, and whose reply it may not have got. It may have sent them again.
+    pub lost_replies: u64,
+    pub last_ms: i64,
 }
 
 #[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
@@ -46,6 +67,10 @@ pub struct Stats {
     pub refused: Counter,
     pub bad_connections: Counter,
     pub denied_connections: Counter,
+    #[serde(default)]
+    pub abandoned_batches: Counter,
+    #[serde(default)]
+    pub lost_replies: Counter,
 }
 
 /// The way from a source into the channels. It lasts through every reload that keeps the source's name.
@@ -53,11 +78,17 @@ pub struct Intake {
     pub name: String,
     pub stats: Stats,
     batcher: Mutex<Arc<Batcher>>,
+    troubles: Mutex<BTreeMap<IpAddr, Trouble>>,
 }
 
 impl Intake {
     pub fn new(name: &str, batcher: Arc<Batcher>) -> Arc<Self> {
-        Arc::new(Self { name: name.to_owned(), stats: Stats::default(), batcher: Mutex::new(batcher) })
+        Arc::new(Self {
+            name: name.to_owned(),
+            stats: Stats::default(),
+            batcher: Mutex::new(batcher),
+            troubles: Mutex::default(),
+        })
     }
 
     pub fn batcher(&self) -> Arc<Batcher> {
@@ -69,13 +100,31 @@ impl Intake {
         *self.batcher.lock() = batcher;
     }
 
-    pub async fn put(&self, batch: Batch, since: Instant) -> Result<(), Refusal> {
+    /// Past the limit, the sender whose last trouble is oldest is forgotten.
+    pub fn note_trouble(&self, sender: IpAddr, now_ms: i64, count: impl FnOnce(&mut Trouble)) {
+        let mut all = self.troubles.lock();
+        let trouble = all.entry(sender).or_default();
+        trouble.last_ms = now_ms;
+        count(trouble);
+        if all.len() > TROUBLED_SENDERS
+            && let Some((&oldest, _)) = all.iter().min_by_key(|(_, trouble)| trouble.last_ms)
+        {
+            all.remove(&oldest);
+        }
+    }
+
+    pub fn troubles(&self) -> BTreeMap<IpAddr, Trouble> {
+        self.troubles.lock().clone()
+    }
+
+    pub async fn put(&self, batch: Batch, arrival: Arrival) -> Result<(), Refusal> {
         let events = batch.count.into();
         self.stats.received.add(events);
         self.stats.bytes.add(batch.bytes.len() as u64);
-        let result = self.batcher().put(batch, since).await;
+        let result = self.batcher().put(batch, arrival).await;
         match result {
             Ok(()) => self.stats.accepted.add(events),
+            Err(ref refusal) if refusal.is_abandoned() => self.stats.abandoned_batches.add(1),
             Err(_) => self.stats.refused.add(1),
         }
         result

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
-pub use intake::{Intake, SenderStatus, Source, Stats};
+pub use intake::{Intake, SenderStatus, Source, Stats, Trouble};
 
 use crate::env::Env;
 use crate::listen::Endpoint;

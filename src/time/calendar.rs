@@ -121,6 +121,17 @@ impl Calendar {
         })
     }
 
+    /// The last local time, read as UTC, of the periods that have ended by `ms`.
+    pub fn last_local_ms(&self, ms: i64) -> Option<i64> {
+        let before = self.period(self.period(ms)?.start - 1).filter(|before| before.end <= ms)?;
+        Some(self.zone.at(before.end - 1)?.naive_local().and_utc().timestamp_millis())
+    }
+
+    /// The end of the period that holds a local time, which may come from another calendar.
+    pub fn end_of_local(&self, local_ms: i64) -> Option<i64> {
+        Some(self.period(self.zone.instants(DateTime::from_timestamp_millis(local_ms)?.naive_utc()).first)?.end)
+    }
+
     fn tells_passes_apart(&self) -> bool {
         self.grain == Grain::Millisecond || self.shows_offset && self.rounding.is_none()
     }

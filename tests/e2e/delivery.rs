@@ -82,6 +82,7 @@ fn a_full_channel_refuses_whole_batches_and_the_next_start_delivers() {
     collector.start();
     let mut sender = Sender::connect(collector.port).unwrap();
     assert!(sender.send(&vec![event(&[], "kept"); 5]).unwrap() && !sender.send(&[event(&[], "refused")]).unwrap());
+    collector.wait_for_log("a batch is refused");
     assert!(
         collector
             .log()
@@ -97,11 +98,7 @@ fn a_full_channel_refuses_whole_batches_and_the_next_start_delivers() {
     collector.stop();
 
     collector.port = std::mem::replace(&mut collector.monitor, collector.port);
-    configure(&collector, "memory", "");
-    collector.start();
-    collector.wait_for_log("no running channel claims it");
-    collector.stop();
-    collector.port = std::mem::replace(&mut collector.monitor, collector.port);
+    // With another first port, the channel has another journal.
     configure(&collector, "memory", "");
     collector.start();
     collector.drain();

@@ -4,6 +4,8 @@ mod commands;
 mod delivery;
 mod machine;
 mod operation;
+mod rejects;
+mod status;
 #[path = "../support/mod.rs"]
 mod support;
 mod wire;

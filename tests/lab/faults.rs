@@ -331,3 +331,30 @@ fn recover_finishes_the_files_of_a_lost_journal() {
     assert!(collector.run(&recover).ends_with("2 file(s) are recovered.\n"));
     hdfs.assert_exact("/t", &[crate::support::sender::Tally { first: 0, batches: vec![Some(true)] }]);
 }
+
+#[test]
+#[ignore = "needs Java: tests/second-tier"]
+fn a_short_outage_of_the_namenode_copies_no_file() {
+    let hdfs = Hdfs::new(2, 1).up("dfs.blocksize=1m");
+    let mut collector = running(&hdfs, "file", "/t", "k.hdfs.rollInterval=0; k.hdfs.callTimeout=60000");
+    let load = Load::gentle(collector.port, 1);
+    wait_for_more(&collector, "sink_stored_events_total");
+    let file_ids = || hdfs.list("/t/0").iter().map(|file| file["fileId"].clone()).collect::<Vec<_>>();
+    let before = file_ids();
+    let outages = [
+        ["DFSAdmin -safemode enter", "DFSAdmin -safemode leave"],
+        ["DFSHAAdmin -transitionToStandby nn0", "DFSHAAdmin -transitionToActive nn1"],
+    ];
+    for [begin, end] in outages {
+        hdfs.tool(begin);
+        // More than a block.
+        load.wait_for_more(15_000);
+        hdfs.tool(end);
+        wait_for_more(&collector, "sink_stored_events_total");
+    }
+    hdfs.tool("DFSHAAdmin -failover nn1 nn0");
+    let tally = load.finish();
+    collector.drain();
+    assert_eq!(file_ids(), before, "{}", collector.log());
+    hdfs.assert_exact("/t", &[tally]);
+}

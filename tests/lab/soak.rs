@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use crate::faults::{SLACK, Usage, kills, running, terminations, wait_for_more};
 use crate::support::collector::Collector;
 use crate::support::hdfs::Hdfs;
-use crate::support::sender::{BATCH, Load, Sender, Tally, numbered};
+use crate::support::sender::{BATCH, Load, Sender, Tally, event, numbered, send};
 use crate::support::{try_for, wait_for};
 
 fn finish(mut collector: Collector, idle: Usage, what: &str) {
@@ -85,4 +85,28 @@ fn hdfs_frozen_for_ten_minutes() {
     assert!(tally.batches.iter().all(|reply| *reply == Some(true)), "intake went on");
     finish(collector, idle, "HDFS frozen for 10 minutes");
     hdfs.assert_exact("/t", &[tally]);
+}
+
+#[test]
+#[ignore = "takes long: tests/soak"]
+fn events_of_60_mib_are_rejected_and_stored_by_two_channels_in_256_mib() {
+    for (path, counter) in [("%Y", "sink_rejected_events_total"), ("all", "sink_stored_events_total")] {
+        let mut collector = Collector::new();
+        let sink = |name: &str, channel: &str| {
+            format!(
+                "{channel}.type=file; {name}.type=hdfs; {name}.channel={channel}; {channel}.dataDirs={channel}; {name}.hdfs.path=file:{name}/{path};"
+            )
+        };
+        collector.configure(&format!(
+            "r.type=avro; r.bind=127.0.0.1; r.port={}; r.channels=c c2; {}{}",
+            collector.port,
+            sink("k", "c"),
+            sink("k2", "c2")
+        ));
+        collector.start();
+        (0..3).for_each(|_| send(collector.port, &[event(&[], vec![0; 60 << 20])]));
+        wait_for(counter, || collector.metric(counter) == 6.0);
+        println!("{counter}: peak {:.0} MiB", collector.peak_mib());
+        assert!(collector.peak_mib() <= 256.0);
+    }
 }

@@ -1,6 +1,7 @@
 //! What the ledger says of one file, and of the periods of one path.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use crate::store::Address;
 use crate::time::Period;
@@ -12,7 +13,7 @@ pub struct FileEntry {
     pub store: Address,
     /// The in-use name.
     pub path: String,
-    /// `None` for a probe or a copy, which is never more than deleted.
+    /// `None` for a probe or a copy, which gets no final name.
     pub name: Option<FinalName>,
     pub stage: Stage,
     /// Up to here the file holds only events that count as delivered.
@@ -81,6 +82,26 @@ pub struct Periods {
     pub listed_until: Option<i64>,
     /// The other collectors have been waiting for this one, so it need not adopt their watermark.
     pub joined: bool,
+    /// Directories that show a local time up to this may be marked. It outlasts a change of rounding or time zone.
+    pub marked_local_ms: Option<i64>,
+}
+
+/// A change of the reject file that has begun. After a crash it is undone or completed.
+#[derive(Clone, Debug, PartialEq)]
+pub enum RejectChange {
+    /// Whatever the file holds past `len` does not count.
+    Append { len: u64 },
+    /// The events of these lines are to be the record that begins at `first`. If that exists, the lines do not count.
+    Retry { first: u64, lines: Vec<Range<u64>> },
+}
+
+/// What this journal may have written into one of its state files. Each writing has a new random token, so any other
+/// token shows that a copy of the journal has written there.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Tokens {
+    pub published: Option<u64>,
+    /// It stays the same until a writing is known to have succeeded.
+    pub planned: Option<u64>,
 }
 
 impl FileEntry {

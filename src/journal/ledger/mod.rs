@@ -7,8 +7,8 @@ mod store;
 mod v1;
 mod v2;
 
-pub use entries::{Announcement, FileEntry, FileId, Fill, FinalName, Stage};
+pub use entries::{Announcement, FileEntry, FileId, Fill, FinalName, RejectChange, Stage};
 pub(super) use saved::SharedLedger;
-pub use saved::{Closed, Empty, Saved, SavedFile, Unclosed};
+pub use saved::{Closed, Empty, OnDisk, Saved, SavedFile, Unclosed};
 pub use state::{Checkpoint, Ledger};
-pub(super) use store::{LedgerStore, Reading, read};
+pub(super) use store::{LedgerStore, read};

@@ -8,9 +8,12 @@ use parking_lot::{Mutex, MutexGuard};
 use super::entries::{FileEntry, FileId, Stage};
 use super::state::Ledger;
 use super::store::{LedgerStore, SaveError};
-use crate::counter::Counter;
+use crate::counter::{Counter, Latest};
 use crate::env::Env;
 use crate::limits::DISK_RETRY;
+
+/// Proof of a save, which freeing or rewriting a segment demands.
+pub struct OnDisk(());
 
 /// A file's entry as it is on disk. Only a save makes one, and each step that changes the store demands one. So after
 /// a crash the ledger accounts for whatever the store holds.
@@ -46,12 +49,14 @@ pub struct SharedLedger {
     ledger: Mutex<Ledger>,
     store: Arc<tokio::sync::Mutex<LedgerStore>>,
     env: Env,
+    /// Set while saving fails.
+    pub error: Latest,
 }
 
 impl SharedLedger {
     /// The store must hold the ledger as it is.
     pub fn new(env: Env, ledger: Ledger, store: LedgerStore) -> Self {
-        Self { ledger: Mutex::new(ledger), store: Arc::new(store.into()), env }
+        Self { ledger: Mutex::new(ledger), store: Arc::new(store.into()), env, error: Latest::default() }
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Ledger> {
@@ -59,7 +64,7 @@ impl SharedLedger {
     }
 
     /// Returns once every transition made before the call is synced to both copies. Callers share one write.
-    pub async fn save(&self, errors: &Counter) {
+    pub async fn save(&self, errors: &Counter) -> OnDisk {
         let wanted = self.lock().version();
         let mut store = self.store.clone().lock_owned().await;
         while store.saved_version() < wanted {
@@ -74,12 +79,14 @@ impl SharedLedger {
             };
             let result;
             (result, store) = self.env.offload(write).await;
+            self.error.replace(result.as_ref().err().map(SaveError::to_string));
             if let Err(error) = result {
                 errors.add(1);
                 tracing::error!("{error}");
                 tokio::time::sleep(DISK_RETRY).await;
             }
         }
+        OnDisk(())
     }
 
     /// `None` if the file has ended.

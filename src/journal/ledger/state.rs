@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use roaring::RoaringTreemap;
 
-use super::entries::{Announcement, FileEntry, FileId, Fill, Periods, Stage};
+use super::entries::{Announcement, FileEntry, FileId, Fill, Periods, RejectChange, Stage, Tokens};
 use crate::time::Period;
 
 /// Every state that a ledger passes through is a true account, so it may be saved at any moment.
@@ -25,16 +25,19 @@ pub(super) struct Content {
     /// Every event from this number on is undelivered, if a segment has it.
     pub next: u64,
     /// Events from this number on may not have been acknowledged, so a crash may take them.
-    pub certain: u64,
+    pub acknowledged_below: u64,
     pub undelivered: RoaringTreemap,
     pub files: BTreeMap<FileId, FileEntry>,
     pub last_file: FileId,
     /// The highest counter in any file name so far.
     pub counter: i64,
-    /// While the reject file is being appended to: its length before.
-    pub rejects_len: Option<u64>,
+    pub reject_change: Option<RejectChange>,
     /// By the path that they are about.
     pub periods: BTreeMap<String, Periods>,
+    /// By the URL of the state directory.
+    pub tokens: BTreeMap<String, Tokens>,
+    /// It has replaced a ledger that was lost, and the tokens with it.
+    pub is_replacement: bool,
 }
 
 /// What has changed since the last save, of the parts that can be large.
@@ -86,8 +89,8 @@ impl Ledger {
         self.content.next
     }
 
-    pub(in crate::journal) fn certain(&self) -> u64 {
-        self.content.certain
+    pub(in crate::journal) fn acknowledged_below(&self) -> u64 {
+        self.content.acknowledged_below
     }
 
     pub fn undelivered(&self) -> &RoaringTreemap {
@@ -103,7 +106,7 @@ impl Ledger {
         assert_eq!(numbers.start, self.content.next, "records are appended in the order of their numbers");
         self.unsaved.appended.insert_range(numbers.clone());
         let content = self.change();
-        (content.next, content.certain) = (numbers.end, numbers.end);
+        (content.next, content.acknowledged_below) = (numbers.end, numbers.end);
         content.undelivered.insert_range(numbers);
     }
 
@@ -112,13 +115,13 @@ impl Ledger {
     pub(in crate::journal) fn caught_up(&mut self, stored: Option<Range<u64>>, next: u64) -> u64 {
         let (content, Range { start, end }) = (self.change(), stored.unwrap_or(Range { start: u64::MAX, end: 0 }));
         content.undelivered.insert_range(content.next.max(start).min(end)..end);
-        content.undelivered.remove_range(end.max(content.certain)..);
+        content.undelivered.remove_range(end.max(content.acknowledged_below)..);
         content.next = content.next.max(next);
         content.undelivered.remove_range(..start)
     }
 
     /// The events need no file: their batch was refused, a sink discards them, or the disk has lost them.
-    pub(in crate::journal) fn dropped(&mut self, events: &RoaringTreemap) {
+    pub(in crate::journal) fn given_up(&mut self, events: &RoaringTreemap) {
         self.change().undelivered -= events;
         self.unsaved.delivered |= events;
     }
@@ -139,24 +142,28 @@ impl Ledger {
         self.deliver(events);
     }
 
-    pub(in crate::journal) fn rejects_len(&self) -> Option<u64> {
-        self.content.rejects_len
+    pub(in crate::journal) fn reject_change(&self) -> Option<&RejectChange> {
+        self.content.reject_change.as_ref()
     }
 
-    /// Whatever the reject file holds past `len` does not count, until [`Self::rejected`].
-    pub(in crate::journal) fn rejecting(&mut self, len: u64) {
-        self.change().rejects_len = Some(len);
+    pub(in crate::journal) fn reject_change_planned(&mut self, change: RejectChange) {
+        assert!(self.change().reject_change.replace(change).is_none(), "the reject file has one change at a time");
     }
 
-    /// The reject file counts as it is now, with the lines of these events.
+    /// The reject file counts as it is now.
+    pub(in crate::journal) fn reject_change_ended(&mut self) {
+        self.change().reject_change = None;
+    }
+
+    /// The reject file has gained the lines of these events.
     pub(in crate::journal) fn rejected(&mut self, events: &RoaringTreemap) {
-        self.change().rejects_len = None;
+        self.reject_change_ended();
         self.deliver(events);
     }
 
     fn deliver(&mut self, events: &RoaringTreemap) {
         debug_assert!(events.is_subset(&self.content.undelivered), "an event is delivered once");
-        self.dropped(events);
+        self.given_up(events);
     }
 }
 
@@ -234,7 +241,7 @@ impl Ledger {
         content.counter = content.counter.max(counter);
     }
 
-    /// It came from a wrong clock.
+    /// For a counter that is far in the future, because it came from a wrong clock.
     pub fn counter_reset(&mut self) {
         self.change().counter = 0;
     }
@@ -243,8 +250,13 @@ impl Ledger {
 /// Periods, by the path that they are about.
 impl Ledger {
     pub fn periods(&self, path: &str) -> &Periods {
-        static NONE: Periods =
-            Periods { watermark: None, unmarked: BTreeMap::new(), listed_until: None, joined: false };
+        static NONE: Periods = Periods {
+            watermark: None,
+            unmarked: BTreeMap::new(),
+            listed_until: None,
+            joined: false,
+            marked_local_ms: None,
+        };
         self.content.periods.get(path).unwrap_or(&NONE)
     }
 
@@ -280,6 +292,11 @@ impl Ledger {
         periods.watermark = periods.watermark.max(Some(time));
     }
 
+    pub fn may_be_marked(&mut self, path: &str, local_ms: i64) {
+        let periods = self.periods_mut(path);
+        periods.marked_local_ms = periods.marked_local_ms.max(Some(local_ms));
+    }
+
     pub fn joined(&mut self, path: &str) {
         self.periods_mut(path).joined = true;
     }
@@ -293,5 +310,36 @@ impl Ledger {
     pub fn left(&mut self, path: &str) {
         let periods = self.periods_mut(path);
         (periods.joined, periods.listed_until) = (false, None);
+    }
+}
+
+/// Telling this journal from a copy of it.
+impl Ledger {
+    /// The blank ledger for a journal that has lost its own.
+    pub(in crate::journal) fn replacement() -> Self {
+        Self::new(Content { is_replacement: true, ..Content::default() })
+    }
+
+    /// Whether this journal may have written `token`. One state directory can have several URLs, so all count.
+    pub fn knows_token(&self, state_dir: &str, token: u64) -> bool {
+        let Content { tokens, is_replacement, .. } = &self.content;
+        *is_replacement && tokens.get(state_dir).is_none_or(|own| own.published.is_none())
+            || tokens.values().any(|own| [own.published, own.planned].contains(&Some(token)))
+    }
+
+    /// Returns the token to publish, which is `fresh` unless an earlier one is still in doubt.
+    pub fn token_planned(&mut self, state_dir: &str, fresh: u64) -> u64 {
+        *self.change().tokens.entry(state_dir.to_owned()).or_default().planned.get_or_insert(fresh)
+    }
+
+    pub fn token_published(&mut self, state_dir: &str, token: u64) {
+        self.change().tokens.insert(state_dir.to_owned(), Tokens { published: Some(token), planned: None });
+    }
+
+    /// The journal is a copy. Its files are the original's to finish, and no other collector waits for it yet.
+    pub(in crate::journal) fn disowned(&mut self) {
+        let files = std::mem::take(&mut self.change().files);
+        self.unsaved.files.extend(files.into_keys());
+        self.content.periods.values_mut().for_each(|periods| periods.joined = false);
     }
 }

@@ -93,15 +93,18 @@ impl From<Ledger> for Content {
             unmarked: unmarked.into_iter().map(|(directory, period)| (directory, period.into())).collect(),
             listed_until,
             joined,
+            marked_local_ms: None,
         };
         Self {
             next,
-            certain,
+            acknowledged_below: certain,
             undelivered,
             files: files.into_iter().map(|(id, file)| (id, file.into())).collect(),
             last_file,
             counter,
-            rejects_len,
+            reject_change: rejects_len.map(|len| entries::RejectChange::Append { len }),
+            tokens: BTreeMap::new(),
+            is_replacement: false,
             periods: periods.into_iter().map(|(path, periods)| (path, migrate(periods))).collect(),
         }
     }

@@ -2,10 +2,12 @@
 //! from nothing. Once the format is released, these types must never change.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
+use super::entries;
 use super::state::{Content, Unsaved};
 use super::v1::{FileEntry, Period};
 
@@ -19,8 +21,22 @@ pub struct Change {
     files: BTreeMap<u64, Option<FileEntry>>,
     last_file: u64,
     counter: i64,
-    rejects_len: Option<u64>,
+    reject_change: Option<RejectChange>,
     periods: BTreeMap<String, Periods>,
+    tokens: BTreeMap<String, Tokens>,
+    is_replacement: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+enum RejectChange {
+    Append { len: u64 },
+    Retry { first: u64, lines: Vec<Range<u64>> },
+}
+
+#[derive(Serialize, Deserialize)]
+struct Tokens {
+    published: Option<u64>,
+    planned: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -30,6 +46,7 @@ struct Periods {
     unmarked: BTreeMap<String, Option<Period>>,
     listed_until: Option<i64>,
     joined: bool,
+    marked_local_ms: Option<i64>,
 }
 
 impl Change {
@@ -59,24 +76,44 @@ impl Change {
                 unmarked: unmarked.collect(),
                 listed_until: periods.listed_until,
                 joined: periods.joined,
+                marked_local_ms: periods.marked_local_ms,
             };
             (path.clone(), stored)
         });
         Self {
             next: content.next,
-            certain: content.certain,
+            certain: content.acknowledged_below,
             appended,
             delivered,
             files: files.into_iter().map(|id| (id, content.files.get(&id).map(|file| file.clone().into()))).collect(),
             last_file: content.last_file,
             counter: content.counter,
-            rejects_len: content.rejects_len,
+            reject_change: content.reject_change.clone().map(|change| match change {
+                entries::RejectChange::Append { len } => RejectChange::Append { len },
+                entries::RejectChange::Retry { first, lines } => RejectChange::Retry { first, lines },
+            }),
+            tokens: content
+                .tokens
+                .iter()
+                .map(|(dir, &entries::Tokens { published, planned })| (dir.clone(), Tokens { published, planned }))
+                .collect(),
+            is_replacement: content.is_replacement,
             periods: periods.collect(),
         }
     }
 
     pub fn apply(self, content: &mut Content) {
-        (content.next, content.certain, content.rejects_len) = (self.next, self.certain, self.rejects_len);
+        (content.next, content.acknowledged_below, content.is_replacement) =
+            (self.next, self.certain, self.is_replacement);
+        content.reject_change = self.reject_change.map(|change| match change {
+            RejectChange::Append { len } => entries::RejectChange::Append { len },
+            RejectChange::Retry { first, lines } => entries::RejectChange::Retry { first, lines },
+        });
+        content.tokens = self
+            .tokens
+            .into_iter()
+            .map(|(dir, Tokens { published, planned })| (dir, entries::Tokens { published, planned }))
+            .collect();
         (content.last_file, content.counter) = (self.last_file, self.counter);
         content.undelivered |= self.appended;
         content.undelivered -= self.delivered;
@@ -85,6 +122,7 @@ impl Change {
             let periods = content.periods.entry(path).or_default();
             (periods.watermark, periods.listed_until, periods.joined) =
                 (stored.watermark, stored.listed_until, stored.joined);
+            periods.marked_local_ms = stored.marked_local_ms;
             apply_each(stored.unmarked, &mut periods.unmarked);
         }
     }

@@ -8,10 +8,11 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use super::budget::Budget;
 use super::call::{HASH, optional};
 use super::deflate::Deflated;
 use super::frame::frame;
-use super::reader::{Budget, FrameReader, Stream};
+use super::reader::{FrameReader, Receiving, Stream};
 use crate::avro::{self, Malformed, Reader};
 use crate::event::Batch;
 use crate::limits::MIB;
@@ -62,7 +63,7 @@ impl Client {
         let exchange = async {
             self.stream.write_all(&frame(self.serial, &[&head, &batch.bytes, &[0]])).await?;
             self.stream.flush().await?;
-            self.frames.next(&mut self.stream, &budget).await
+            self.frames.next(&mut self.stream, &budget, &Receiving::default()).await
         };
         let reply = timeout(self.timeout, exchange)
             .await

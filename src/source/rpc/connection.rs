@@ -3,26 +3,28 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
+use super::budget::Budget;
 use super::call::{self, Call, Session};
 use super::deflate::Deflated;
 use super::frame::frame;
-use super::reader::{Budget, FrameReader, Stream};
+use super::hangup::{Heartbeat, Socket};
+use super::reader::{FrameReader, Stream};
+use super::senders::Sender;
 use super::{filter, tls};
-use crate::counter::Counter;
+use crate::batcher::Arrival;
 use crate::env::Env;
 use crate::event::Batch;
 use crate::limits::{DNS_LOOKUPS, SENDER_SILENCE};
 use crate::listen::Endpoint;
-use crate::source::intake::{Intake, SenderStatus};
+use crate::source::intake::{Intake, Trouble};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
@@ -34,27 +36,6 @@ pub struct Settings {
     pub max_connections: usize,
 }
 
-/// One connection, for `millpond status`.
-pub struct Sender {
-    peer: SocketAddr,
-    events: Counter,
-    last_ms: AtomicI64,
-}
-
-impl Sender {
-    pub fn new(peer: SocketAddr) -> Self {
-        Self { peer, events: Counter::default(), last_ms: AtomicI64::new(0) }
-    }
-
-    pub fn status(&self) -> SenderStatus {
-        SenderStatus {
-            peer: self.peer,
-            events: self.events.get(),
-            last_ms: Some(self.last_ms.load(Relaxed)).filter(|ms| *ms > 0),
-        }
-    }
-}
-
 /// What the connections of one source share.
 pub struct Service {
     pub env: Env,
@@ -62,10 +43,17 @@ pub struct Service {
     pub intake: Arc<Intake>,
     /// Closes every connection, each after the reply to the call that it has begun.
     pub stop: CancellationToken,
+    pub heartbeat: Arc<Heartbeat>,
     lookups: Semaphore,
     protocols: call::Protocols,
     budget: Budget,
     certificates: tls::Renewing,
+}
+
+struct Connection {
+    stream: Box<dyn Stream>,
+    /// What lies under the stream.
+    socket: Socket,
 }
 
 impl Service {
@@ -75,6 +63,7 @@ impl Service {
             settings,
             intake,
             stop: CancellationToken::new(),
+            heartbeat: Arc::default(),
             lookups: Semaphore::new(DNS_LOOKUPS),
             protocols: Default::default(),
             budget: Default::default(),
@@ -85,17 +74,20 @@ impl Service {
     pub async fn serve(&self, socket: TcpStream, sender: &Sender) {
         let peer = sender.peer;
         let result = match self.stop.run_until_cancelled(self.open(socket, peer)).await {
-            Some(Ok(Some(stream))) => self.converse(stream, sender).await,
+            Some(Ok(Some(connection))) => self.converse(connection, sender).await,
             Some(Err(error)) => Err(error),
             _ => Ok(()),
         };
         if let Err(error) = result {
             self.intake.stats.bad_connections.add(1);
+            if error.kind() == io::ErrorKind::TimedOut {
+                self.note_trouble(sender, |trouble| trouble.stalls += 1);
+            }
             tracing::warn!(source = self.intake.name, peer = %peer.ip(), "a connection is closed, because {error}");
         }
     }
 
-    async fn open(&self, socket: TcpStream, peer: SocketAddr) -> io::Result<Option<Box<dyn Stream>>> {
+    async fn open(&self, socket: TcpStream, peer: SocketAddr) -> io::Result<Option<Connection>> {
         let settings = &self.settings;
         if !settings.filter.is_empty() && !self.is_allowed(peer).await {
             self.intake.stats.denied_connections.add(1);
@@ -109,8 +101,9 @@ impl Service {
         }
         // Up to 1.9 Flume compresses and then encrypts. From 1.10 it does the reverse.
         let zlib_outside = settings.deflate && (settings.tls.is_none() || first == [0x78]);
+        let socket = Socket::new(socket);
         let mut stream: Box<dyn Stream> =
-            if zlib_outside { Box::new(Deflated::new(socket, None)) } else { Box::new(socket) };
+            if zlib_outside { Box::new(Deflated::new(socket.clone(), None)) } else { Box::new(socket.clone()) };
         if let Some(tls) = &settings.tls {
             let acceptor = TlsAcceptor::from(self.certificates.current(tls).map_err(io::Error::other)?);
             let secured =
@@ -122,7 +115,10 @@ impl Service {
             };
             stream = Box::new(secured.map_err(failed)?);
         }
-        Ok(Some(if settings.deflate && !zlib_outside { Box::new(Deflated::new(stream, None)) } else { stream }))
+        if settings.deflate && !zlib_outside {
+            stream = Box::new(Deflated::new(stream, None));
+        }
+        Ok(Some(Connection { stream, socket }))
     }
 
     async fn is_allowed(&self, peer: SocketAddr) -> bool {
@@ -130,14 +126,21 @@ impl Service {
         self.env.offload(move || filter::allows(&rules, peer.ip())).await
     }
 
-    async fn converse(&self, mut stream: Box<dyn Stream>, sender: &Sender) -> io::Result<()> {
+    async fn converse(&self, Connection { mut stream, socket }: Connection, sender: &Sender) -> io::Result<()> {
         let peer = sender.peer;
         let (mut frames, mut session) = (FrameReader::new(self.settings.max_frame), Session::default());
-        while let Some(request) =
-            self.stop.run_until_cancelled(frames.next(&mut stream, &self.budget)).await.transpose()?.flatten()
+        while let Some(request) = self
+            .stop
+            .run_until_cancelled(frames.next(&mut stream, &self.budget, &sender.receiving))
+            .await
+            .transpose()?
+            .flatten()
         {
             let (greeting, call) = session.receive(&request.message, &self.protocols).map_err(io::Error::other)?;
             let stats = &self.intake.stats;
+            // Clients that send single events may never send one again.
+            let abandoned = matches!(call, Call::AppendBatch(_))
+                .then(|| socket.abandoned(&self.heartbeat, request.began, request.waited));
             let (batch, calls, accepted) = match call {
                 Call::Append(batch) => (batch, &stats.appends, &stats.appends_accepted),
                 Call::AppendBatch(batch) => (batch, &stats.batches, &stats.batches_accepted),
@@ -152,23 +155,34 @@ impl Service {
                 }
             };
             calls.add(1);
-            let taken = self.put(batch, request.began, sender).await;
+            let taken = self.put(batch, Arrival { since: request.began, abandoned }, sender).await;
             accepted.add(taken.into());
             let reply = frame(request.serial, &[&greeting, if taken { call::OK } else { call::FAILED }]);
             drop(request);
-            send(&mut stream, &reply).await?;
+            let (hung_up, sent) = (socket.has_hung_up(), send(&mut stream, &reply).await);
+            if taken && (hung_up || sent.is_err()) {
+                stats.lost_replies.add(1);
+                self.note_trouble(sender, |trouble| trouble.lost_replies += 1);
+            }
+            sent?;
         }
         Ok(())
     }
 
-    async fn put(&self, batch: Batch, began: Instant, sender: &Sender) -> bool {
+    fn note_trouble(&self, sender: &Sender, count: impl FnOnce(&mut Trouble)) {
+        self.intake.note_trouble(sender.peer.ip(), self.env.now_ms(), count);
+    }
+
+    async fn put(&self, batch: Batch, arrival: Arrival, sender: &Sender) -> bool {
         let events = batch.count.into();
-        if let Err(refusal) = self.intake.put(batch, began).await {
+        if let Err(refusal) = self.intake.put(batch, arrival).await {
+            if refusal.is_abandoned() {
+                self.note_trouble(sender, |trouble| trouble.abandoned_batches += 1);
+            }
             tracing::warn!(source = self.intake.name, peer = %sender.peer.ip(), "a batch is refused, and its sender will try again: {refusal}");
             return false;
         }
-        sender.events.add(events);
-        sender.last_ms.store(self.env.now_ms(), Relaxed);
+        sender.accepted(events, self.env.now_ms());
         true
     }
 }

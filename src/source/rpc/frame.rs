@@ -27,6 +27,11 @@ impl Deframer {
         self.head_len > 0
     }
 
+    /// A guess at the size of the message. Java cuts it into buffers of 8 KiB, unless a body is larger.
+    pub fn expected_len(&self) -> usize {
+        self.message.len() + self.bytes_left + self.buffers_left as usize * (8 << 10)
+    }
+
     /// Consumes input up to the end of the frame, and returns its serial if that was reached.
     pub fn feed(&mut self, input: &mut &[u8], limit: usize) -> Result<Option<u32>, FrameError> {
         if self.head_len < 8 {

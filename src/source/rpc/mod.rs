@@ -1,5 +1,6 @@
 //! Avro RPC as Flume speaks it: the server behind a source, and a client.
 
+mod budget;
 mod call;
 pub mod client;
 mod connection;
@@ -7,8 +8,10 @@ mod deflate;
 pub mod filter;
 mod foreign;
 mod frame;
+mod hangup;
 pub mod keystore;
 mod reader;
+mod senders;
 mod server;
 #[cfg(test)]
 mod tests;

@@ -3,16 +3,18 @@
 use std::cell::RefCell;
 use std::io;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Poll, ready};
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::sync::{Mutex, MutexGuard, Semaphore, SemaphorePermit};
+
 use tokio::time::{Instant, timeout};
 
+use super::budget::{Budget, Charge};
 use super::frame::Deframer;
-use crate::limits::{FRAME_BUDGET, MIB, PACE, PACE_BYTES, SENDER_SILENCE, WHOLE_FRAME};
+use crate::limits::{MIB, PACE_BYTES, SENDER_SILENCE, WHOLE_FRAME};
 
 pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 
@@ -26,37 +28,18 @@ thread_local! {
     static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; 128 << 10]);
 }
 
-pub struct Budget {
-    bytes: Semaphore,
-    /// Lets one frame finish when the budget is spent, so that half-received frames cannot deadlock.
-    overdraft: Mutex<()>,
-    /// Each frame that waits for memory holds a clone.
-    waiting: Arc<()>,
-}
-
-impl Default for Budget {
-    fn default() -> Self {
-        Self { bytes: Semaphore::new(FRAME_BUDGET), overdraft: Mutex::new(()), waiting: Arc::new(()) }
-    }
-}
-
-/// A frame's part of the budget.
+/// How far the frame that is being read has come. Both are 0 between frames.
 #[derive(Default)]
-pub struct Charge<'a> {
-    permits: Vec<SemaphorePermit<'a>>,
-    overdraft: Option<MutexGuard<'a, ()>>,
+pub struct Receiving {
+    pub bytes: AtomicU64,
+    /// How long the sender has kept it waiting.
+    pub waited_ms: AtomicU64,
 }
 
-impl<'a> Charge<'a> {
-    async fn add(&mut self, budget: &'a Budget, bytes: usize) {
-        if self.overdraft.is_none() {
-            let _waiting = budget.waiting.clone();
-            tokio::select! {
-                biased;
-                Ok(permit) = budget.bytes.acquire_many(bytes as u32), if bytes <= FRAME_BUDGET / 4 => self.permits.push(permit),
-                turn = budget.overdraft.lock() => self.overdraft = Some(turn),
-            }
-        }
+impl Receiving {
+    fn set(&self, bytes: usize, waited: Duration) {
+        self.bytes.store(bytes as u64, Relaxed);
+        self.waited_ms.store(waited.as_millis() as u64, Relaxed);
     }
 }
 
@@ -64,6 +47,8 @@ pub struct Frame<'a> {
     pub serial: u32,
     pub message: Bytes,
     pub began: Instant,
+    /// For memory.
+    pub waited: Duration,
     _charge: Charge<'a>,
 }
 
@@ -85,8 +70,9 @@ impl FrameReader {
         &mut self,
         stream: &mut (impl AsyncRead + Unpin),
         budget: &'a Budget,
+        receiving: &Receiving,
     ) -> io::Result<Option<Frame<'a>>> {
-        let (mut frame, mut charge, mut room) = (Deframer::default(), Charge::default(), FREE);
+        let (mut frame, mut room) = (Deframer::default(), FREE);
         let mut serial = match self.read(stream, &mut frame, room).await {
             Err(error)
                 if !frame.started()
@@ -96,34 +82,54 @@ impl FrameReader {
             }
             result => result?,
         };
-        let began = Instant::now();
-        let (mut heard, mut lap) = (began, (0, began));
+        let (began, mut charge, mut for_memory) = (Instant::now(), Charge::new(budget), Duration::ZERO);
+        // Only time in which the sender kept the frame waiting counts against it.
+        let (mut for_sender, mut silence, mut lap_time, mut lap_start) =
+            (Duration::ZERO, Duration::ZERO, Duration::ZERO, 0);
         loop {
             if let Some(serial) = serial {
                 self.usual = frame.message.len();
                 if self.usual < frame.message.capacity() / 4 * 3 {
                     frame.message.shrink_to_fit();
                 }
-                return Ok(Some(Frame { serial, message: frame.message.into(), began, _charge: charge }));
+                receiving.set(0, Duration::ZERO);
+                return Ok(Some(Frame {
+                    serial,
+                    message: frame.message.into(),
+                    began,
+                    waited: for_memory,
+                    _charge: charge,
+                }));
             }
             if room - frame.message.len() < FREE / 2 {
                 let more =
                     if room == FREE { (self.usual + self.usual / 8).clamp(16 << 10, MIB) } else { room.min(16 * MIB) };
-                charge.add(budget, more).await;
-                (heard, lap) = (Instant::now(), (frame.message.len(), Instant::now()));
-                room += more;
+                let since = Instant::now();
+                room += charge.add(more, room, frame.expected_len()).await;
+                for_memory += since.elapsed();
+                (lap_time, lap_start) = (Duration::ZERO, frame.message.len());
                 frame.message.reserve_exact(room - frame.message.len());
             }
             let most = room - frame.message.len();
-            if let Ok(result) = timeout(PACE, self.read(stream, &mut frame, most)).await {
-                (serial, heard) = (result?, Instant::now());
+            let (since, tick) = (Instant::now(), charge.tick());
+            let read = timeout(tick, self.read(stream, &mut frame, most)).await;
+            // A longer time is a stall of this process.
+            let waited = since.elapsed().min(tick);
+            (for_sender, silence, lap_time) = (for_sender + waited, silence + waited, lap_time + waited);
+            if let Ok(result) = read {
+                (serial, silence) = (result?, Duration::ZERO);
             }
-            if frame.message.len() >= lap.0 + PACE_BYTES {
-                lap = (frame.message.len(), heard);
+            receiving.set(frame.message.len(), for_sender);
+            let pace = charge.pace();
+            if frame.message.len() >= lap_start + pace.map_or(PACE_BYTES, |pace| pace.bytes) {
+                (lap_time, lap_start) = (Duration::ZERO, frame.message.len());
             }
-            let in_the_way = room > FREE && Arc::strong_count(&budget.waiting) > 1 && lap.1.elapsed() >= PACE;
-            if serial.is_none() && (in_the_way || heard.elapsed() >= SENDER_SILENCE || began.elapsed() >= WHOLE_FRAME) {
-                return Err(io::Error::other("it stalled in the middle of a frame. Check the sender and the network"));
+            let in_the_way = pace.is_some_and(|pace| lap_time >= pace.time);
+            if serial.is_none() && (in_the_way || silence >= SENDER_SILENCE || began.elapsed() >= WHOLE_FRAME) {
+                return Err(io::Error::new(
+                    io::ErrorKind::TimedOut,
+                    "it stalled in the middle of a frame. Check the sender and the network",
+                ));
             }
         }
     }

@@ -10,7 +10,8 @@ use tokio::net::TcpListener;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::TaskTracker;
 
-use super::connection::{Sender, Service, Settings};
+use super::connection::{Service, Settings};
+use super::senders::Sender;
 use crate::env::Env;
 use crate::listen::listen_on;
 use crate::source::intake::{Intake, SenderStatus, Source};
@@ -120,7 +121,7 @@ impl Source for Server {
         let run = async move {
             loop {
                 match listener {
-                    Some(listener) => return server.accept(listener).await,
+                    Some(listener) => _ = futures::join!(server.service.heartbeat.run(), server.accept(listener)),
                     None => tokio::time::sleep(Duration::from_secs(1)).await,
                 }
                 listener = server.bind().await;

@@ -2,11 +2,12 @@ use apache_avro::types::Value;
 use bytes::Bytes;
 use tokio::io::AsyncWriteExt;
 
+use super::budget::Budget;
 use super::call::{Call, HASH, Protocols, Session};
 use super::deflate::Deflated;
 use super::foreign::PROTOCOL;
 use super::frame::{Deframer, FrameError, frame};
-use super::reader::{Budget, FrameReader};
+use super::reader::FrameReader;
 use crate::avro::{put_bytes, put_long};
 use crate::event::{Batch, BatchBuilder, JsonEvent};
 use crate::testing::{mutate, seeds};
@@ -158,12 +159,15 @@ async fn deflate_yields_the_same_frames_and_is_limited_when_inflated() {
     let (budget, mut plain, mut deflated) = (Budget::default(), PLAIN, Deflated::new(DEFLATE, None));
     let (mut one, mut other) = (FrameReader::new(LIMIT), FrameReader::new(LIMIT));
     for _ in 0..3 {
-        let expected = one.next(&mut plain, &budget).await.unwrap().unwrap();
-        assert_eq!(other.next(&mut deflated, &budget).await.unwrap().unwrap().message, expected.message);
+        let expected = one.next(&mut plain, &budget, &Default::default()).await.unwrap().unwrap();
+        assert_eq!(
+            other.next(&mut deflated, &budget, &Default::default()).await.unwrap().unwrap().message,
+            expected.message
+        );
     }
-    assert!(other.next(&mut deflated, &budget).await.unwrap().is_none());
+    assert!(other.next(&mut deflated, &budget, &Default::default()).await.unwrap().is_none());
     let error = FrameReader::new(8000)
-        .next(&mut Deflated::new(&deflate(&frame(1, &[&[0; 9000]]))[..], None), &budget)
+        .next(&mut Deflated::new(&deflate(&frame(1, &[&[0; 9000]]))[..], None), &budget, &Default::default())
         .await
         .err()
         .unwrap();
@@ -180,10 +184,15 @@ fn deflate(bytes: &[u8]) -> Vec<u8> {
 async fn silence_is_allowed_between_frames_and_not_inside_one() {
     let ((mut near, mut far), budget, mut frames) = (tokio::io::duplex(64), Budget::default(), FrameReader::new(LIMIT));
     assert!(
-        tokio::time::timeout(std::time::Duration::from_secs(86_400), frames.next(&mut near, &budget)).await.is_err()
+        tokio::time::timeout(
+            std::time::Duration::from_secs(86_400),
+            frames.next(&mut near, &budget, &Default::default())
+        )
+        .await
+        .is_err()
     );
     far.write_all(&PLAIN[..20]).await.unwrap();
-    assert!(frames.next(&mut near, &budget).await.err().unwrap().to_string().contains("stalled"));
+    assert!(frames.next(&mut near, &budget, &Default::default()).await.err().unwrap().to_string().contains("stalled"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -192,11 +201,13 @@ async fn stalled_frames_give_their_memory_to_a_sender_that_waits() {
     let stalled = async |_| {
         let (mut near, mut far) = tokio::io::duplex(8 << 20);
         far.write_all(&large[..large.len() - 1]).await.unwrap();
-        assert!(FrameReader::new(64 << 20).next(&mut near, &budget).await.is_err());
+        assert!(FrameReader::new(64 << 20).next(&mut near, &budget, &Default::default()).await.is_err());
     };
     let good = async {
         tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-        assert!(FrameReader::new(64 << 20).next(&mut &large[..], &budget).await.unwrap().is_some());
+        assert!(
+            FrameReader::new(64 << 20).next(&mut &large[..], &budget, &Default::default()).await.unwrap().is_some()
+        );
         started.elapsed().as_secs()
     };
     assert!(futures::join!(futures::future::join_all((0..5).map(stalled)), good).1 < 10);
@@ -207,8 +218,63 @@ async fn frames_that_together_exceed_the_budget_all_finish() {
     let (budget, large) = (Budget::default(), frame(1, &[&vec![1; 10 << 20]]));
     let one = async |_| {
         let (mut near, mut far) = tokio::io::duplex(1 << 16);
-        let read = async { FrameReader::new(64 << 20).next(&mut near, &budget).await.unwrap().unwrap().message.len() };
+        let read = async {
+            FrameReader::new(64 << 20)
+                .next(&mut near, &budget, &Default::default())
+                .await
+                .unwrap()
+                .unwrap()
+                .message
+                .len()
+        };
         futures::join!(read, far.write_all(&large)).0
     };
     assert_eq!(futures::future::join_all((0..8).map(one)).await, [10 << 20; 8]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_small_batch_gets_its_memory_within_a_second_whatever_others_do() {
+    use std::time::Duration;
+    use tokio::time::{Instant, sleep};
+
+    // The size of each frame, how much of it comes at once, and how much of the rest in each tenth of a second.
+    let one_slow_and_two_large =
+        vec![(12 << 20, 9 << 20, 2000), (10 << 20, 10 << 20, 0), (10 << 20, 10 << 20, 0), (20 << 20, 17 << 20, 20_000)];
+    for others in [one_slow_and_two_large, vec![(200_000, 190_000, 0); 1000], vec![(200_000, 20_000, 100); 1000]] {
+        let budget = Budget::default();
+        let other = async |(len, at_once, trickle): (usize, usize, usize)| {
+            let ((mut near, mut far), bytes) = (tokio::io::duplex(1 << 16), frame(1, &[&vec![1; len]]));
+            let write = async {
+                let (start, rest) = bytes.split_at(if at_once == len { bytes.len() } else { at_once });
+                let _ = far.write_all(start).await;
+                for piece in rest.chunks(trickle.max(1)).take_while(|_| trickle > 0) {
+                    let _ = far.write_all(piece).await;
+                    sleep(Duration::from_millis(100)).await;
+                }
+                std::future::pending().await
+            };
+            let read = async { drop(FrameReader::new(64 << 20).next(&mut near, &budget, &Default::default()).await) };
+            tokio::select! { () = write => {} () = read => {} }
+        };
+        let healthy = async {
+            let small = frame(1, &[&[1; 100_000]]);
+            for _ in 0..10 {
+                sleep(Duration::from_millis(330)).await;
+                let started = Instant::now();
+                assert!(
+                    FrameReader::new(64 << 20)
+                        .next(&mut &small[..], &budget, &Default::default())
+                        .await
+                        .unwrap()
+                        .is_some()
+                );
+                assert!(started.elapsed() < Duration::from_secs(1), "{:?}", started.elapsed());
+            }
+        };
+        let others = async {
+            futures::future::join_all(others.into_iter().map(other)).await;
+            std::future::pending().await
+        };
+        tokio::select! { () = healthy => {} () = others => {} }
+    }
 }

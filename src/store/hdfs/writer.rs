@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use super::Shared;
 use super::clients::Client;
+use crate::limits::SYNC_RETRY;
 use crate::store::{Error, Kind, Result, Safety, Writer};
 
 pub struct HdfsWriter {
@@ -18,6 +19,8 @@ pub struct HdfsWriter {
     shared: Arc<Shared>,
     path: String,
     replicas: u32,
+    /// By this writer.
+    written: u64,
     proven: bool,
     erasure_coded: bool,
     closed: bool,
@@ -31,6 +34,7 @@ impl HdfsWriter {
             shared: shared.clone(),
             path: path.to_owned(),
             replicas,
+            written: 0,
             proven: false,
             erasure_coded: false,
             closed: false,
@@ -44,7 +48,7 @@ impl HdfsWriter {
         let patience = shared.ladder.lock().patience();
         let proof = tokio::time::timeout(patience, async {
             shared.on(&self.client, Kind::File, self.file.write_bytes(start)).await?;
-            self.sync().await
+            self.sync_once().await
         });
         let result = match proof.await {
             Ok(result) => result,
@@ -71,11 +75,28 @@ impl HdfsWriter {
         shared.stats.thin_files.add((result.is_ok() && self.replicas < shared.conf.replication).into());
         result
     }
+
+    async fn sync_once(&mut self) -> Result<()> {
+        match self.client.guard(Kind::File, self.file.hsync()).await? {
+            Ok(()) => Ok(()),
+            Err(HdfsError::OperationFailed(text)) if text.contains("erasure-coded") => {
+                self.erasure_coded = true;
+                Ok(())
+            }
+            Err(error) => Err(self.shared.explain(&self.client, error, Kind::File).await),
+        }
+    }
 }
 
 #[async_trait]
 impl Writer for HdfsWriter {
     async fn write(&mut self, mut bytes: Bytes) -> Result<()> {
+        let (block, end) = (self.shared.conf.block_size, self.written + bytes.len() as u64);
+        if self.proven && !self.erasure_coded && end.div_ceil(block) > self.written.div_ceil(block) {
+            // The writer does not survive a failure to add a block, so this waits until the NameNode is in service.
+            self.sync().await?;
+        }
+        self.written = end;
         if !self.proven && !bytes.is_empty() {
             self.prove(bytes.split_to(bytes.len().min(64 << 10))).await?;
             self.proven = true;
@@ -87,14 +108,17 @@ impl Writer for HdfsWriter {
         if self.erasure_coded { Safety::AtClose } else { Safety::BySync }
     }
 
+    /// The client tells the NameNode of each sync, after the DataNodes have confirmed it. If only that fails, the writer
+    /// is intact; if its pipeline has failed, every further sync fails too. So a short outage can be waited out.
     async fn sync(&mut self) -> Result<()> {
-        match self.client.guard(Kind::File, self.file.hsync()).await? {
-            Ok(()) => Ok(()),
-            Err(HdfsError::OperationFailed(text)) if text.contains("erasure-coded") => {
-                self.erasure_coded = true;
-                Ok(())
+        let deadline = Instant::now() + self.shared.address.call_timeout / 4 * 3;
+        loop {
+            match self.sync_once().await {
+                Err(error) if error.kind == Kind::Store && Instant::now() + SYNC_RETRY < deadline => {
+                    tokio::time::sleep(SYNC_RETRY).await
+                }
+                result => return result,
             }
-            Err(error) => Err(self.shared.explain(&self.client, error, Kind::File).await),
         }
     }
 

@@ -1,0 +1,191 @@
+//! The lines of a reject file: one JSON object each. A line can be six times the size of its event, so a long one is
+//! never in memory as a whole.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::ops::Range;
+
+use base64::display::Base64Display;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Serialize, Serializer};
+
+use crate::avro::Reader;
+use crate::disk::DiskFile;
+use crate::event::{Event, Filter};
+use crate::limits::KIB;
+
+const BUFFER: usize = 256 * KIB;
+
+/// An event that is to be written to the file.
+pub struct Reject {
+    pub received_ms: i64,
+    pub sink: String,
+    pub reason: String,
+    /// In Avro's encoding.
+    pub event: Bytes,
+}
+
+/// A line that has been read from the file.
+#[derive(Deserialize, Debug)]
+pub struct RejectLine {
+    #[serde(default)]
+    pub received: String,
+    #[serde(default)]
+    pub sink: String,
+    #[serde(default)]
+    pub reason: String,
+    pub headers: BTreeMap<String, String>,
+    pub body: Option<String>,
+    pub body_base64: Option<String>,
+}
+
+impl RejectLine {
+    /// `None` if someone has edited it away.
+    pub fn take_body(&mut self) -> Option<Vec<u8>> {
+        self.body.take().map(String::into_bytes).or_else(|| BASE64_STANDARD.decode(self.body_base64.take()?).ok())
+    }
+}
+
+/// The part of a reject file that an operator means. Every condition must hold.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Choice {
+    pub filter: Filter,
+    /// A part of the reason.
+    pub reason: Option<String>,
+}
+
+impl Choice {
+    pub fn is_all(&self) -> bool {
+        self.filter.is_empty() && self.reason.is_none()
+    }
+
+    pub fn covers(&self, line: &RejectLine) -> bool {
+        self.filter.matches(&line.sink, |name| line.headers.get(name).map(String::as_bytes))
+            && self.reason.as_ref().is_none_or(|part| line.reason.contains(part))
+    }
+}
+
+/// Reads lines one by one, and passes over blanks.
+pub struct Lines<'a> {
+    file: &'a dyn DiskFile,
+    input: BufReader<Part<'a>>,
+    offset: u64,
+}
+
+pub struct Line {
+    /// Where it is in the file, with its line feed.
+    pub bytes: Range<u64>,
+    /// `None` if it is no rejected event.
+    pub content: Option<RejectLine>,
+}
+
+impl<'a> Lines<'a> {
+    pub fn new(file: &'a dyn DiskFile, bytes: Range<u64>) -> Self {
+        Self { file, offset: bytes.start, input: BufReader::with_capacity(BUFFER, Part { file, bytes }) }
+    }
+
+    pub fn read(&mut self) -> io::Result<Option<Line>> {
+        while let blanks @ 1.. = self.input.fill_buf()?.iter().take_while(|byte| byte.is_ascii_whitespace()).count() {
+            self.input.consume(blanks);
+            self.offset += blanks as u64;
+        }
+        let (start, mut text) = (self.offset, Vec::new());
+        self.offset += (&mut self.input).take(BUFFER as u64).read_until(b'\n', &mut text)? as u64;
+        let content = if text.is_empty() {
+            return Ok(None);
+        } else if text.ends_with(b"\n") {
+            serde_json::from_slice(&text)
+        } else {
+            self.offset += self.input.skip_until(b'\n')? as u64;
+            serde_json::from_reader(BufReader::with_capacity(
+                BUFFER,
+                Part { file: self.file, bytes: start..self.offset },
+            ))
+        };
+        match content {
+            Err(error) if error.is_io() => Err(error.into()),
+            content => Ok(Some(Line { bytes: start..self.offset, content: content.ok() })),
+        }
+    }
+}
+
+/// Writes from `offset` on.
+pub fn writer(file: &dyn DiskFile, offset: u64) -> BufWriter<Part<'_>> {
+    BufWriter::with_capacity(BUFFER, Part { file, bytes: offset..u64::MAX })
+}
+
+/// The bytes of a file that are still to be read or written.
+pub struct Part<'a> {
+    pub file: &'a dyn DiskFile,
+    pub bytes: Range<u64>,
+}
+
+impl Read for Part<'_> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let len = self.bytes.end.saturating_sub(self.bytes.start).min(out.len() as u64) as usize;
+        if len > 0 {
+            out[..len].copy_from_slice(&self.file.read(self.bytes.start, len)?);
+        }
+        self.bytes.start += len as u64;
+        Ok(len)
+    }
+}
+
+impl Write for Part<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write(self.bytes.start, &[bytes])?;
+        self.bytes.start += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Serialize for Reject {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let event =
+            Event::scan(&mut Reader::new(&self.event), |_, _| ()).unwrap_or(Event { raw: &[], body: &self.event });
+        let mut line = serializer.serialize_map(None)?;
+        line.serialize_entry("received", &crate::time::show(self.received_ms))?;
+        line.serialize_entry("sink", &self.sink)?;
+        line.serialize_entry("reason", &self.reason)?;
+        line.serialize_entry("headers", &Headers(event))?;
+        match std::str::from_utf8(event.body) {
+            Ok(text) => line.serialize_entry("body", text)?,
+            Err(_) => line.serialize_entry(
+                "body_base64",
+                &format_args!("{}", Base64Display::new(event.body, &BASE64_STANDARD)),
+            )?,
+        }
+        line.end()
+    }
+}
+
+struct Headers<'a>(Event<'a>);
+
+impl Serialize for Headers<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (mut map, mut result) = (serializer.serialize_map(None)?, Ok(()));
+        self.0.each_header(|name, value| {
+            if result.is_ok() {
+                result = map.serialize_entry(&format_args!("{}", Lossy(name)), &format_args!("{}", Lossy(value)));
+            }
+        });
+        result.and_then(|()| map.end())
+    }
+}
+
+struct Lossy<'a>(&'a [u8]);
+
+impl fmt::Display for Lossy<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.0.utf8_chunks().try_for_each(|chunk| {
+            write!(out, "{}{}", chunk.valid(), if chunk.invalid().is_empty() { "" } else { "\u{fffd}" })
+        })
+    }
+}

@@ -1,0 +1,107 @@
+//! Everything in a report that needs a person. `docs/operations.md` says what to do about each kind.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::journal::REJECT_FILE;
+use crate::partition::{self, Step};
+use crate::pipeline::status::{ChannelStatus, SinkStatus, SourceStatus, Status};
+
+/// Of a long list, in one fault.
+const NAMED: usize = 5;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Fault {
+    /// A few words in capitals, which stay the same in later releases.
+    pub kind: String,
+    /// Where, why, and the remedy.
+    pub text: String,
+}
+
+fn fault(kind: &str, text: impl Into<String>) -> Fault {
+    Fault { kind: kind.to_owned(), text: text.into() }
+}
+
+pub fn all(status: &Status, refused_file: Option<&str>, out_of_descriptors: bool) -> Vec<Fault> {
+    let mut faults: Vec<_> = status.not_ready.iter().map(|why| fault("NOT READY", why)).collect();
+    faults.extend(out_of_descriptors.then(|| {
+        fault(
+            "NO DESCRIPTORS",
+            "the process can open no more files or sockets. Raise its limit (ulimit -Hn), and restart it",
+        )
+    }));
+    faults.extend(refused_file.map(|why| fault("THE CHANGED FILE IS REFUSED", why)));
+    faults.extend(status.journal_faults.iter().map(|why| fault("JOURNAL", why)));
+    faults.extend(status.sources.iter().filter_map(slow_senders));
+    faults.extend(status.channels.iter().flat_map(|one| channel(one, &status.sinks)));
+    faults.extend(status.sinks.iter().flat_map(sink));
+    faults.extend(status.partitions.iter().flat_map(partitions));
+    faults
+}
+
+fn some_of(names: impl IntoIterator<Item = String>) -> Option<String> {
+    let names: Vec<_> = names.into_iter().collect();
+    let more = if names.len() > NAMED { format!(" and {} more", names.len() - NAMED) } else { String::new() };
+    (!names.is_empty()).then(|| names[..names.len().min(NAMED)].join(", ") + &more)
+}
+
+fn slow_senders(source: &SourceStatus) -> Option<Fault> {
+    let names =
+        some_of(source.senders.iter().filter(|sender| sender.slow.is_some()).map(|sender| sender.peer.to_string()))?;
+    Some(fault(
+        "SLOW SENDERS",
+        format!("source {} waits for the rest of a batch from {names}. Check them and their network", source.name),
+    ))
+}
+
+fn channel(channel: &ChannelStatus, sinks: &[SinkStatus]) -> Vec<Fault> {
+    let (name, dir, lost) = (&channel.name, channel.dir.display(), channel.stats.lost.get());
+    let is_stranded = channel.undelivered > 0 && !sinks.iter().any(|sink| sink.channel == *name);
+    let stuck: Vec<_> = channel.files.iter().filter_map(|file| Some((&file.path, file.error.as_ref()?))).collect();
+    let faults = [
+channel.full.then(|| fault("FULL", format!("channel {name} admits no batch. Mend its sinks, or raise its limits"))),
+channel.disk_error.as_ref().map(|error| fault("DISK", format!("channel {name}: {error}"))),
+is_stranded.then(|| fault("NO SINK", format!("{} events wait in {dir}. Configure a sink for a channel named {}", channel.undelivered, channel.configured_as))),
+(channel.reject_bytes > 0).then(|| fault("REJECTS", format!("{dir}/{REJECT_FILE} holds events that cannot be written. `millpond rejects` shows, retries or discards them"))),
+(lost > 0).then(|| fault("LOST", format!("{lost} events were in damaged parts of the journal in {dir}. Read the log, and check the disk"))),
+stuck.first().map(|(path, error)| fault("CANNOT FINISH", format!("{} file(s) of channel {name}, such as {path}: {error}", stuck.len()))), ];
+    faults.into_iter().flatten().collect()
+}
+
+fn sink(SinkStatus { name, view, .. }: &SinkStatus) -> impl Iterator<Item = Fault> {
+    let paused = view.paused.as_ref().map(|why| fault("PAUSED", format!("sink {name}: {why}")));
+    let parked = view.parked.first().map(|first| {
+        fault(
+            "PARKED",
+            format!(
+                "sink {name} cannot write to {} place(s), such as {}: {}",
+                view.parked_directories, first.directory, first.error
+            ),
+        )
+    });
+    paused.into_iter().chain(parked)
+}
+
+fn partitions(view: &partition::View) -> Vec<Fault> {
+    let mut seen = BTreeSet::new();
+    let failures = view.failures.iter().filter_map(|failure| {
+        let kind = match failure.step {
+            Step::StateDir => "STATE DIRECTORY FAILS",
+            Step::Marker => "MARKER FAILS",
+            Step::Command => "COMMAND FAILS",
+        };
+        seen.insert(kind)
+            .then(|| fault(kind, format!("{}: {}. Millpond keeps trying", failure.directory, failure.error)))
+    });
+    let silent = some_of(view.silent.iter().cloned()).map(|names| {
+        fault(
+            "SILENT COLLECTOR",
+            format!(
+                "a marker of {} waits for {names}. Start it, or run `millpond retire` if it is gone for good",
+                view.path
+            ),
+        )
+    });
+    failures.chain(silent).collect()
+}

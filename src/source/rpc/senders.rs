@@ -1,0 +1,39 @@
+//! What `millpond status` shows of the senders of one source.
+
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+
+use super::reader::Receiving;
+use crate::counter::Counter;
+use crate::limits::SLOW_SENDER;
+use crate::source::intake::{SenderStatus, SlowFrame};
+
+/// One connection.
+pub struct Sender {
+    pub peer: SocketAddr,
+    pub receiving: Receiving,
+    events: Counter,
+    last_ms: AtomicI64,
+}
+
+impl Sender {
+    pub fn new(peer: SocketAddr) -> Self {
+        Self { peer, receiving: Receiving::default(), events: Counter::default(), last_ms: AtomicI64::new(0) }
+    }
+
+    pub fn accepted(&self, events: u64, now_ms: i64) {
+        self.events.add(events);
+        self.last_ms.store(now_ms, Relaxed);
+    }
+
+    pub fn status(&self) -> SenderStatus {
+        let frame =
+            SlowFrame { bytes: self.receiving.bytes.load(Relaxed), waited_ms: self.receiving.waited_ms.load(Relaxed) };
+        SenderStatus {
+            peer: self.peer,
+            events: self.events.get(),
+            last_ms: Some(self.last_ms.load(Relaxed)).filter(|ms| *ms > 0),
+            slow: Some(frame).filter(|frame| u128::from(frame.waited_ms) >= SLOW_SENDER.as_millis()),
+        }
+    }
+}
