@@ -86,8 +86,8 @@ groups:
           summary: Channel {{ $labels.channel }} on {{ $labels.instance }} has rejected events
           description: >-
             They are safe in rejects.jsonl beside the journal, each with its reason. Correct the sender or the
-            configuration, move the file away, and send it again with `millpond send --rejects FILE`, adding `--header
-            NAME=VALUE` where one was missing. The alert ends when the file is gone.
+            configuration, and run `millpond rejects --retry`, adding `--header NAME=VALUE` where one was missing.
+            The alert ends when the file is gone.
 
       - alert: MillpondDropsEvents
         expr: >-

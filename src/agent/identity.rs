@@ -22,21 +22,21 @@ pub fn owner(agent: &Agent, files: &[File]) -> Owner {
 /// How surely a register is this collector's, the surest last.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Likeness {
-    /// The same text with another port is another collector, which gets its port from a variable.
     EditedFile,
-    SameFileAndPort,
+    SamePort,
     SharedJournal,
 }
 
 fn likeness(found: &Content, owner: &Owner, agent: &Agent) -> Option<Likeness> {
     if agent.channels.iter().any(|channel| found.journals.contains_key(&channel.dir)) {
         Some(Likeness::SharedJournal)
-    } else if (&found.owner.agent, &found.owner.files) != (&owner.agent, &owner.files) {
+    } else if found.owner.agent != owner.agent {
         None
     } else if found.owner.first_port == owner.first_port {
-        Some(Likeness::SameFileAndPort)
+        Some(Likeness::SamePort)
     } else {
-        (found.owner.checksum != owner.checksum).then_some(Likeness::EditedFile)
+        // The same text with another port is another collector, which gets its port from a variable.
+        (found.owner.files == owner.files && found.owner.checksum != owner.checksum).then_some(Likeness::EditedFile)
     }
 }
 

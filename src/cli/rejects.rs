@@ -149,7 +149,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let peer = args.which.one()?;
     let mut channels = peer.report()?.status.channels;
     let names = channels.iter().map(|channel| &*channel.name).collect::<Vec<_>>().join(", ");
-    channels.retain(|channel| args.channel.as_ref().is_none_or(|name| *name == channel.name));
+    channels.retain(|channel| {
+        args.channel.as_ref().is_none_or(|name| [&channel.name, &channel.configured_as].contains(&name))
+    });
     ensure!(!channels.is_empty(), "the collector has no such channel. There are: {names}");
     channels.retain(|channel| channel.dir.join(REJECT_FILE).metadata().is_ok_and(|file| file.len() > 0));
     if channels.is_empty() && !args.json {

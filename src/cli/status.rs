@@ -168,6 +168,7 @@ impl Page<'_> {
 
     fn channel(&mut self, channel: &ChannelStatus) {
         let oldest = channel.oldest_ms.map(|ms| format!(", the oldest {} old", self.age(ms))).unwrap_or_default();
+        let capacity = if channel.draining { String::new() } else { format!(" of {}", HumanCount(channel.capacity)) };
         let state = if channel.draining {
             ", DRAINING"
         } else if channel.full {
@@ -176,10 +177,9 @@ impl Page<'_> {
             ""
         };
         self.lines.push(format!(
-            "channel {}: backlog {} of {}{oldest}{state}",
+            "channel {}: backlog {}{capacity}{oldest}{state}",
             channel.name,
-            HumanCount(channel.backlog),
-            HumanCount(channel.capacity)
+            HumanCount(channel.backlog)
         ));
         self.lines.push(format!(
             "  journal {} in {}: {}, {} free",

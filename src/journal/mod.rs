@@ -24,7 +24,7 @@ mod upkeep;
 
 pub use channel::{Abandoned, AppendError, Appended, Channel, Overview, Stats};
 pub use claim::{Claim, Taken};
-pub use open::{Leftovers, leftovers_in, open, read_ledger};
+pub use open::{Leftovers, id_in, leftovers_in, open, read_ledger};
 pub use reject_lines::{Choice, Lines, Reject, RejectLine};
 pub use rejects::REJECT_FILE;
 pub use replay::Replay;

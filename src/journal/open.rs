@@ -118,6 +118,11 @@ fn catch_up(disk: &dyn Disk, dir: &Path, ledger: &mut Ledger, listing: &[Listed]
     Ok(ledger.caught_up(Some(*first..end), end.max(last.first + 1)))
 }
 
+/// `NotFound` if there is no such directory.
+pub fn id_in(disk: &dyn Disk, dir: &Path) -> io::Result<Option<JournalId>> {
+    Ok(Name::find(&disk.list(dir)?)?.map(|name| name.id))
+}
+
 /// Reads a journal's ledger without opening the journal for use.
 pub fn read_ledger(disk: &dyn Disk, dir: &Path) -> io::Result<Ledger> {
     Ok(ledger::read(disk, dir)?.ledger.unwrap_or_default())

@@ -15,7 +15,7 @@ pub const NEW_ID: &str = "new-id";
 
 #[derive(Clone, Copy)]
 pub struct Name {
-    id: JournalId,
+    pub id: JournalId,
     format: u32,
 }
 

@@ -149,7 +149,7 @@ impl Agreement {
         if store.stat(&file).await?.is_none() && self.is_member() {
             tracing::warn!(
                 path,
-                "this collector was retired, and joins again. Its events for periods that the others have completed are late"
+                "this collector has no file in partition.stateDir, as after `millpond retire`, and joins again. Its events for periods that the others have completed are late"
             );
             channel.ledger().was_retired(path);
             channel.save().await;
@@ -209,10 +209,14 @@ impl Agreement {
         }
         let (dir, other) = (channel.dir.display(), state.name);
         if channel.inherited {
+            let delete = match channel.stats.put.get() {
+                0 => format!("If the other copy has all of these events, delete {dir} instead"),
+                events => format!("Do not delete it: {events} events have come since this start, and are only here"),
+            };
             channel.env.machine.halt(&format!(
 "stopping, because the journal in {dir} holds events, and shares its id {id} with that of {other}: one is a copy of the \
-other. To go on here under a new id, run `touch {dir}/{NEW_ID}`; events that both copies hold are then delivered twice. If \
-the other copy has all of these events, delete {dir} instead. If the other is gone for good, run `millpond retire {id}`"));
+other. To go on here under a new id, run `touch {dir}/{NEW_ID}`; events that both copies hold are then delivered twice. \
+{delete}. If the other is gone for good, run `millpond retire {id}`"));
             return std::future::pending().await;
         }
         channel.ledger().was_retired(&self.tracker.path);

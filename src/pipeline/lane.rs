@@ -244,13 +244,18 @@ impl Lane {
         self.channel.routed_below(self.channel.end())
     }
 
+    pub fn is_empty(&self) -> bool {
+        let overview = self.channel.overview();
+        overview.undelivered == 0 && overview.reject_bytes == 0 && self.channel.ledger().files().is_empty()
+    }
+
     fn files_are_finished(&self) -> bool {
         self.recovery.committer.unfinished() == 0
     }
 
-    /// Takes a leaving channel one step further, and closes it at the end. Until the last chance, one that still holds
+    /// Takes a leaving channel one step further, and closes it at the end. Unless the collector is being drained, one that still holds
     /// anything stays open, so that it shows in `status`.
-    pub async fn wind_down(&self, is_last_chance: bool) -> Option<Remains> {
+    pub async fn wind_down(&self, is_draining: bool) -> Option<Remains> {
         if !self.is_leaving() || self.inlet.is_fed() {
             return None;
         }
@@ -275,7 +280,7 @@ impl Lane {
         }
         let (overview, dir) = (self.channel.overview(), &self.channel.dir);
         let is_empty = overview.undelivered == 0 && overview.reject_bytes == 0;
-        if !is_last_chance && (!is_empty || !self.channel.ledger().files().is_empty()) {
+        if !is_draining && !self.is_empty() {
             return None;
         }
         let in_doubt = self.recovery.creates_in_doubt().await;

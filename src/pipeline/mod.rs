@@ -47,6 +47,18 @@ impl CannotOpen {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+enum Unopened {
+    #[error(
+        "it is not there. Mount its disk and send SIGHUP. If it is gone for good, make an empty directory in its place"
+    )]
+    Missing,
+    #[error("{} is a copy of it, and delivers the same events. Delete it and send SIGHUP", .0.display())]
+    Copied(PathBuf),
+    #[error("{0}. Mend it and send SIGHUP, or give it up by deleting its files")]
+    Other(#[from] io::Error),
+}
+
 /// Anyone may look at it. Only one task at a time may change it.
 ///
 /// A configuration is applied by [`Self::apply_intake`] and then [`Self::apply_sinks`]. The pipeline ends by
@@ -166,15 +178,22 @@ impl Pipeline {
     /// Before any event enters a new journal.
     async fn remember(&self, agent: &Agent, owner: Owner) {
         let entry = |settings: &journal::Settings| {
-            (
+            let channel = self.channel_in(&settings.dir)?;
+            Some((
                 settings.dir.clone(),
-                register::Journal { channel: settings.name.clone(), durable: settings.kind == journal::Kind::File },
-            )
+                register::Journal {
+                    channel: settings.name.clone(),
+                    durable: settings.kind == journal::Kind::File,
+                    id: channel.id().to_string(),
+                    empty: false,
+                },
+            ))
         };
+        let entries: Vec<_> = agent.channels.iter().filter_map(entry).collect();
         {
             let wanted = &mut self.remembered.lock().wanted;
             wanted.owner = owner;
-            wanted.journals.extend(agent.channels.iter().map(entry));
+            wanted.journals.extend(entries);
         }
         self.save_register().await;
     }
@@ -199,28 +218,45 @@ impl Pipeline {
     async fn open_remembered(&self) {
         let (journals, mut unopened) = (self.remembered.lock().wanted.journals.clone(), BTreeMap::new());
         for (dir, journal) in journals.into_iter().filter(|(dir, _)| !self.lanes.lock().contains_key(dir)) {
-            let kind = if journal.durable { journal::Kind::File } else { journal::Kind::Memory };
-            let settings = journal::Settings { name: journal.channel, dir, kind, limits: journal::Limits::NONE };
-            let (env, own) = (self.env.clone(), settings.clone());
-            match self.env.offload(move || env.disk.list(&own.dir).and_then(|_| journal::open(&env, &own))).await {
-                Ok(channel) => self.add_lane(channel).leave(),
-                // Another collector has taken it over.
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.forget(&settings.dir),
-                // It stays in the register, as its disk may only be unmounted.
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                    tracing::warn!(channel = settings.name, dir = %settings.dir.display(), "a journal of an earlier configuration is not there. It is delivered if it comes back")
-                }
-                Err(error) => {
-                    let text = format!(
-                        "cannot open {}, a journal of an earlier configuration: {error}. Mend it and send SIGHUP, or delete it",
-                        settings.dir.display()
-                    );
+            match self.open_one(&dir, journal).await {
+                Ok(Some(channel)) => self.add_lane(channel).leave(),
+                Ok(None) => self.forget(&dir),
+                Err(why) => {
+                    let text =
+                        format!("{}, a journal of an earlier configuration, is not delivered: {why}", dir.display());
                     tracing::error!("{text}");
-                    unopened.insert(settings.dir, text);
+                    unopened.insert(dir, text);
                 }
             }
         }
         self.remembered.lock().unopened = unopened;
+    }
+
+    /// `None` if there is nothing left to deliver from it.
+    async fn open_one(&self, dir: &Path, journal: register::Journal) -> Result<Option<Arc<Channel>>, Unopened> {
+        let with_id = |id: &str| self.channels().into_iter().find(|channel| channel.id().to_string() == id);
+        let (disk, own) = (self.env.disk.clone(), dir.to_owned());
+        match self.env.offload(move || journal::id_in(&*disk, &own)).await {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                let has_moved = with_id(&journal.id).is_some();
+                return if journal.empty || has_moved { Ok(None) } else { Err(Unopened::Missing) };
+            }
+            id => {
+                if let Some(copy) = id?.and_then(|id| with_id(&id.to_string())) {
+                    return Err(Unopened::Copied(copy.dir.clone()));
+                }
+            }
+        }
+        let kind = if journal.durable { journal::Kind::File } else { journal::Kind::Memory };
+        let (env, settings) = (
+            self.env.clone(),
+            journal::Settings { name: journal.channel, dir: dir.to_owned(), kind, limits: journal::Limits::NONE },
+        );
+        match self.env.offload(move || journal::open(&env, &settings)).await {
+            // Another collector has taken it over.
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
+            opened => Ok(Some(opened?)),
+        }
     }
 
     /// Gives each channel its sinks. It waits for changed sinks to close their files, while senders are served.
@@ -242,14 +278,14 @@ impl Pipeline {
 
     /// To be called now and then: lets go of removed channels that are empty. True once no channel is left.
     pub async fn tidy(&self) -> bool {
-        let is_last_chance = self.left.lock().draining;
+        let is_draining = self.left.lock().draining;
         for lane in self.lanes() {
-            if let Some(left) = lane.wind_down(is_last_chance).await {
+            if let Some(left) = lane.wind_down(is_draining).await {
                 if left.is_empty {
                     self.forget(&lane.channel.dir);
                 }
                 let mut all = self.left.lock();
-                if is_last_chance {
+                if is_draining {
                     all.chores.extend(left.chores);
                     all.in_doubt.extend(left.in_doubt);
                 }
@@ -287,6 +323,15 @@ impl Pipeline {
             join_all(lanes.iter().map(|lane| lane.finish())).await;
         };
         let _ = timeout(SHUTDOWN_FILES, finish).await;
-        let _ = timeout(SHUTDOWN_JOURNALS, join_all(lanes.iter().map(|lane| lane.close()))).await;
+        let close = async {
+            join_all(lanes.iter().map(|lane| lane.close())).await;
+            for lane in &lanes {
+                if let Some(journal) = self.remembered.lock().wanted.journals.get_mut(&lane.channel.dir) {
+                    journal.empty = lane.is_empty();
+                }
+            }
+            self.save_register().await;
+        };
+        let _ = timeout(SHUTDOWN_JOURNALS, close).await;
     }
 }

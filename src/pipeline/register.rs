@@ -33,6 +33,9 @@ pub struct Owner {
 pub struct Journal {
     pub channel: String,
     pub durable: bool,
+    pub id: String,
+    /// The collector stopped with nothing in it, so nothing is lost if it disappears.
+    pub empty: bool,
 }
 
 /// Its methods block. Its directory stays locked for as long as it lives.

@@ -5,7 +5,7 @@ use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 use crate::support::collector::Collector;
 use crate::support::sender::{event, frame, send};
-use crate::support::{Daemon, free_port, wait_for};
+use crate::support::{Daemon, free_port, output, wait_for};
 use crate::{configure, failure, finished, running};
 
 /// Returns the whole page.
@@ -118,4 +118,31 @@ fn tail_chooses_by_sink_and_header() {
         tail.exited().is_some()
     });
     assert_eq!(tail.log(), "k2 discarded {b=rare} needle\n".repeat(2));
+}
+
+#[test]
+fn a_journal_may_be_moved_and_is_shown_if_it_is_copied_or_missing() {
+    for (command, fault) in
+        [("mv old new", None), ("cp -a old new", Some("is a copy of it")), ("mv old away", Some("it is not there"))]
+    {
+        let mut collector = running("file", "c.dataDirs=old; k.hdfs.path=file:flume.conf/x");
+        send(collector.port, &[event(&[], "once")]);
+        collector.kill();
+        let shell =
+            |line: &str| output(std::process::Command::new("sh").args(["-c", line]).current_dir(collector.path("")));
+        shell(command);
+        configure(&collector, "file", "c.dataDirs=new");
+        collector.start();
+        if let Some(words) = fault {
+            assert!(
+                wait_for_fault(&collector, "JOURNAL").contains(words) && failure(&collector, "drain").contains(words)
+            );
+            collector.wait();
+            let _ = std::fs::remove_dir_all(collector.path("old"));
+            let _ = std::fs::rename(collector.path("away"), collector.path("old"));
+            collector.start();
+        }
+        collector.drain();
+        assert_eq!(finished(&collector, "out"), "once\n", "{command}");
+    }
 }

@@ -12,7 +12,8 @@ use crate::limits::{
     FRAME_BUDGET, FRAME_RESERVE, OVERDRAFT_PACE_BYTES, PACE, PACE_BYTES, RESERVE_AFTER, RESERVE_PACE, SMALL_FRAME,
 };
 
-/// Frames take their bytes in steps, first come first served. Two more sources keep that from stalling.
+/// Frames take their bytes in steps, first come first served. The overdraft and the reserve keep that from
+/// stalling.
 pub struct Budget {
     bytes: Semaphore,
     /// Lets one frame finish when the budget is spent, so that half-received frames cannot deadlock.

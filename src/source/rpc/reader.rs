@@ -47,7 +47,7 @@ pub struct Frame<'a> {
     pub serial: u32,
     pub message: Bytes,
     pub began: Instant,
-    /// For memory.
+    /// How long it has waited for memory.
     pub waited: Duration,
     _charge: Charge<'a>,
 }
