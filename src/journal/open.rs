@@ -43,6 +43,8 @@ pub fn open(env: &Env, settings: &Settings) -> io::Result<Arc<Channel>> {
     }
     let rejects = RejectLog::new(env.disk.clone(), directory.clone(), dir);
     if let Some(change) = ledger.reject_change() {
+        // The record of a retry must keep its segment's name through a power loss, before its lines are taken away.
+        directory.sync()?;
         let never_appended = match change {
             RejectChange::Retry { first, .. } => *first >= acknowledged_below && !has_record(&log, *first)?,
             RejectChange::Append { .. } => false,
