@@ -1,5 +1,6 @@
 //! What the pipeline takes from outside: clock, tasks, disk and stores. The simulation passes fakes.
 
+use std::collections::BTreeMap;
 use std::future::Future;
 use std::io;
 use std::process::{ExitStatus, Stdio};
@@ -11,7 +12,8 @@ use tokio::io::AsyncReadExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::disk::Disk;
-use crate::limits::Sizes;
+use crate::limits::{METASTORE_CALLS_AT_ONCE, Sizes};
+use crate::metastore;
 use crate::store::Stores;
 
 /// The process's surroundings. Deadlines use tokio's monotonic clock; wall time is for paths and timestamps.
@@ -22,9 +24,18 @@ pub trait Machine: Send + Sync {
     /// Runs work that blocks or computes for long, away from the threads that serve senders.
     fn offload(&self, work: Box<dyn FnOnce() + Send>);
     /// Runs a program without a shell, and kills it if the future is dropped.
-    fn run(&self, command: Vec<String>) -> BoxFuture<'static, Result<(), RunError>>;
+    fn run(&self, command: Command) -> BoxFuture<'static, Result<(), RunError>>;
+    /// It succeeds too if the metastore has the partition already.
+    fn add_partition(&self, partition: metastore::Partition) -> BoxFuture<'static, Result<(), metastore::Error>>;
     /// Ends the process, because going on could break a promise.
     fn halt(&self, why: &str);
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Command {
+    /// The program and its arguments.
+    pub words: Vec<String>,
+    pub variables: BTreeMap<&'static str, String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -133,11 +144,28 @@ impl Machine for RealMachine {
         });
     }
 
-    fn run(&self, command: Vec<String>) -> BoxFuture<'static, Result<(), RunError>> {
+    fn add_partition(&self, partition: metastore::Partition) -> BoxFuture<'static, Result<(), metastore::Error>> {
+        static CALLS: Semaphore = Semaphore::const_new(METASTORE_CALLS_AT_ONCE);
         Box::pin(async move {
-            let (program, arguments) = command.split_first().ok_or(io::Error::from(io::ErrorKind::NotFound))?;
+            let turn = CALLS.acquire().await;
+            let call = move || {
+                let _turn = turn;
+                metastore::add_partition(&partition)
+            };
+            tokio::task::spawn_blocking(call).await.unwrap_or_else(|_| Self::halt_on_bug())
+        })
+    }
+
+    fn run(&self, command: Command) -> BoxFuture<'static, Result<(), RunError>> {
+        Box::pin(async move {
+            let (program, arguments) = command.words.split_first().ok_or(io::Error::from(io::ErrorKind::NotFound))?;
             let mut child = tokio::process::Command::new(program);
-            child.args(arguments).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
+            child
+                .args(arguments)
+                .envs(command.variables)
+                .stdin(Stdio::null())
+                .stdout(Stdio::null())
+                .stderr(Stdio::piped());
             let mut child = child.process_group(0).kill_on_drop(true).spawn()?;
             let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
             let (mut errors, mut last_words) =

@@ -21,6 +21,7 @@ mod journal;
 mod limits;
 mod listen;
 mod log;
+mod metastore;
 mod monitor;
 mod partition;
 mod pipeline;

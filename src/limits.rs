@@ -90,13 +90,13 @@ const _: () = assert!(shorter(PACE, SENDER_SILENCE) && shorter(SENDER_SILENCE, W
 
 // Threads that may block.
 
-pub const BLOCKING_THREADS: usize = 128;
+pub const BLOCKING_THREADS: usize = 160;
 /// A call to a hung mount keeps its thread.
 pub const LOCAL_CALLS: usize = 64;
 /// So does a lookup while DNS is down. For each source.
 pub const DNS_LOOKUPS: usize = 16;
 // With two sources, a quarter of the threads is still left for the journals.
-const _: () = assert!(LOCAL_CALLS + 2 * DNS_LOOKUPS <= BLOCKING_THREADS / 4 * 3);
+const _: () = assert!(LOCAL_CALLS + 2 * DNS_LOOKUPS + METASTORE_CALLS_AT_ONCE <= BLOCKING_THREADS / 4 * 3);
 
 // The journal.
 
@@ -171,7 +171,26 @@ pub const BARRIERS: usize = 256;
 /// Directories that await their marker or command.
 pub const UNMARKED_DIRECTORIES: usize = 50_000;
 pub const COLLECTORS_ON_A_PATH: usize = 1000;
+/// Manifests and markers.
 pub const MARKERS_AT_ONCE: usize = 8;
+pub const METASTORE_CALLS_AT_ONCE: usize = 4;
+pub const METASTORE_CONNECT: Duration = seconds(5);
+pub const METASTORE_SILENCE: Duration = seconds(30);
+/// Files that are still unfinished this long after their barrier hold up only their own directory.
+pub const HOLD_AFTER: Duration = seconds(5);
+/// A collector that has not published for this long, and for four rounds, no longer acts for the others.
+pub const TAKEOVER: Duration = seconds(10);
+/// That one collector follows on one path.
+pub const SENDERS: usize = 50_000;
+pub const SENDER_NAME: usize = 255;
+/// Files, and senders in them, whose counts one ledger holds until they are published.
+pub const COUNTS: usize = 1_000_000;
+/// So many are published early, and no file in the store holds more.
+pub const COUNTS_IN_A_FILE: usize = 100_000;
+const _: () = assert!(SENDERS < COUNTS_IN_A_FILE && COUNTS_IN_A_FILE < COUNTS);
+/// Directories in one period that `partition.expect` may name.
+pub const EXPECTED_DIRECTORIES: usize = 10_000;
+const _: () = assert!(EXPECTED_DIRECTORIES < UNMARKED_DIRECTORIES);
 /// How long a collector that leaves a path waits for its files there to be finished.
 pub const RETIREMENT: Duration = seconds(10);
 

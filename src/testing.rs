@@ -102,6 +102,7 @@ pub fn context() -> crate::config::Context {
         working_dir: "/cwd".into(),
         zone: crate::time::MachineZone { zone: crate::time::Zone::UTC, name: "UTC".into(), origin: "TZ".into() },
         hadoop: Default::default(),
+        hive_dirs: Vec::new(),
     }
 }
 

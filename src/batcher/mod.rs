@@ -140,7 +140,7 @@ impl Batcher {
             return Err(refusal);
         }
         records.into_iter().for_each(Appended::publish);
-        observed.iter().for_each(|(tracker, lateness)| tracker.accepted(lateness));
+        observed.iter().for_each(|(tracker, observed)| tracker.accepted(observed));
         Ok(())
     }
 }

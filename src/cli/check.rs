@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::launch::{Configuration, StrayWords};
 use super::say;
+use super::table::{self, TableCheck};
 use crate::config::{Agent, Finding, Output, Sink};
 use crate::journal::Kind;
 use crate::sink;
@@ -23,7 +24,7 @@ pub struct Args {
     /// Print the result as JSON
     #[arg(long)]
     pub json: bool,
-    /// Also log in, reach the NameNode, and write and delete a hidden file for each sink
+    /// Also log in, reach the NameNode, and write and delete a hidden file for each sink; and compare its Hive table
     #[arg(long)]
     pub connect: bool,
 }
@@ -38,6 +39,7 @@ struct Verdict<'a> {
     sources: Vec<SourceFlow<'a>>,
     channels: Vec<ChannelFlow<'a>>,
     connections: Vec<Connection<'a>>,
+    tables: Vec<TableCheck>,
 }
 
 /// What is taken from Hadoop's XML.
@@ -74,6 +76,24 @@ struct SinkFlow<'a> {
     example: Option<String>,
     example_in_use: Option<String>,
     behind: &'a [String],
+    partitions: Option<PartitionFlow<'a>>,
+}
+
+/// When a directory is complete, and what happens then.
+#[derive(Serialize)]
+struct PartitionFlow<'a> {
+    delay_seconds: u64,
+    quiet_seconds: u64,
+    max_delay_seconds: u64,
+    sender_header: Option<&'a str>,
+    manifest: Option<&'a str>,
+    marker: Option<&'a str>,
+    table: Option<String>,
+    command: Option<&'a str>,
+    /// How many directories of each period are marked even without events.
+    expected_directories: usize,
+    /// Where late events go, if not to their own directory.
+    late_path: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -89,14 +109,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let (loaded, context) = args.configuration.load()?;
     let agent = &loaded.agent;
-    let mut connections = Vec::new();
+    let (mut connections, mut tables) = (Vec::new(), Vec::new());
     if args.connect {
         let (runtime, stores) = (super::runtime()?, RealStores::new(context.hadoop.clone()));
         let sinks = agent.sinks.iter().filter_map(|sink| Some((sink, sink.files()?)));
+        tables = sinks.clone().flat_map(|(sink, files)| table::check(&sink.name, files, &context.hadoop)).collect();
         connections =
             runtime.block_on(futures::future::join_all(sinks.map(|(sink, files)| connect(&stores, sink, files))));
     }
-    let errors = loaded.errors() + connections.iter().filter(|connection| connection.error.is_some()).count();
+    let errors = loaded.errors()
+        + connections.iter().filter(|connection| connection.error.is_some()).count()
+        + tables.iter().map(|table| table.errors.len()).sum::<usize>();
     let verdict = Verdict {
         ok: errors == 0,
         agent: &agent.name,
@@ -113,6 +136,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         sources: sources(agent),
         channels: channels(agent),
         connections,
+        tables,
     };
     if args.json {
         writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&verdict)?)?;
@@ -152,7 +176,13 @@ fn channels(agent: &Agent) -> Vec<ChannelFlow<'_>> {
                     .unzip(),
                 Output::Discard { .. } => (None, None),
             };
-            SinkFlow { name: &sink.name, example, example_in_use, behind: &sink.behind }
+            SinkFlow {
+                name: &sink.name,
+                example,
+                example_in_use,
+                behind: &sink.behind,
+                partitions: sink.files().and_then(partitions),
+            }
         });
         flows.collect()
     };
@@ -163,6 +193,51 @@ fn channels(agent: &Agent) -> Vec<ChannelFlow<'_>> {
         sinks: sinks(&channel.name),
     });
     flows.collect()
+}
+
+fn partitions(sink: &sink::Settings) -> Option<PartitionFlow<'_>> {
+    let (settings, marking) = (sink.partition.as_ref()?, sink.marking());
+    Some(PartitionFlow {
+        delay_seconds: settings.delay.as_secs(),
+        quiet_seconds: settings.quiet.as_secs(),
+        max_delay_seconds: settings.max_delay.as_secs(),
+        sender_header: marking.and_then(|marking| marking.sender_header.as_deref()),
+        manifest: marking.and_then(|marking| marking.manifest.as_deref()),
+        marker: marking.and_then(|marking| marking.marker.as_deref()),
+        table: marking.and_then(|marking| Some(marking.table.as_ref()?.name.to_string())),
+        command: marking.and_then(|marking| marking.command.first()).map(String::as_str),
+        expected_directories: marking.map_or(0, |marking| marking.expected.len()),
+        late_path: sink.late.divert_to.as_ref().map(|late| sink.store.url(&late.to_string())),
+    })
+}
+
+impl PartitionFlow<'_> {
+    fn lines(&self) -> [String; 3] {
+        let senders =
+            self.sender_header.map(|header| format!(" and each sender of header {header}")).unwrap_or_default();
+        let actions = [
+            ("manifest", self.manifest),
+            ("marker", self.marker),
+            ("table", self.table.as_deref()),
+            ("command", self.command),
+        ];
+        let actions: Vec<_> =
+            actions.into_iter().filter_map(|(what, name)| Some(format!("{what} {}", name?))).collect();
+        let empty =
+            if self.expected_directories > 0 { "; also without events" } else { "; only for directories with events" };
+        [
+            format!(
+                "a period is complete {} s after its end; for up to {} s it waits for {} s of quiet{senders}",
+                self.delay_seconds, self.max_delay_seconds, self.quiet_seconds
+            ),
+            if actions.is_empty() {
+                "then its files are finished, and there is no marker".to_owned()
+            } else {
+                format!("then {}{empty}", actions.join(", "))
+            },
+            format!("late events go to {}", self.late_path.as_deref().unwrap_or("their own directory")),
+        ]
+    }
 }
 
 fn draw(verdict: &Verdict) -> io::Result<()> {
@@ -191,6 +266,10 @@ fn draw(verdict: &Verdict) -> io::Result<()> {
             sink.example_in_use
                 .iter()
                 .try_for_each(|path| say(format!("          in use as {}", split_path(path).1)))?;
+            sink.partitions
+                .iter()
+                .flat_map(PartitionFlow::lines)
+                .try_for_each(|line| say(format!("          {line}")))?;
         }
         say("")?;
     }
@@ -201,6 +280,13 @@ fn draw(verdict: &Verdict) -> io::Result<()> {
     } else {
         format!("Hadoop's XML is {}.", files.join(", "))
     })?;
+    for TableCheck { sink, table, errors, warnings } in &verdict.tables {
+        errors.iter().try_for_each(|error| say(format!("error: table {table} of sink {sink}: {error}")))?;
+        warnings.iter().try_for_each(|warning| say(format!("warning: table {table} of sink {sink}: {warning}")))?;
+        if errors.is_empty() && warnings.is_empty() {
+            say(format!("table {table} has the keys, the location and the format of sink {sink}"))?;
+        }
+    }
     verdict.connections.iter().try_for_each(|Connection { sink, directory, error }| match error {
         Some(error) => say(format!("error: sink {sink} cannot write to {directory}: {error}")),
         None => say(format!("sink {sink} can write to {directory}")),

@@ -68,7 +68,16 @@ impl Configuration {
         let [property, variable] =
             [properties.get("user.timezone"), variables.get("TZ")].map(|text| text.map(String::as_str));
         let zone = MachineZone::find(property, variable, Path::new("/etc"))?;
-        Ok(Context { properties, variables, state_dir: state.get(), home, working_dir, zone, hadoop })
+        let variable = |name: &str| variables.get(name).map(PathBuf::from);
+        let of_hive =
+            [self.launch.conf.clone(), variable("HIVE_CONF_DIR"), variable("HIVE_HOME").map(|home| home.join("conf"))]
+                .into_iter()
+                .flatten();
+        let hive_dirs = of_hive
+            .chain(hadoop.files.iter().filter_map(|file| Some(file.parent()?.to_owned())))
+            .chain(["/etc/hive/conf".into()])
+            .collect();
+        Ok(Context { hive_dirs, properties, variables, state_dir: state.get(), home, working_dir, zone, hadoop })
     }
 
     pub fn load(&self) -> Result<(Loaded, Context)> {

@@ -6,12 +6,15 @@ mod check;
 mod control;
 mod files;
 mod launch;
+mod mark;
 mod partitions;
 mod recover;
 mod rejects;
 mod send;
 mod send_target;
 mod status;
+mod table;
+mod verify;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -48,6 +51,10 @@ enum Command {
     Drain(control::Which),
     /// List recent periods, and what each waits for
     Partitions(partitions::ListArgs),
+    /// Compare each manifest with the files beside it
+    Verify(verify::Args),
+    /// Complete past directories by hand: manifest, marker, metastore and command
+    Mark(mark::Args),
     /// Stop waiting for a collector that will not return
     Retire(partitions::RetireArgs),
     /// Print the events of files that Millpond or Flume wrote
@@ -91,6 +98,8 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Tail(args) => control::tail(&args)?,
         Command::Drain(which) => control::drain(&which)?,
         Command::Partitions(args) => partitions::list(args)?,
+        Command::Verify(args) => return verify::run(&args),
+        Command::Mark(args) => mark::run(&args)?,
         Command::Retire(args) => partitions::retire(args)?,
         Command::Cat(args) => cat::run(args)?,
         Command::Recover(args) => recover::run(&args)?,

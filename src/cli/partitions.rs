@@ -1,8 +1,9 @@
 //! `millpond partitions` and `millpond retire`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context as _, Result, ensure};
+use indicatif::{HumanBytes, HumanCount};
 use serde::Serialize;
 
 use super::launch::Configuration;
@@ -10,8 +11,9 @@ use super::{control, say, say_json};
 use crate::config::Agent;
 use crate::disk::RealDisk;
 use crate::journal::read_ledger;
-use crate::partition::{self, CollectorState, Settings, Verdict};
-use crate::store::{Kind, RealStores, Stores};
+use crate::partition::counts::PeriodCounts;
+use crate::partition::{self, CollectorState, Marking, Settings, Verdict};
+use crate::store::{Kind, RealStores, Store, Stores, is_hidden, join_path, split_path};
 use crate::{host, time};
 
 #[derive(clap::Args)]
@@ -44,6 +46,142 @@ struct Row<'a> {
     end: String,
     state: &'a str,
     waits_for: Option<String>,
+    /// Directories that have no marker, and that no collector is going to give one.
+    unmarked: Vec<String>,
+    /// As far as it is published, which is once a period is complete.
+    counts: Option<RowCounts>,
+}
+
+#[derive(Serialize)]
+struct RowCounts {
+    events: u64,
+    bytes: u64,
+    files: usize,
+    late_events: u64,
+    directories: usize,
+    silent_senders: BTreeSet<String>,
+}
+
+impl RowCounts {
+    fn of(counts: PeriodCounts) -> Self {
+        let files = || counts.directories.values().flat_map(|directory| directory.files.values());
+        Self {
+            events: files().map(|file| file.events).sum(),
+            bytes: files().map(|file| file.bytes).sum(),
+            files: files().count(),
+            late_events: files().filter(|file| file.late).map(|file| file.events).sum(),
+            directories: counts.directories.len(),
+            silent_senders: counts.silent_senders.clone(),
+        }
+    }
+}
+
+impl Row<'_> {
+    fn text(&self) -> String {
+        let mut notes: Vec<_> = self.waits_for.iter().map(|what| format!("waits for {what}")).collect();
+        if self.state == "unmarked" {
+            notes.push(self.unmarked.first().map_or("it has no directory".to_owned(), |first| {
+                format!("{} directories have no marker, such as {first}; see `millpond mark`", self.unmarked.len())
+            }));
+        }
+        if let Some(RowCounts { events, bytes, files, late_events, directories, silent_senders }) = &self.counts {
+            notes.push(format!(
+                "{} events ({late_events} late), {} in {files} files and {directories} directories",
+                HumanCount(*events),
+                HumanBytes(*bytes)
+            ));
+            notes.extend(
+                silent_senders
+                    .first()
+                    .map(|first| format!("{} senders were silent, such as {first}", silent_senders.len())),
+            );
+        }
+        format!(
+            "  {} to {}  {}{}{}",
+            self.start,
+            self.end,
+            self.state,
+            if notes.is_empty() { "" } else { ": " },
+            notes.join("; ")
+        )
+    }
+}
+
+/// The directories of a period that exist or are expected. A header's value is looked for in one name of the path.
+async fn directories_of(
+    store: &dyn Store,
+    settings: &Settings,
+    marking: &Marking,
+    period: time::Period,
+) -> Result<BTreeSet<String>> {
+    const ANY: &str = "\u{1}";
+    let at = |headers: &BTreeMap<String, String>| {
+        settings
+            .directory
+            .at(marking.calendar, period.start, |name| Some(headers.get(name).map_or(ANY, String::as_str)))
+    };
+    let pattern = at(&BTreeMap::new()).unwrap_or_default();
+    let mut found = vec![if pattern.starts_with('/') { "/" } else { "" }.to_owned()];
+    for name in pattern.split('/').filter(|name| !name.is_empty()) {
+        let mut next = Vec::new();
+        for parent in found {
+            if !name.contains(ANY) {
+                next.push(join_path(&parent, name));
+                continue;
+            }
+            let listing = match store.list(&parent).await {
+                Err(error) if error.kind == Kind::Missing => continue,
+                listing => listing?,
+            };
+            let names = listing.iter().filter(|entry| entry.is_dir).map(|entry| split_path(&entry.path).1);
+            next.extend(names.filter(|name| !is_hidden(name)).map(|name| join_path(&parent, name)));
+        }
+        found = next;
+    }
+    let recognizer = settings.directory.recognizer(marking.calendar).context("hdfs.path is too long")?;
+    let mut all: BTreeSet<_> = marking.expected.iter().filter_map(at).collect();
+    for directory in found {
+        if recognizer.recognize(&directory).is_some_and(|one| one.period == period)
+            && store.stat(&directory).await?.is_some()
+        {
+            all.insert(directory);
+        }
+    }
+    Ok(all)
+}
+
+/// Adds what only the store can tell.
+async fn look_into(
+    stores: &RealStores,
+    settings: &Settings,
+    marking: &Marking,
+    period: time::Period,
+    row: &mut Row<'_>,
+) -> Result<()> {
+    let store = stores.get(&settings.store);
+    if let Some(marker) = marking
+        .marker
+        .as_ref()
+        .or(marking.manifest.as_ref())
+        .filter(|_| row.state == "complete" && row.waits_for.is_none())
+    {
+        let directories = directories_of(&*store, settings, marking, period).await?;
+        for directory in &directories {
+            if store.stat(&join_path(directory, marker)).await?.is_none() {
+                row.unmarked.push(settings.store.url(directory));
+            }
+        }
+        if directories.is_empty() || !row.unmarked.is_empty() {
+            row.state = "unmarked";
+        }
+    }
+    if marking.counts() && row.state != "open" {
+        let mut counts = PeriodCounts::new(period.end);
+        counts.update(&*store, &marking.state_dir).await?;
+        row.counts =
+            (!counts.directories.is_empty() || !counts.silent_senders.is_empty()).then(|| RowCounts::of(counts));
+    }
+    Ok(())
 }
 
 fn open(configuration: &Configuration) -> Result<(Agent, RealStores)> {
@@ -66,7 +204,7 @@ fn paths(agent: &Agent) -> BTreeMap<String, &Settings> {
 }
 
 /// What the collectors of a path have published. Empty if it has no markers.
-async fn published(stores: &RealStores, settings: &Settings) -> Result<Vec<CollectorState>> {
+pub async fn published(stores: &RealStores, settings: &Settings) -> Result<Vec<CollectorState>> {
     let Some(marking) = &settings.marking else { return Ok(Vec::new()) };
     match partition::read_all(
         &*stores.get(&settings.store),
@@ -130,23 +268,31 @@ pub fn list(args: ListArgs) -> Result<()> {
                 ))?;
             }
         }
-        for time::Period { start, end } in periods.collect::<Vec<_>>().into_iter().rev() {
+        for period @ time::Period { start, end } in periods.collect::<Vec<_>>().into_iter().rev() {
             let unmarked = all.iter().any(|one| one.unmarked.values().any(|period| period.end == end));
             let (state, waits_for) = match partition::judge(end, now_ms, &all) {
                 Verdict::Open => ("open", None),
                 Verdict::Waiting(reason) => ("waiting", Some(reason)),
                 Verdict::Complete => ("complete", unmarked.then(|| "its marker or command".to_owned())),
             };
-            let row = Row { path: &path, start: time::show(start), end: time::show(end), state, waits_for };
+            let mut row = Row {
+                path: &path,
+                start: time::show(start),
+                end: time::show(end),
+                state,
+                waits_for,
+                unmarked: Vec::new(),
+                counts: None,
+            };
+            if let Some(marking) = &settings.marking {
+                runtime
+                    .block_on(look_into(&stores, settings, marking, period, &mut row))
+                    .with_context(|| format!("cannot look into {path}"))?;
+            }
             if args.json {
                 say_json(&row)?;
             } else {
-                say(format!(
-                    "  {} to {}  {state}{}",
-                    row.start,
-                    row.end,
-                    row.waits_for.map(|what| format!(": waits for {what}")).unwrap_or_default()
-                ))?;
+                say(row.text())?;
             }
         }
     }

@@ -92,8 +92,18 @@ fn describe(report: &Report, before: Option<&Status>) -> Vec<String> {
             format!("watermark {}, {} ago", time::show(ms), page.age(ms))
         });
         page.lines.push(format!("partitions of {}: {watermark}", view.path));
+        page.list(view.awaited.len(), view.awaited.iter().map(|name| format!("a marker waits for sender {name}")));
+        page.lines.extend(
+            (view.held_directories > 0).then(|| {
+                format!("  {} directories are held up, and only their own markers wait", view.held_directories)
+            }),
+        );
+        page.lines.extend(view.not_upgraded.iter().map(|name| format!("  {name} is not upgraded yet. Until it is, each collector acts for itself, one directory holds up all, and its files are not counted")));
+        page.lines.extend(view.actions_differ.then(|| {
+            "  the collectors differ in manifest, marker, table or command, so each acts for itself".to_owned()
+        }));
         let failing = |failure: &partition::Failure| {
-            format!("{:?} fails for {}: {}", failure.step, failure.directory, failure.error)
+            format!("{} fails for {}: {}", failure.step, failure.directory, failure.error)
         };
         page.list(view.failures.len(), view.failures.iter().map(failing));
         page.lines

@@ -14,7 +14,9 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::counters::Counters;
 use super::logins::Logins;
-use crate::journal::ledger::{Checkpoint, Closed, Empty, FileEntry, FileId, Fill, Saved, SavedFile, Stage, Unclosed};
+use crate::journal::ledger::{
+    Checkpoint, Closed, Counts, Empty, FileEntry, FileId, Fill, Saved, SavedFile, Stage, Unclosed,
+};
 use crate::journal::{Channel, Claim};
 use crate::limits::{CLOSING_FILES, COPIES_AT_ONCE, LONGEST_CALL};
 use crate::store::{Address, COPY_BYTES, Error, Kind, Result, Safety, Store, Writer, join_path, split_path};
@@ -35,6 +37,7 @@ pub struct PendingFile {
     fill: Fill,
     /// Written, and not yet safe.
     events: Claim,
+    counts: Counts,
 }
 
 impl PendingFile {
@@ -51,7 +54,17 @@ impl PendingFile {
             _ => return Err(cannot_append()),
         };
         let (channel, FileEntry { safe_len, fill, trailer, .. }) = (committer.channel.clone(), entry);
-        Ok(Self { events: channel.empty_claim(), channel, id, writer, trailer, len: safe_len, safe_len, fill })
+        Ok(Self {
+            events: channel.empty_claim(),
+            counts: Counts::default(),
+            channel,
+            id,
+            writer,
+            trailer,
+            len: safe_len,
+            safe_len,
+            fill,
+        })
     }
 
     pub fn safety(&self) -> Safety {
@@ -63,8 +76,9 @@ impl PendingFile {
     }
 
     /// `unit` holds exactly these events, and the file is valid if it ends behind it. `fill` counts the whole file.
-    pub async fn write(&mut self, unit: Bytes, events: Claim, fill: Fill) -> Result<()> {
+    pub async fn write(&mut self, unit: Bytes, events: Claim, counts: &Counts, fill: Fill) -> Result<()> {
         self.events.absorb(events);
+        self.counts.add(counts);
         (self.len, self.fill) = (self.len + unit.len() as u64, fill);
         self.writer.write(unit).await
     }
@@ -94,7 +108,11 @@ impl PendingFile {
     /// One transition of the ledger holds the safe length and the events within it.
     fn deliver(&mut self, closed: bool) -> u64 {
         self.safe_len = self.len;
-        self.channel.stored(self.events.take(), self.id, Checkpoint { safe_len: self.len, fill: self.fill, closed })
+        self.channel.stored(
+            self.events.take(),
+            self.id,
+            Checkpoint { safe_len: self.len, fill: self.fill, counts: std::mem::take(&mut self.counts), closed },
+        )
     }
 }
 
@@ -306,15 +324,47 @@ impl Committer {
         scratch: &Scratch,
         work: impl FnOnce(Box<dyn Writer>) -> F,
     ) -> Result<()> {
+        /// Whatever ends the work early, even dropping it, hands the file to the recovery.
+        struct Unended<'a> {
+            committer: &'a Committer,
+            id: FileId,
+        }
+
+        impl Drop for Unended<'_> {
+            fn drop(&mut self) {
+                if self.committer.channel.ledger().files().contains_key(&self.id) {
+                    self.committer.finish(self.id);
+                }
+            }
+        }
+
+        let _unended = Unended { committer: self, id: scratch.id };
         let Some(SavedFile::Empty(file)) = self.channel.save_file(scratch.id).await else {
             unreachable!("a scratch file holds no events")
         };
-        let result = async { work(self.create(&file).await?).await }.await;
-        match &result {
-            Ok(()) => self.channel.ledger().file_ended(scratch.id),
-            Err(_) => self.finish(scratch.id),
-        }
-        result
+        work(self.create(&file).await?).await?;
+        self.channel.ledger().file_ended(scratch.id);
+        Ok(())
+    }
+
+    /// Replaces a small file in one step. After an error that may still happen, until [`Self::has_scratch_in`] is false.
+    pub async fn publish(&self, address: &Address, path: &str, content: Bytes) -> Result<()> {
+        let draft = &self.plan_scratch(address, split_path(path).0, "draft");
+        self.with_scratch(draft, |mut writer| async move {
+            writer.write(content).await?;
+            writer.close().await?;
+            self.store(address).rename(&draft.path, path, true).await
+        })
+        .await
+    }
+
+    /// Those that are not known to exist have no content that could be renamed.
+    pub fn has_scratch_in(&self, directory: &str) -> bool {
+        self.channel
+            .ledger()
+            .files()
+            .values()
+            .any(|file| file.name.is_none() && file.stage != Stage::Creating && split_path(&file.path).0 == directory)
     }
 }
 

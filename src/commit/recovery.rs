@@ -92,6 +92,10 @@ impl Recovery {
         self.stuck.lock().get(&id).map(|stuck| stuck.error.message.clone())
     }
 
+    pub fn stuck_files(&self) -> Vec<FileId> {
+        self.stuck.lock().keys().copied().collect()
+    }
+
     /// The error of a directory that has many stuck files. It stands in for a probe, which would only add to them.
     pub fn error_in(&self, directory: &str) -> Option<Error> {
         self.stuck

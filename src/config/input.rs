@@ -18,6 +18,8 @@ pub struct Context {
     pub working_dir: PathBuf,
     pub zone: MachineZone,
     pub hadoop: Arc<hadoop::Conf>,
+    /// Where `hive-site.xml` may be.
+    pub hive_dirs: Vec<PathBuf>,
 }
 
 impl Context {

@@ -9,6 +9,7 @@ mod hdfs_sink;
 mod input;
 mod interceptors;
 mod lints;
+mod metastore;
 mod partitions;
 pub mod properties;
 mod section;

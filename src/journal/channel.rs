@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::claim::{Claim, SharedDelivery, Taken};
-use super::delivery::{Delivery, Next, first_stretch};
+use super::delivery::{ClaimedPeriod, Delivery, Next, first_stretch};
 use super::ledger::{Checkpoint, FileId, Ledger, OnDisk, RejectChange, SavedFile, SharedLedger};
 use super::log::{Read, Sealed, SegmentLog};
 use super::record::{Head, Record, within};
@@ -343,7 +343,12 @@ impl Channel {
     }
 
     pub fn empty_claim(&self) -> Claim {
-        Claim::new(&self.delivery)
+        Claim::new(&self.delivery, false)
+    }
+
+    /// For events that cannot be written for now.
+    pub fn parking_claim(&self) -> Claim {
+        Claim::new(&self.delivery, true)
     }
 
     /// The events have become safe in the file, up to the checkpoint. Returns their number.
@@ -550,7 +555,9 @@ impl Channel {
     /// For a journal that has turned out to share the id `old` with another.
     pub async fn take_new_id(&self, old: JournalId) -> io::Result<()> {
         let stamp = self.stamp.clone();
-        self.env.offload(move || stamp.replace(old)).await
+        let result = self.env.offload(move || stamp.replace(old)).await;
+        self.ledger().belongs_to(self.id());
+        result
     }
 
     /// Its transitions reach the disk soon, or by [`Self::save`].
@@ -591,15 +598,14 @@ impl Channel {
 
     /// Whether every event below `end` has been handed to a file, or parked.
     pub fn routed_below(&self, end: u64) -> bool {
-        self.delivery.state.lock().routed_below(end)
+        self.delivery.state.lock().routed_until() >= end
     }
 
-    /// Whether every event below `end` whose period ends by `time` is in a finished file.
-    pub fn finished_below(&self, end: u64, time: i64) -> bool {
-        // Events move from claims to the ledger's files, so looking in this order misses none.
-        let settled = Some(self.delivery.state.lock())
-            .is_some_and(|state| state.routed_below(end) && !state.claims_period_by(time));
-        settled && self.ledger().files().values().all(|file| file.period_end.is_none_or(|end| end > time))
+    /// The number below which every event is routed, and the periods that wait for claims, both of one moment. Events
+    /// move from claims to the ledger's files, so whoever looks at those afterwards misses none.
+    pub fn claims(&self) -> (u64, Vec<ClaimedPeriod>) {
+        let delivery = self.delivery.state.lock();
+        (delivery.routed_until(), delivery.claimed_periods().cloned().collect())
     }
 
     /// Under disk pressure: the number below which events pin the oldest segment.

@@ -3,6 +3,7 @@
 //! Numbers enter a [`Taken`] only from the journal, and a [`Claim`] only from a `Taken` or from another claim. So an
 //! event is in one handle at a time.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 use tokio::sync::Notify;
 
-use super::delivery::{Delivery, Portion};
+use super::delivery::{ClaimedPeriod, Delivery, Portion};
 use super::record::Record;
 use crate::env::Turn;
 use crate::event::Batch;
@@ -19,6 +20,13 @@ pub(super) struct SharedDelivery {
     pub state: Mutex<Delivery>,
     /// Rings when events begin to wait, or have been read into memory.
     pub changed: Notify,
+}
+
+/// The period that waits for an event, and the event's directory.
+#[derive(Clone, Copy)]
+pub struct Awaited<'a> {
+    pub period_end: i64,
+    pub directory: &'a Arc<str>,
 }
 
 /// A record on its way to the files. Its events are handed to claims one by one, in order.
@@ -65,13 +73,15 @@ impl Taken {
         self.handed == self.record.batch.count
     }
 
-    /// `period_end` is set if a period waits for the event. Returns its number.
+    /// `awaited` is set if a period waits for the event. Returns its number.
     #[inline]
-    pub fn hand_next_to(&mut self, claim: &mut Claim, period_end: Option<i64>) -> u64 {
+    pub fn hand_next_to(&mut self, claim: &mut Claim, awaited: Option<Awaited>) -> u64 {
         assert!(!self.is_done(), "a record hands out only the events that it has");
         let number = self.record.number(self.handed);
         claim.add(number);
-        claim.hold_period(period_end);
+        if let Some(awaited) = awaited {
+            claim.hold_period(awaited);
+        }
         self.handed += 1;
         number
     }
@@ -88,7 +98,8 @@ impl Drop for Taken {
     }
 }
 
-/// Events that are on their way into a file, or parked. The earliest period among them stays incomplete meanwhile.
+/// Events that are on their way into a file, or parked. Their periods stay incomplete meanwhile, in their
+/// directories.
 ///
 /// Only the channel can end a claim for good, in the same transition of the ledger that says where the events are.
 pub struct Claim {
@@ -96,12 +107,23 @@ pub struct Claim {
     numbers: RoaringTreemap,
     /// The newest numbers, which are not in the set yet. A range is much cheaper to extend.
     run: Range<u64>,
-    period_end: Option<i64>,
+    /// By directory, the end of the earliest period.
+    periods: BTreeMap<Arc<str>, i64>,
+    /// The entry that was used last, which spares most events a lookup.
+    last_period: Option<ClaimedPeriod>,
+    parked: bool,
 }
 
 impl Claim {
-    pub(super) fn new(delivery: &Arc<SharedDelivery>) -> Self {
-        Self { delivery: delivery.clone(), numbers: RoaringTreemap::new(), run: 0..0, period_end: None }
+    pub(super) fn new(delivery: &Arc<SharedDelivery>, parked: bool) -> Self {
+        Self {
+            delivery: delivery.clone(),
+            numbers: RoaringTreemap::new(),
+            run: 0..0,
+            periods: BTreeMap::new(),
+            last_period: None,
+            parked,
+        }
     }
 
     pub fn len(&self) -> u64 {
@@ -114,13 +136,13 @@ impl Claim {
 
     /// Leaves it empty.
     pub fn take(&mut self) -> Self {
-        let empty = Self::new(&self.delivery);
+        let empty = Self::new(&self.delivery, self.parked);
         std::mem::replace(self, empty)
     }
 
     pub fn absorb(&mut self, mut other: Self) {
         debug_assert!(Arc::ptr_eq(&self.delivery, &other.delivery), "numbers mean something only in their own channel");
-        self.hold_period(other.period_end);
+        other.periods.iter().for_each(|(directory, &period_end)| self.hold_period(Awaited { period_end, directory }));
         self.numbers |= std::mem::take(other.numbers());
     }
 
@@ -134,16 +156,28 @@ impl Claim {
     }
 
     #[inline]
-    fn hold_period(&mut self, period_end: Option<i64>) {
-        if let Some(end) = period_end.filter(|end| self.period_end.is_none_or(|held| *end < held)) {
-            let mut delivery = self.delivery.state.lock();
-            delivery.period_claimed(end);
-            self.period_end.replace(end).into_iter().for_each(|later| delivery.period_released(later));
+    fn hold_period(&mut self, Awaited { period_end, directory }: Awaited) {
+        if self
+            .last_period
+            .as_ref()
+            .is_some_and(|last| last.end <= period_end && Arc::ptr_eq(&last.directory, directory))
+        {
+            return;
         }
+        let period = |end| ClaimedPeriod { end, directory: directory.clone(), parked: self.parked };
+        if self.periods.get(directory).is_none_or(|held| period_end < *held) {
+            let mut delivery = self.delivery.state.lock();
+            delivery.period_claimed(period(period_end));
+            self.periods
+                .insert(directory.clone(), period_end)
+                .into_iter()
+                .for_each(|later| delivery.period_released(period(later)));
+        }
+        self.last_period = Some(period(period_end));
     }
 
     pub(super) fn period_end(&self) -> Option<i64> {
-        self.period_end
+        self.periods.values().min().copied()
     }
 
     pub(super) fn numbers(&mut self) -> &mut RoaringTreemap {
@@ -158,11 +192,13 @@ impl Claim {
 impl Drop for Claim {
     fn drop(&mut self) {
         let numbers = std::mem::take(self.numbers());
-        if !numbers.is_empty() || self.period_end.is_some() {
+        if !numbers.is_empty() || !self.periods.is_empty() {
             // Under one lock, so that no period sees the events in neither place.
             let mut delivery = self.delivery.state.lock();
             delivery.returned(&numbers);
-            self.period_end.into_iter().for_each(|end| delivery.period_released(end));
+            for (directory, end) in std::mem::take(&mut self.periods) {
+                delivery.period_released(ClaimedPeriod { end, directory, parked: self.parked });
+            }
         }
         if !numbers.is_empty() {
             self.delivery.changed.notify_waiters();

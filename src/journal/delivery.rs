@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use roaring::RoaringTreemap;
 
@@ -21,14 +22,22 @@ pub struct Delivery {
     unpublished: u64,
     /// First numbers of the records that are unpublished or being routed.
     in_transit: Tally<u64>,
-    /// Ends of the earliest period of each claim.
-    claimed_periods: Tally<i64>,
+    /// For each claim and each of its directories, the earliest period.
+    claimed_periods: Tally<ClaimedPeriod>,
     /// By first number. They spare the sinks a read while they keep up.
     in_memory: BTreeMap<u64, Record>,
     memory: usize,
     memory_limit: usize,
     /// When some of the numbers were received, for the age of the backlog.
     receipts: BTreeMap<u64, i64>,
+}
+
+/// A period that waits for events in a claim.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ClaimedPeriod {
+    pub end: i64,
+    pub directory: Arc<str>,
+    pub parked: bool,
 }
 
 /// What a sink would find now.
@@ -186,21 +195,21 @@ impl Delivery {
         self.memory -= unwanted.map(|(_, record)| weight(&record)).sum::<usize>();
     }
 
-    pub fn period_claimed(&mut self, end: i64) {
-        self.claimed_periods.add(end);
+    pub fn period_claimed(&mut self, period: ClaimedPeriod) {
+        self.claimed_periods.add(period);
     }
 
-    pub fn period_released(&mut self, end: i64) {
-        self.claimed_periods.remove(end);
+    pub fn period_released(&mut self, period: ClaimedPeriod) {
+        self.claimed_periods.remove(period);
     }
 
-    /// Whether every event below `end` is claimed or delivered.
-    pub fn routed_below(&self, end: u64) -> bool {
-        [self.waiting.min(), self.in_transit.min()].into_iter().flatten().all(|number| number >= end)
+    /// Every event below this number is claimed or delivered.
+    pub fn routed_until(&self) -> u64 {
+        self.waiting.min().into_iter().chain(self.in_transit.min()).min().unwrap_or(u64::MAX)
     }
 
-    pub fn claims_period_by(&self, time: i64) -> bool {
-        self.claimed_periods.min().is_some_and(|end| end <= time)
+    pub fn claimed_periods(&self) -> impl Iterator<Item = &ClaimedPeriod> {
+        self.claimed_periods.0.keys()
     }
 
     /// When the oldest waiting event was received, or a little before.
@@ -224,10 +233,15 @@ impl Delivery {
 }
 
 /// A set in which a key may stand several times.
-#[derive(Default)]
 struct Tally<K>(BTreeMap<K, u32>);
 
-impl<K: Ord + Copy> Tally<K> {
+impl<K> Default for Tally<K> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<K: Ord + Clone> Tally<K> {
     fn add(&mut self, key: K) {
         *self.0.entry(key).or_default() += 1;
     }
@@ -240,6 +254,6 @@ impl<K: Ord + Copy> Tally<K> {
     }
 
     fn min(&self) -> Option<K> {
-        self.0.keys().next().copied()
+        self.0.keys().next().cloned()
     }
 }

@@ -23,7 +23,8 @@ mod tests;
 mod upkeep;
 
 pub use channel::{Abandoned, AppendError, Appended, Channel, Overview, Stats};
-pub use claim::{Claim, Taken};
+pub use claim::{Awaited, Claim, Taken};
+pub use delivery::ClaimedPeriod;
 pub use open::{Leftovers, id_in, leftovers_in, open, read_ledger};
 pub use reject_lines::{Choice, Lines, Reject, RejectLine};
 pub use rejects::REJECT_FILE;

@@ -69,6 +69,7 @@ pub fn open(env: &Env, settings: &Settings) -> io::Result<Arc<Channel>> {
         disk.remove(&dir.join(NEW_ID))?;
     }
     directory.sync()?;
+    ledger.belongs_to(stamp.id());
 
     let mut delivery = Delivery::new(ledger.undelivered().clone(), env.sizes.records_in_memory);
     if let Some(first) = ledger.undelivered().min()

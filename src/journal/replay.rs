@@ -26,7 +26,7 @@ pub struct Replay {
 impl Replay {
     pub fn new(channel: &Arc<Channel>) -> Self {
         Self {
-            events: channel.empty_claim(),
+            events: channel.parking_claim(),
             channel: channel.clone(),
             records: VecDeque::new(),
             cursor: None,

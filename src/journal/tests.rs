@@ -266,13 +266,13 @@ fn every_handle_is_safe_to_drop() {
         drop(channel.append(batch.finish(), 0, None));
         channel.readable().await;
         let (mut taken, mut claim) = (channel.take().unwrap(), channel.empty_claim());
-        taken.hand_next_to(&mut claim, Some(7));
+        taken.hand_next_to(&mut claim, Some(Awaited { period_end: 7, directory: &"/d".into() }));
         drop(taken);
         assert_eq!(deliver(&channel, |_| true).await.0, (1..49).collect::<Vec<_>>());
-        assert!(channel.finished_below(channel.end(), 6) && !channel.finished_below(channel.end(), 7));
+        assert!(channel.routed_below(channel.end()) && channel.claims().1[0].end == 7);
         drop(claim);
         assert_eq!(deliver(&channel, |_| true).await.0, [0]);
-        assert!(channel.finished_below(channel.end(), 7));
+        assert!(channel.claims().1.is_empty());
     });
 }
 
@@ -346,7 +346,7 @@ fn a_save_costs_what_has_changed() {
         }
         // Two pages for each save, and now and then the whole ledger of 1 MB.
         assert!(platter.lock().bytes_written - before < 2000 * 4 * crate::disk::PAGE);
-        assert_eq!(read_ledger(&*channel.env.disk, &channel.dir).unwrap().periods("/t/%{k}").unmarked.len(), 22_000);
+        assert_eq!(read_ledger(&*channel.env.disk, &channel.dir).unwrap().periods("/t/%{k}").directories.len(), 22_000);
     });
 }
 

@@ -5,11 +5,14 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::journal::REJECT_FILE;
+use crate::limits::SENDERS;
 use crate::partition::{self, Step};
 use crate::pipeline::status::{ChannelStatus, SinkStatus, SourceStatus, Status};
 
 /// Of a long list, in one fault.
 const NAMED: usize = 5;
+/// Past `partition.delay`. Until then, the sender may only have passed at a collector that has not published yet.
+const AWAITED_TOO_LONG_MS: i64 = 60_000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Fault {
@@ -88,6 +91,8 @@ fn partitions(view: &partition::View) -> Vec<Fault> {
     let failures = view.failures.iter().filter_map(|failure| {
         let kind = match failure.step {
             Step::StateDir => "STATE DIRECTORY FAILS",
+            Step::Manifest => "MANIFEST FAILS",
+            Step::Metastore => "METASTORE FAILS",
             Step::Marker => "MARKER FAILS",
             Step::Command => "COMMAND FAILS",
         };
@@ -103,5 +108,21 @@ fn partitions(view: &partition::View) -> Vec<Fault> {
             ),
         )
     });
-    failures.chain(silent).collect()
+    let awaited =
+        some_of(view.awaited.iter().cloned()).filter(|_| view.overdue_ms >= AWAITED_TOO_LONG_MS).map(|names| {
+            fault(
+                "SILENT SENDERS",
+                format!("a marker of {} waits for {names}, until partition.maxDelay. Check those senders", view.path),
+            )
+        });
+    let too_many = view.too_many_senders.then(|| {
+        fault(
+            "TOO MANY SENDERS",
+            format!(
+                "{} has more than {SENDERS}, and waits for no others. Check that partition.senderHeader names machines",
+                view.path
+            ),
+        )
+    });
+    failures.chain(silent).chain(awaited).chain(too_many).collect()
 }

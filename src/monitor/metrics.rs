@@ -183,6 +183,17 @@ fn partition(families: &mut Families, view: &View, now_ms: i64) {
         "Complete directories whose marker or command has not succeeded yet.",
         view.unannounced as f64,
     );
+    out.gauge("awaited_senders", "Senders that an overdue period waits for.", view.awaited.len() as f64);
+    out.gauge(
+        "held_directories",
+        "Directories whose marker waits, while the others of their period go on.",
+        view.held_directories as f64,
+    );
+    out.gauge(
+        "not_upgraded_collectors",
+        "Collectors of an older release on this path.",
+        view.not_upgraded.len() as f64,
+    );
     let mut histogram = Histogram::default();
     let buckets = LATENESS.iter().enumerate().map(|(index, bound)| {
         let mut bucket = Bucket::default();
@@ -199,6 +210,13 @@ fn partition(families: &mut Families, view: &View, now_ms: i64) {
         MetricType::HISTOGRAM,
         |metric| metric.set_histogram(histogram),
     );
+    for sender in view.awaited.iter().take(MAX_NAMED_SENDERS) {
+        families.of("partition_", &[labels[0], labels[1], ("sender", sender)]).gauge(
+            "sender_awaited",
+            "1 for each of the first 100 awaited senders.",
+            1.0,
+        );
+    }
     for collector in &view.held_by {
         let labels = [labels[0], labels[1], ("collector", collector)];
         families.of("partition_", &labels).gauge(

@@ -2,33 +2,62 @@
 //!
 //! Each publishes first and reads the others after. So of two that start at once, at least one sees the other.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::collector_state::{self, CollectorState, VERSION};
-use super::settings::{Marking, NEVER, Settings};
-use super::tracker::PartitionTracker;
-use crate::journal::ledger::Announcement;
+use super::collector_state::{self, ByDirectory, CollectorState, StoredDirectory, VERSION};
+use super::counts::{self, Published};
+use super::fleet::{Fleet, Work};
+use super::settings::{Marking, NEVER};
+use super::state_dir::{MAX_STATE_BYTES, read_all, retire, senders_file};
+use super::tracker::{Others, PartitionTracker};
+use crate::commit::Recovery;
+use crate::journal::ledger::{Announcement, Causes, Directory, Hold, Ledger};
 use crate::journal::{JournalId, NEW_ID};
-use crate::limits::{COLLECTORS_ON_A_PATH, MIB, UNMARKED_DIRECTORIES, back_off};
-use crate::store::{Error, Kind, Result, Store, join_path, split_path};
-use crate::template::Moment;
+use crate::limits::{COUNTS_IN_A_FILE, UNMARKED_DIRECTORIES, back_off};
+use crate::store::{Error, Kind, Result, Store, join_path};
+use crate::time::Period;
 
-const MAX_STATE_BYTES: usize = 32 * MIB;
 const MAX_EMPTY_PERIODS_A_ROUND: usize = 1000;
 
-/// It lets the tracker set a barrier only as far as all collectors are ready, and calls a directory complete only once
-/// all their watermarks have passed it.
+/// It lets the tracker set a barrier only as far as all collectors are ready, and calls a directory due only once it is
+/// complete on all of them, with their counts published.
 pub struct Agreement {
     pub tracker: Arc<PartitionTracker>,
     pub marking: Marking,
+    pub recovery: Arc<Recovery>,
+    /// Taken before the ledger's lock.
     last_round: Mutex<Round>,
     /// By directory, for as long as they last.
     pub failures: Mutex<BTreeMap<String, Failure>>,
+}
+
+#[derive(Default)]
+struct Round {
+    work: BTreeMap<String, Work>,
+    /// Without their directories.
+    others: Vec<CollectorState>,
+    not_upgraded: BTreeSet<String>,
+    acts_as_one: bool,
+    turn: Turn,
+    ticket: Option<u64>,
+    /// When the last writing began that is known to have succeeded.
+    published: Option<Instant>,
+    published_senders: BTreeMap<String, i64>,
+}
+
+#[derive(Default)]
+enum Turn {
+    #[default]
+    Anothers,
+    /// After that time, the others may take this collector for absent.
+    OwnUntil(Instant),
+    Own,
 }
 
 /// Something that Millpond keeps trying, and that a person may have to mend.
@@ -43,25 +72,42 @@ pub struct Failure {
 #[serde(rename_all = "snake_case")]
 pub enum Step {
     StateDir,
+    Manifest,
     Marker,
+    Metastore,
     Command,
 }
 
-struct Round {
-    /// Every collector's watermark has reached this.
-    agreed: i64,
-    /// Without their unmarked directories.
-    others: Vec<CollectorState>,
+impl std::fmt::Display for Step {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str(match self {
+            Self::StateDir => "using partition.stateDir",
+            Self::Manifest => "counting or writing the manifest",
+            Self::Marker => "writing the marker",
+            Self::Metastore => "adding the partition to the metastore",
+            Self::Command => "partition.command",
+        })
+    }
 }
 
-impl Agreement {
-    pub fn new(tracker: Arc<PartitionTracker>, marking: Marking) -> Self {
-        Self {
-            tracker,
-            marking,
-            last_round: Mutex::new(Round { agreed: NEVER, others: Vec::new() }),
-            failures: Mutex::default(),
+impl Round {
+    fn is_own_turn(&self) -> bool {
+        match self.turn {
+            Turn::Anothers => false,
+            Turn::OwnUntil(end) => Instant::now() < end,
+            Turn::Own => true,
         }
+    }
+}
+
+/// What the last round has shown.
+impl Agreement {
+    pub fn new(tracker: Arc<PartitionTracker>, marking: Marking, recovery: Arc<Recovery>) -> Self {
+        Self { tracker, marking, recovery, last_round: Mutex::default(), failures: Mutex::default() }
+    }
+
+    pub fn store(&self) -> Arc<dyn Store> {
+        self.tracker.channel.env.stores.get(&self.tracker.settings.store)
     }
 
     /// Notes how a try has ended.
@@ -73,10 +119,66 @@ impl Agreement {
         };
     }
 
-    pub fn store(&self) -> Arc<dyn Store> {
-        self.tracker.channel.env.stores.get(&self.tracker.settings.store)
+    /// What is left of the work for a directory, since this collector may have done some after the round.
+    fn left_of(&self, ledger: &Ledger, directory: &str, work: &Work) -> Causes {
+        let mut causes = work.causes.clone();
+        ledger
+            .periods(&self.tracker.path)
+            .directories
+            .get(directory)
+            .into_iter()
+            .for_each(|own| causes.remove(&own.done));
+        causes
     }
 
+    /// The directories for which this collector is to act now. Those without a cause only need their manifest checked.
+    pub fn due(&self) -> BTreeMap<String, Work> {
+        let (round, ledger) = (self.last_round.lock(), self.tracker.channel.ledger());
+        let unchecked =
+            ledger.periods(&self.tracker.path).directories.iter().filter(|(_, directory)| directory.unchecked_manifest);
+        let unchecked = unchecked
+            .map(|(name, directory)| (name.clone(), Work { period: directory.period, causes: Causes::default() }));
+        let work = round
+            .work
+            .iter()
+            .take_while(|_| round.is_own_turn())
+            .map(|(name, work)| (name.clone(), Work { causes: self.left_of(&ledger, name, work), ..*work }));
+        unchecked.chain(work.filter(|(_, work)| !work.causes.is_empty())).collect()
+    }
+
+    /// Whether these causes are still this collector's to act on.
+    pub fn is_due(&self, directory: &str, causes: &Causes) -> bool {
+        let (round, ledger) = (self.last_round.lock(), self.tracker.channel.ledger());
+        let left = round.work.get(directory).map(|work| self.left_of(&ledger, directory, work));
+        round.is_own_turn() && left.is_some_and(|left| !left.is_empty() && left.completion == causes.completion)
+    }
+
+    /// How many complete directories wait for an action, on any collector.
+    pub fn unannounced(&self) -> usize {
+        let (round, ledger) = (self.last_round.lock(), self.tracker.channel.ledger());
+        round.work.iter().filter(|(name, work)| !self.left_of(&ledger, name, work).is_empty()).count()
+    }
+
+    pub fn not_upgraded(&self) -> BTreeSet<String> {
+        self.last_round.lock().not_upgraded.clone()
+    }
+
+    /// Whether each collector acts by itself, although all are upgraded.
+    pub fn actions_differ(&self) -> bool {
+        let round = self.last_round.lock();
+        !round.acts_as_one && round.not_upgraded.is_empty() && !round.others.is_empty()
+    }
+
+    /// The collectors for which an overdue marker waits.
+    pub fn holders(&self, own: &CollectorState) -> Vec<CollectorState> {
+        let Some(overdue) = own.due.and_then(|due| self.marking.calendar.slot(due)) else { return Vec::new() };
+        let all: Vec<_> = self.last_round.lock().others.iter().chain([own]).cloned().collect();
+        collector_state::holders(overdue.start, &all).cloned().collect()
+    }
+}
+
+/// The rounds.
+impl Agreement {
     fn file_of(&self, id: JournalId) -> String {
         join_path(&self.marking.state_dir, &format!("{id}.json"))
     }
@@ -85,32 +187,13 @@ impl Agreement {
         self.tracker.settings.store.url(&self.marking.state_dir)
     }
 
+    fn announcement(&self, directory: &str, period: Period) -> Announcement {
+        Announcement { path: self.tracker.path.clone(), directory: directory.to_owned(), period }
+    }
+
     /// Whether the ledger says that the others wait for this collector.
     fn is_member(&self) -> bool {
         self.tracker.channel.ledger().periods(&self.tracker.path).joined
-    }
-
-    /// Those that await their marker or command, oldest first.
-    pub fn complete_directories(&self) -> Vec<Announcement> {
-        let (agreed, path) = (self.last_round.lock().agreed, &self.tracker.path);
-        let ledger = self.tracker.channel.ledger();
-        let complete = ledger.periods(path).unmarked.iter().filter(|(_, period)| period.end <= agreed);
-        let mut complete: Vec<_> = complete
-            .map(|(directory, period)| Announcement {
-                path: path.clone(),
-                directory: directory.clone(),
-                period: *period,
-            })
-            .collect();
-        complete.sort_by_key(|announcement| announcement.period.end);
-        complete
-    }
-
-    /// The collectors for which an overdue marker waits.
-    pub fn holders(&self, own: &CollectorState) -> Vec<CollectorState> {
-        let Some(overdue) = own.due.and_then(|due| self.marking.calendar.slot(due)) else { return Vec::new() };
-        let all: Vec<_> = self.last_round.lock().others.iter().chain([own]).cloned().collect();
-        collector_state::holders(overdue.start, &all).cloned().collect()
     }
 
     pub async fn run(self: Arc<Self>, stop: CancellationToken) {
@@ -154,43 +237,157 @@ impl Agreement {
             channel.ledger().was_retired(path);
             channel.save().await;
         }
-        let own = self.publish(&*store, &file).await?;
+        let (began, own) = (Instant::now(), self.publish(&*store, &file, false).await?);
         let vanished = || Error::refused(Kind::Missing, format!("{file} was taken away"));
         let store_ms = store.stat(&file).await?.ok_or_else(vanished)?.modified_ms;
         tracker.store_clock_shows(store_ms);
         let mut others = read_all(&*store, &tracker.settings, &self.marking.state_dir, store_ms).await?;
         others.retain(|other| other.file != file);
-
+        let fleet = Fleet { own, others, store_ms };
         if !self.is_member() {
-            if let Some(highest) = others.iter().filter_map(|other| other.watermark).max() {
-                tracker.raise_watermark(highest).await;
-            }
-            tracker.may_be_marked(others.iter().filter_map(|other| other.marked_local).max());
-            channel.ledger().joined(path);
-            channel.save().await;
+            self.join(&fleet).await;
         }
+        let passed = self.passed_elsewhere(&*store, &fleet).await?;
+        self.apply(&fleet, passed, began);
         tracker.has_joined();
-        let lowest = |time: fn(&CollectorState) -> Option<i64>| {
-            let present = others.iter().chain([&own]).filter(|one| !one.retired);
-            present.map(|one| time(one).unwrap_or(NEVER)).fold(store_ms, i64::min)
-        };
-        let agreed = lowest(|one| one.watermark);
-        tracker.set_barrier(lowest(|one| one.ready));
-        self.list_empty_periods(store_ms, agreed);
-        for retired in others.iter().filter(|other| other.retired && other.watermark <= own.watermark) {
-            for (directory, period) in &retired.unmarked {
-                channel.ledger().directory_awaits_marker(Announcement {
-                    path: path.clone(),
-                    directory: directory.clone(),
-                    period: (*period).into(),
-                });
-            }
+        tracker.set_barrier(fleet.lowest(|one| one.ready));
+        for retired in fleet
+            .others
+            .iter()
+            .filter(|other| other.retired && other.closed() <= fleet.own.closed() && fleet.is_own_turn())
+        {
+            self.take_over(retired);
             channel.save().await;
+            store.delete(&senders_file(&retired.file)).await?;
             store.delete(&retired.file).await?;
         }
-        others.iter_mut().for_each(|other| other.unmarked.clear());
-        *self.last_round.lock() = Round { agreed, others };
         Ok(())
+    }
+
+    /// The others may have marked any period that one of them has closed, so this collector's events for those are late.
+    async fn join(&self, fleet: &Fleet) {
+        let PartitionTracker { channel, path, .. } = &*self.tracker;
+        if let Some(highest) = fleet.others.iter().filter_map(CollectorState::closed).max() {
+            {
+                let mut ledger = channel.ledger();
+                let held_elsewhere =
+                    fleet.others.iter().flat_map(CollectorState::directories).filter(|(_, one)| one.hold.is_some());
+                let mut closed: BTreeMap<_, _> = held_elsewhere
+                    .map(|(name, one)| {
+                        (name.clone(), Directory { hold: Some(Hold::Released), ..Directory::new(one.period.into()) })
+                    })
+                    .collect();
+                for (name, own) in &ledger.periods(path).directories {
+                    let hold = own.hold.map(|_| Hold::Released).or(closed.get(name).and_then(|other| other.hold));
+                    closed.insert(name.clone(), Directory { hold, ..own.clone() });
+                }
+                for (name, mut directory) in closed.into_iter().filter(|(_, directory)| directory.period.end <= highest)
+                {
+                    let (announcement, had_files) =
+                        (self.announcement(&name, directory.period), std::mem::take(&mut directory.wanted.completion));
+                    ledger.directory_agreed(announcement.clone(), directory);
+                    if had_files {
+                        ledger.late_file_finished(announcement);
+                    }
+                }
+            }
+            self.tracker.close_until(highest).await;
+        }
+        self.tracker.may_be_marked(fleet.others.iter().filter_map(|other| other.marked_local).max());
+        channel.ledger().joined(path);
+        channel.save().await;
+    }
+
+    /// How far the others have seen senders pass. It is read only while a sender is awaited.
+    async fn passed_elsewhere(&self, store: &(dyn Store + 'static), fleet: &Fleet) -> Result<BTreeMap<String, i64>> {
+        let mut all = BTreeMap::<String, i64>::new();
+        for other in fleet.others.iter().take_while(|_| self.tracker.needs_other_senders()) {
+            let json = match store.read_whole(&senders_file(&other.file), MAX_STATE_BYTES).await {
+                Err(error) if error.kind == Kind::Missing => continue,
+                json => json?,
+            };
+            for (name, passed) in serde_json::from_slice::<BTreeMap<String, i64>>(&json).unwrap_or_default() {
+                let known = all.entry(name).or_insert(NEVER);
+                *known = passed.max(*known);
+            }
+        }
+        Ok(all)
+    }
+
+    /// `began` is when this collector began to publish the state that `fleet` has of it.
+    fn apply(&self, fleet: &Fleet, passed: BTreeMap<String, i64>, began: Instant) {
+        let (path, takeover) = (&self.tracker.path, self.tracker.settings.takeover());
+        let others =
+            Others { know_holds: fleet.not_upgraded().is_empty(), obstructed: fleet.obstructed_elsewhere(), passed };
+        {
+            // The work comes first, as the ledger then forgets what the work of the last round was checked against.
+            let round = &mut *self.last_round.lock();
+            // The others may have taken over meanwhile, and this collector must not displace them.
+            let was_absent = round.published.replace(began).is_some_and(|before| before.elapsed() > takeover);
+            round.ticket = round.ticket.or(Some(fleet.next_ticket())).filter(|_| !was_absent);
+            round.turn = match () {
+                () if fleet.has_no_rival() => Turn::Own,
+                () if fleet.is_own_turn() && !was_absent => Turn::OwnUntil(began + takeover / 4 * 3),
+                () => Turn::Anothers,
+            };
+            (round.work, round.not_upgraded, round.acts_as_one) =
+                (fleet.work(), fleet.not_upgraded(), fleet.acts_as_one());
+            round.others = fleet
+                .others
+                .iter()
+                .map(|other| CollectorState { unmarked: BTreeMap::new(), by_directory: None, ..other.clone() })
+                .collect();
+        }
+        self.tracker.heard_from(others, |ledger| {
+            let mut directories = fleet.directories();
+            directories.extend(ledger.periods(path).directories.iter().map(|(name, own)| (name.clone(), own.period)));
+            for (name, period) in directories {
+                let periods = ledger.periods(path);
+                let own = periods.directories.get(&name).cloned().unwrap_or(Directory::new(period));
+                let agreed = fleet.agree(&name, own, periods.closed.unwrap_or(NEVER));
+                ledger.directory_agreed(self.announcement(&name, period), agreed);
+            }
+            let listed_until = ledger.periods(path).listed_until;
+            if listed_until.is_none() {
+                ledger.periods_listed(path, fleet.store_ms);
+            }
+            // Until then, another collector may need to know how far a sender has passed.
+            let calendar = self.marking.calendar;
+            let oldest = calendar
+                .period(fleet.lowest(CollectorState::closed))
+                .and_then(|open| calendar.period_before(open))
+                .map_or(NEVER, |before| before.start);
+            let gone: Vec<_> = ledger
+                .periods(path)
+                .senders
+                .iter()
+                .filter(|(_, heard)| heard.last < oldest)
+                .map(|(name, _)| name.clone())
+                .collect();
+            gone.iter().for_each(|name| ledger.sender_heard(path, name, None));
+        });
+    }
+
+    /// What a retired collector has asked for, this one asks for from now on.
+    fn take_over(&self, retired: &CollectorState) {
+        let mut ledger = self.tracker.channel.ledger();
+        let of_format_1 = retired.unmarked.iter().filter(|_| retired.by_directory.is_none());
+        of_format_1
+            .for_each(|(name, period)| ledger.directory_awaits_marker(self.announcement(name, (*period).into())));
+        for (name, theirs) in retired.directories() {
+            let theirs = theirs.get();
+            let mut own = ledger
+                .periods(&self.tracker.path)
+                .directories
+                .get(name)
+                .cloned()
+                .unwrap_or(Directory::new(theirs.period));
+            own.wanted.add(&theirs.wanted);
+            own.done.add(&theirs.done);
+            own.wanted.remove(&own.done);
+            own.unchecked_manifest |= theirs.unchecked_manifest;
+            ledger.directory_agreed(self.announcement(name, theirs.period), own);
+        }
     }
 
     /// The file of this journal. If a copy of the journal has written it, this one takes a new id, or stops.
@@ -228,96 +425,128 @@ other. To go on here under a new id, run `touch {dir}/{NEW_ID}`; events that bot
         Ok(self.file_of(channel.id()))
     }
 
-    async fn publish(&self, store: &(dyn Store + 'static), file: &str) -> Result<CollectorState> {
-        let channel = &self.tracker.channel;
-        let token = channel.ledger().token_planned(&self.state_url(), channel.env.machine.random());
+    /// The counts and the senders go first, so whoever reads the state finds all that it speaks of.
+    async fn publish(&self, store: &(dyn Store + 'static), file: &str, is_last: bool) -> Result<CollectorState> {
+        let PartitionTracker { channel, path, .. } = &*self.tracker;
+        let (mut own, obstructed, ticket) = (
+            CollectorState { version: VERSION, ..self.tracker.collector_state() },
+            self.tracker.obstructed(),
+            self.last_round.lock().ticket,
+        );
+        let (token, passed) = {
+            let mut ledger = channel.ledger();
+            self.list_empty_periods(&mut ledger);
+            let token = ledger.token_planned(&self.state_url(), channel.env.machine.random());
+            let periods = ledger.periods(path);
+            (own.watermark, own.marked_local, own.token) =
+                (periods.watermark, periods.marked_local_ms, Some(format!("{token:x}")));
+            own.unmarked = periods
+                .directories
+                .iter()
+                .filter(|(_, one)| !one.wanted.is_empty())
+                .map(|(name, one)| (name.clone(), one.period.into()))
+                .collect();
+            let directories = periods
+                .directories
+                .iter()
+                .map(|(name, one)| (name.clone(), StoredDirectory::new(one, obstructed.contains(name))));
+            own.by_directory = Some(ByDirectory {
+                closed: periods.closed,
+                ticket,
+                actions: self.marking.actions().into_iter().map(str::to_owned).collect(),
+                directories: directories.collect(),
+            });
+            (
+                token,
+                periods.senders.iter().map(|(name, heard)| (name.clone(), heard.passed)).collect::<BTreeMap<_, _>>(),
+            )
+        };
         channel.save().await;
-
-        let mut own =
-            CollectorState { version: VERSION, token: Some(format!("{token:x}")), ..self.tracker.collector_state() };
-        own.marked_local = channel.ledger().periods(&self.tracker.path).marked_local_ms;
-        // After the watermark, so that it lists every directory below that.
-        own.unmarked = self
-            .tracker
-            .channel
-            .ledger()
-            .periods(&self.tracker.path)
-            .unmarked
-            .iter()
-            .map(|(directory, period)| (directory.clone(), (*period).into()))
-            .collect();
-        let json = serde_json::to_vec(&own).map_err(|error| Error::refused(Kind::File, error.to_string()))?;
-        store.publish(file, json.into()).await?;
+        self.publish_counts(if is_last { i64::MAX } else { own.closed().unwrap_or(NEVER) }).await?;
+        if passed != self.last_round.lock().published_senders {
+            store.publish(&senders_file(file), to_json(&passed)).await?;
+            self.last_round.lock().published_senders = passed;
+        }
+        store.publish(file, to_json(&own)).await?;
         channel.ledger().token_published(&self.state_url(), token);
         Ok(own)
     }
 
-    fn list_empty_periods(&self, now_ms: i64, agreed: i64) {
-        let (PartitionTracker { channel, path, settings, .. }, calendar) = (&*self.tracker, self.marking.calendar);
-        if settings.directory.rest.headers().next().is_some() {
-            return;
+    /// Those of periods that end by `until`; or all, if the ledger holds many.
+    async fn publish_counts(&self, until: i64) -> Result<()> {
+        let PartitionTracker { channel, path, settings, .. } = &*self.tracker;
+        let (mut by_period, mut weight) = (BTreeMap::<i64, Vec<u64>>::new(), 0);
+        for (serial, one) in channel.ledger().unpublished().iter().filter(|(_, one)| one.path == *path) {
+            by_period.entry(one.period_end).or_default().push(*serial);
+            weight += one.weight();
         }
-        let mut ledger = channel.ledger();
-        let mut ms = ledger.periods(path).listed_until.unwrap_or(now_ms);
-        for _ in
-            0..MAX_EMPTY_PERIODS_A_ROUND.min(UNMARKED_DIRECTORIES.saturating_sub(ledger.periods(path).unmarked.len()))
-        {
-            let Some(period) = calendar.period(ms).filter(|period| period.end <= agreed) else { break };
-            if let Ok(directory) =
-                settings.directory.expand(calendar.rounded(ms).map(|shown| Moment { ms, shown }), &|_| None)
-            {
-                ledger.directory_awaits_marker(Announcement { path: path.clone(), directory, period });
+        by_period.retain(|end, _| *end <= until || weight >= COUNTS_IN_A_FILE);
+        // A crash must not take back what the store has been told.
+        channel.save().await;
+        for (period_end, mut serials) in by_period {
+            while !serials.is_empty() {
+                let (taken, published) = {
+                    let (ledger, mut weight) = (channel.ledger(), 0);
+                    let fits = serials
+                        .iter()
+                        .take_while(|serial| {
+                            let before = weight;
+                            weight += ledger.unpublished()[serial].weight();
+                            before < COUNTS_IN_A_FILE
+                        })
+                        .count();
+                    let taken: Vec<_> = serials.drain(..fits).collect();
+                    let published: Published =
+                        taken.iter().map(|serial| ledger.unpublished()[serial].fact.clone()).collect();
+                    (taken, published)
+                };
+                let json = to_json(&published);
+                let name = format!("{}-{}-{:08x}", channel.id(), taken[0], crc32fast::hash(&json));
+                self.recovery
+                    .committer
+                    .publish(&settings.store, &counts::path(&self.marking.state_dir, period_end, &name), json)
+                    .await?;
+                taken.into_iter().for_each(|serial| channel.ledger().published(serial));
+            }
+        }
+        Ok(())
+    }
+
+    /// Asks for the expected directories of each closed period, before the state says that it is closed.
+    fn list_empty_periods(&self, ledger: &mut Ledger) {
+        let (PartitionTracker { path, settings, .. }, calendar) = (&*self.tracker, self.marking.calendar);
+        let Some((mut ms, closed)) = ledger.periods(path).listed_until.zip(ledger.periods(path).closed) else { return };
+        for _ in 0..MAX_EMPTY_PERIODS_A_ROUND {
+            let has_room = ledger.periods(path).directories.len() + self.marking.expected.len() <= UNMARKED_DIRECTORIES;
+            let Some(period) = calendar.period(ms).filter(|period| period.end <= closed && has_room) else { break };
+            for headers in &self.marking.expected {
+                if let Some(directory) =
+                    settings.directory.at(calendar, ms, |name| headers.get(name).map(String::as_str))
+                {
+                    ledger.directory_awaits_marker(self.announcement(&directory, period));
+                }
             }
             ms = period.end;
+            ledger.periods_listed(path, ms);
         }
-        ledger.periods_listed(path, ms);
     }
 
     pub async fn leave(&self) -> Result<()> {
         let (store, PartitionTracker { channel, path, .. }) = (self.store(), &*self.tracker);
         let file = self.own_file(&*store).await?;
+        self.list_empty_periods(&mut channel.ledger());
         channel.ledger().left(path);
         channel.save().await;
-        let published = self.publish(&*store, &file).await?;
+        let published = self.publish(&*store, &file, true).await?;
         retire(&*store, &file).await?;
-        published.unmarked.into_keys().for_each(|directory| channel.ledger().directory_done(path, directory));
+        for (name, one) in published.directories() {
+            let period = one.period.into();
+            channel.ledger().directory_agreed(self.announcement(name, period), Directory::new(period));
+        }
         Ok(())
     }
 }
 
-/// The files in a state directory. `now_ms` is to be the store's time.
-pub async fn read_all(
-    store: &(dyn Store + 'static),
-    settings: &Settings,
-    dir: &str,
-    now_ms: i64,
-) -> Result<Vec<CollectorState>> {
-    let mut files = store.list(dir).await?;
-    files.retain(|file| file.path.ends_with(".json") || file.path.ends_with(".retired"));
-    if files.len() > COLLECTORS_ON_A_PATH {
-        return Err(Error::refused(
-            Kind::Directory,
-            format!("it lists more than {COLLECTORS_ON_A_PATH} collectors. Retire those that are gone"),
-        ));
-    }
-    let mut all = Vec::new();
-    for file in files {
-        let name = split_path(&file.path).1;
-        let path = join_path(dir, name);
-        let parsed = serde_json::from_slice::<CollectorState>(&store.read_whole(&path, MAX_STATE_BYTES).await?);
-        // One that cannot be understood is ready for nothing.
-        let state = parsed.ok().filter(|state| state.version == VERSION);
-        all.push(CollectorState {
-            silent: state.is_none() || now_ms - file.modified_ms > 4 * settings.round().as_millis() as i64 + 2000,
-            retired: name.ends_with(".retired"),
-            file: path,
-            ..state.unwrap_or_else(|| CollectorState { name: name.to_owned(), ..CollectorState::default() })
-        });
-    }
-    Ok(all)
-}
-
-/// The file stays under another name until some collector has taken over its directories and its watermark.
-pub async fn retire(store: &dyn Store, file: &str) -> Result<()> {
-    store.rename(file, &format!("{}.retired", file.trim_end_matches(".json")), true).await
+fn to_json(value: &impl Serialize) -> bytes::Bytes {
+    serde_json::to_vec(value).expect("a state has only text and numbers").into()
 }

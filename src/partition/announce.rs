@@ -1,99 +1,200 @@
-//! Tells readers that a directory is complete: first the marker, then the command.
+//! Acts for complete directories: manifest, marker, metastore, command. Each directory goes its own pace, and is tried
+//! again from the start after a failure.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use parking_lot::Mutex;
+use futures::stream::FuturesUnordered;
+use tokio::sync::{Mutex, Semaphore};
+use tokio::time::{Instant, sleep_until};
 
+use super::actions::{Error, Reason, Target};
 use super::agreement::{Agreement, Step};
-use crate::journal::ledger::Announcement;
+use super::counts::PeriodCounts;
+use super::fleet::Work;
+use super::manifest;
+use crate::journal::ledger::{Announcement, Causes};
 use crate::limits::{MARKERS_AT_ONCE, back_off};
-use crate::store::{Kind, Result, Store, join_path};
-use crate::time;
+use crate::store::{self, Kind};
 
-/// Markers and commands run side by side, so that a slow command delays no marker.
+/// How often a manifest is written before it must have been read back as right.
+const MANIFEST_WRITES: usize = 3;
+
+struct Announcer {
+    agreement: Arc<Agreement>,
+    counts: Mutex<PeriodCounts>,
+    markers: Semaphore,
+    commands: Semaphore,
+}
+
+/// What the tries for one directory have come to.
+#[derive(Default)]
+struct Tries {
+    failures: u32,
+    not_before: Option<Instant>,
+    /// Set once manifest and marker are in place for these causes.
+    marked: Option<Marked>,
+}
+
+struct Marked {
+    causes: Causes,
+    events: Option<u64>,
+}
+
+struct Failed {
+    step: Step,
+    error: Error,
+}
+
+fn at<E: Into<Error>>(step: Step) -> impl Fn(E) -> Failed {
+    move |error| Failed { step, error: error.into() }
+}
+
 pub async fn run(agreement: Arc<Agreement>) {
-    let (agreement, marked) = (&*agreement, &Mutex::new(BTreeSet::new()));
-    let markers = repeat(agreement, || async {
-        let mut due = agreement.complete_directories();
-        due.retain(|one| !marked.lock().contains(&one.directory));
-        let mark = move |one: Announcement| async move {
-            mark(agreement, &one.directory).await && marked.lock().insert(one.directory)
-        };
-        futures::stream::iter(due)
-            .map(mark)
-            .buffered(MARKERS_AT_ONCE)
-            .fold(true, |all, one| async move { all && one })
-            .await
-    });
-    let commands = repeat(agreement, || async {
-        let mut all = true;
-        for one in agreement.complete_directories() {
-            if !marked.lock().contains(&one.directory) {
+    let announcer = &Announcer {
+        counts: Mutex::new(PeriodCounts::new(0)),
+        markers: Semaphore::new(MARKERS_AT_ONCE),
+        commands: Semaphore::new(agreement.marking.commands_at_once),
+        agreement,
+    };
+    let (agreement, mut next_look) = (&announcer.agreement, Instant::now());
+    let (mut running, mut busy, mut resting) =
+        (FuturesUnordered::new(), BTreeSet::new(), BTreeMap::<String, Tries>::new());
+    loop {
+        tokio::select! {
+            biased;
+            Some((directory, tries)) = running.next() => {
+                busy.remove(&directory);
+                resting.insert(directory, tries);
                 continue;
-            } else if run_command(agreement, &one).await {
-                marked.lock().remove(&one.directory);
-                agreement.tracker.channel.ledger().directory_done(&one.path, one.directory);
-            } else {
-                all = false;
+            }
+            () = sleep_until(next_look) => {}
+        }
+        let (now, mut due) = (Instant::now(), agreement.due());
+        next_look = now + (agreement.tracker.settings.round() / 2).min(Duration::from_secs(1));
+        let is_due = |directory: &String| due.contains_key(directory) || *directory == agreement.marking.state_dir;
+        resting.retain(|directory, _| is_due(directory));
+        agreement.failures.lock().retain(|directory, _| is_due(directory));
+        due.retain(|directory, _| {
+            !busy.contains(directory) && resting.get(directory).is_none_or(|tries| tries.not_before <= Some(now))
+        });
+        let mut due: Vec<_> = due.into_iter().collect();
+        due.sort_by_key(|(_, work)| work.period.end);
+        for (directory, work) in due {
+            let mut tries = resting.remove(&directory).unwrap_or_default();
+            busy.insert(directory.clone());
+            running.push(async move {
+                announcer.try_once(&directory, &work, &mut tries).await;
+                (directory, tries)
+            });
+        }
+    }
+}
+
+impl Announcer {
+    async fn try_once(&self, directory: &str, work: &Work, tries: &mut Tries) {
+        let Agreement { tracker, marking, .. } = &*self.agreement;
+        let target = Target {
+            settings: &tracker.settings,
+            marking,
+            store: self.agreement.store(),
+            machine: &*tracker.channel.env.machine,
+            directory,
+            period: work.period,
+        };
+        match self.act(&target, work, tries).await {
+            Ok(()) => {
+                *tries = Tries::default();
+                self.agreement.tried(Step::Marker, directory, None);
+            }
+            Err(Failed { step, error }) => {
+                tries.failures += 1;
+                tries.not_before = Some(Instant::now() + back_off(tries.failures));
+                tracing::error!(
+                    directory = tracker.settings.store.url(directory),
+                    "{step} failed, and will be tried again: {error}"
+                );
+                self.agreement.tried(step, directory, Some(error.to_string()));
             }
         }
-        all
-    });
-    futures::join!(markers, commands);
-}
-
-/// `pass` returns whether all that it tried has succeeded.
-async fn repeat<F: Future<Output = bool>>(agreement: &Agreement, pass: impl Fn() -> F) {
-    let mut failures = 0;
-    loop {
-        failures = if pass().await { 0 } else { failures + 1 };
-        tokio::time::sleep(
-            back_off(failures).max((agreement.tracker.settings.round() / 2).min(Duration::from_secs(1))),
-        )
-        .await;
     }
-}
 
-async fn mark(agreement: &Agreement, directory: &str) -> bool {
-    let Some(marker) = &agreement.marking.marker else { return true };
-    let path = join_path(directory, marker);
-    let result = touch(&*agreement.store(), &path).await;
-    let marker = agreement.tracker.settings.store.url(&path);
-    match &result {
-        Ok(()) => tracing::info!(marker, "a partition is complete"),
-        Err(error) => tracing::error!(marker, "cannot write a marker yet, and will keep trying: {error}"),
+    /// It also succeeds if the turn has passed to another collector meanwhile.
+    async fn act(&self, target: &Target<'_>, work: &Work, tries: &mut Tries) -> Result<(), Failed> {
+        let (agreement, url) = (&*self.agreement, target.settings.store.url(target.directory));
+        if tries.marked.as_ref().is_none_or(|marked| marked.causes != work.causes) {
+            let _turn = self.markers.acquire().await;
+            let events = self.settle_manifest(target).await.map_err(at(Step::Manifest))?;
+            if work.causes.is_empty() {
+                return Ok(());
+            }
+            target.mark().await.map_err(at(Step::Marker))?;
+            tracing::info!(
+                directory = url,
+                marker = target.marking.marker,
+                events,
+                late = !work.causes.completion,
+                "a partition is complete"
+            );
+            tries.marked = Some(Marked { causes: work.causes.clone(), events });
+        }
+        target.register().await.map_err(at(Step::Metastore))?;
+        let _turn = self.commands.acquire().await;
+        if agreement.is_due(target.directory, &work.causes) {
+            let reason = if work.causes.completion { Reason::Complete } else { Reason::Late };
+            target
+                .run_command(reason, tries.marked.as_ref().and_then(|marked| marked.events))
+                .await
+                .map_err(at(Step::Command))?;
+            if let Some(program) = target.marking.command.first() {
+                tracing::info!(program, directory = url, "partition.command succeeded");
+            }
+            agreement.tracker.channel.ledger().directory_acted_for(self.announcement(target), &work.causes);
+            agreement.tracker.channel.save().await;
+        }
+        Ok(())
     }
-    agreement.tried(Step::Marker, directory, result.as_ref().err().map(ToString::to_string));
-    result.is_ok()
-}
 
-async fn run_command(agreement: &Agreement, Announcement { directory: path, period, .. }: &Announcement) -> bool {
-    let Agreement { tracker, marking, .. } = agreement;
-    let Some(program) = marking.command.first() else { return true };
-    let directory = tracker.settings.store.url(path);
-    let command =
-        marking.command.iter().cloned().chain([directory.clone(), time::show(period.start), time::show(period.end)]);
-    let error =
-        match tokio::time::timeout(marking.command_timeout, tracker.channel.env.machine.run(command.collect())).await {
-            Ok(result) => result.err().map(|error| error.to_string()),
-            Err(_) => Some("it ran past partition.commandTimeout, and was killed".to_owned()),
+    fn announcement(&self, target: &Target) -> Announcement {
+        Announcement {
+            path: self.agreement.tracker.path.clone(),
+            directory: target.directory.to_owned(),
+            period: target.period,
+        }
+    }
+
+    /// Writes the manifest until it is what the counts say. A collector that was frozen may have written an old one, and
+    /// its ledger makes it look again, also after a restart. Returns the number of events, if all are counted.
+    async fn settle_manifest(&self, target: &Target<'_>) -> store::Result<Option<u64>> {
+        let (committer, channel) = (&self.agreement.recovery.committer, &self.agreement.tracker.channel);
+        let Some(path) = target.manifest_path() else {
+            channel.ledger().manifest_is(self.announcement(target), false);
+            return Ok(if target.marking.counts() {
+                target.manifest(&mut *self.counts.lock().await).await?.all_events()
+            } else {
+                None
+            });
         };
-    match &error {
-        None => tracing::info!(program, directory, "partition.command succeeded"),
-        Some(error) => tracing::error!(program, directory, "partition.command failed, and will be run again: {error}"),
-    }
-    agreement.tried(Step::Command, path, error.clone());
-    error.is_none()
-}
-
-async fn touch(store: &(dyn Store + 'static), path: &str) -> Result<()> {
-    match store.create(path).await {
-        Ok(mut writer) => writer.close().await,
-        // Whoever made it may have died before the close.
-        Err(error) if matches!(error.kind, Kind::Exists | Kind::Leased) => store.fence(path).await,
-        Err(error) => Err(error),
+        for _ in 0..=MANIFEST_WRITES {
+            // An earlier draft may still be renamed over it, until the recovery has deleted that.
+            let has_draft = committer.has_scratch_in(target.directory);
+            let found = match target.store.read_whole(&path, manifest::MAX_BYTES).await {
+                Err(error) if error.kind == Kind::Missing => None,
+                found => Some(found?),
+            };
+            let manifest = target.manifest(&mut *self.counts.lock().await).await?;
+            let json = manifest.to_json();
+            if found.is_some_and(|found| found == json) {
+                if !has_draft {
+                    channel.ledger().manifest_is(self.announcement(target), false);
+                }
+                return Ok(manifest.all_events());
+            }
+            channel.ledger().manifest_is(self.announcement(target), true);
+            committer.publish(&target.settings.store, &path, json.into()).await?;
+        }
+        Err(store::Error::refused(Kind::File, "the files there keep changing. Look for another writer"))
     }
 }

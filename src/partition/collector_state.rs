@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::journal::ledger::{Causes, Directory, Hold};
 use crate::time::Period;
 
 pub const VERSION: u32 = 1;
@@ -19,19 +20,115 @@ pub struct CollectorState {
     pub watermark: Option<i64>,
     pub obstacle: Option<String>,
     pub unmarked: BTreeMap<String, StoredPeriod>,
-    /// Random for each writing, in hexadecimal. Format 1 has neither this member nor the next.
+    /// Random for each writing, in hexadecimal. Format 1 has neither this member nor those after it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub token: Option<String>,
     /// Directories that show a local time up to this may be marked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub marked_local: Option<i64>,
+    /// A few of the senders that an overdue period waits for, and their number.
+    #[serde(default)]
+    pub awaited: Vec<String>,
+    #[serde(default)]
+    pub awaited_count: usize,
+    /// `None` for a collector of format 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by_directory: Option<ByDirectory>,
     /// It has not published for several rounds.
     #[serde(skip)]
     pub silent: bool,
+    /// It has been silent for so long that another acts in its place.
+    #[serde(skip)]
+    pub absent: bool,
     #[serde(skip)]
     pub retired: bool,
     #[serde(skip)]
     pub file: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ByDirectory {
+    pub closed: Option<i64>,
+    /// Of the collectors that are present, the one with the lowest acts. `None` while it is choosing one.
+    pub ticket: Option<u64>,
+    pub actions: Vec<String>,
+    pub directories: BTreeMap<String, StoredDirectory>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StoredDirectory {
+    #[serde(flatten)]
+    pub period: StoredPeriod,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub wanted: StoredCauses,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub done: StoredCauses,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hold: Option<StoredHold>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unchecked_manifest: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StoredCauses {
+    completion: bool,
+    late: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StoredHold {
+    /// It is held, and this collector is why.
+    Obstructed,
+    Held,
+    Released,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+impl StoredDirectory {
+    pub fn new(directory: &Directory, is_obstructed: bool) -> Self {
+        let [wanted, done] = [&directory.wanted, &directory.done]
+            .map(|causes| StoredCauses { completion: causes.completion, late: causes.late.clone() });
+        let hold = directory.hold.map(|hold| match hold {
+            Hold::Held if is_obstructed => StoredHold::Obstructed,
+            Hold::Held => StoredHold::Held,
+            Hold::Released => StoredHold::Released,
+        });
+        Self { period: directory.period.into(), wanted, done, hold, unchecked_manifest: directory.unchecked_manifest }
+    }
+
+    pub fn get(&self) -> Directory {
+        let [wanted, done] = [&self.wanted, &self.done]
+            .map(|causes| Causes { completion: causes.completion, late: causes.late.clone() });
+        let hold = self.hold.map(|hold| if hold == StoredHold::Released { Hold::Released } else { Hold::Held });
+        Directory { period: self.period.into(), wanted, done, hold, unchecked_manifest: self.unchecked_manifest }
+    }
+}
+
+impl CollectorState {
+    pub fn directories(&self) -> impl Iterator<Item = (&String, &StoredDirectory)> {
+        self.by_directory.iter().flat_map(|own| &own.directories)
+    }
+
+    pub fn directory(&self, name: &str) -> Option<Directory> {
+        Some(self.by_directory.as_ref()?.directories.get(name)?.get())
+    }
+
+    /// Periods that end by this are complete on it, but for their held directories.
+    pub fn closed(&self) -> Option<i64> {
+        self.by_directory.as_ref().map_or(self.watermark, |own| own.closed)
+    }
+
+    /// The first directory of those periods that it holds, and is the cause for if there is one.
+    fn held_by(&self, end: i64) -> Option<&String> {
+        let held = self
+            .directories()
+            .filter(|(_, one)| one.period.end <= end && one.hold.is_some_and(|hold| hold != StoredHold::Released));
+        held.min_by_key(|(_, one)| one.hold != Some(StoredHold::Obstructed)).map(|(name, _)| name)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -71,9 +168,20 @@ pub fn judge(end: i64, now_ms: i64, all: &[CollectorState]) -> Verdict {
     let reason = |one: &CollectorState| match (&one.name, &one.obstacle) {
         (name, _) if one.silent => format!("collector {name}, which is not running or cannot reach the store"),
         _ if one.due < Some(end) => "the clock (partition.delay)".to_owned(),
+        (name, _) if one.ready < Some(end) && one.awaited_count > 0 => {
+            let more = one.awaited_count.saturating_sub(one.awaited.len());
+            format!(
+                "sender {}{}, at {name}",
+                one.awaited.join(", "),
+                if more > 0 { format!(" and {more} more") } else { String::new() }
+            )
+        }
         (name, _) if one.ready < Some(end) => format!("a sender that is behind, at {name}"),
         (name, Some(obstacle)) => format!("{obstacle}, at {name}"),
-        (name, None) => format!("collector {name} to finish its files"),
+        (name, None) => match one.held_by(end) {
+            Some(directory) => format!("the files in {directory}, at {name}"),
+            None => format!("collector {name} to finish its files"),
+        },
     };
     let mut reasons: Vec<_> = holders(end, all).map(reason).collect();
     reasons.sort();

@@ -1,13 +1,21 @@
 //! When a period is complete, and what happens then.
 //!
 //! The `tracker` follows one path on this collector. With markers, `agreement` lets it set a barrier only when all
-//! collectors are ready, and `announce` writes the markers and runs the command.
+//! collectors are ready, and `announce` takes each complete directory through its `actions`. What is decided is in
+//! `readiness`, `senders`, `holds` and `fleet`, which do no I/O.
 
+pub mod actions;
 mod agreement;
 mod announce;
 mod collector_state;
+pub mod counts;
+mod fleet;
+mod holds;
+pub mod manifest;
 mod readiness;
+mod senders;
 mod settings;
+mod state_dir;
 mod tracker;
 
 use std::collections::BTreeSet;
@@ -17,12 +25,15 @@ use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub use agreement::{Failure, Step, read_all, retire};
+pub use agreement::{Failure, Step};
 pub use collector_state::{CollectorState, Verdict, judge};
-pub use settings::{Marking, Settings};
+pub use holds::{Closed, Closing};
+pub use senders::sender_name;
+pub use settings::{Marking, Settings, Table};
+pub use state_dir::{read_all, retire};
 pub use tracker::{Conditions, LATENESS, Lateness, PartitionTracker};
 
-use crate::journal::Channel;
+use crate::commit::Recovery;
 use crate::store;
 use agreement::Agreement;
 
@@ -54,16 +65,31 @@ pub struct View {
     /// The first hundred.
     #[serde(default)]
     pub failures: Vec<Failure>,
+    /// The senders that an overdue period waits for.
+    #[serde(default)]
+    pub awaited: Vec<String>,
+    #[serde(default)]
+    pub too_many_senders: bool,
+    /// The directories that are held up, on this collector or another.
+    #[serde(default)]
+    pub held_directories: usize,
+    /// Collectors of an older release. While there are any, each collector acts for itself, and one directory holds up all.
+    #[serde(default)]
+    pub not_upgraded: BTreeSet<String>,
+    /// The collectors have different actions, so each acts for itself.
+    #[serde(default)]
+    pub actions_differ: bool,
     #[serde(rename = "standing")]
     pub collector: CollectorState,
 }
 
 impl Partitioning {
     /// Its owner must tick the tracker, in a task that it hands to [`Self::spawn`].
-    pub fn start(settings: Settings, channel: Arc<Channel>, conditions: Conditions) -> Arc<Self> {
+    pub fn start(settings: Settings, recovery: &Arc<Recovery>, conditions: Conditions) -> Arc<Self> {
+        let channel = &recovery.committer.channel;
         let (marking, started_ms) = (settings.marking.clone(), channel.env.now_ms());
         let tracker = Arc::new(PartitionTracker::new(settings, channel.clone(), conditions));
-        let agreement = marking.map(|marking| Arc::new(Agreement::new(tracker.clone(), marking)));
+        let agreement = marking.map(|marking| Arc::new(Agreement::new(tracker.clone(), marking, recovery.clone())));
         let own = Self { tracker, agreement, started_ms, stop: CancellationToken::new(), tasks: TaskTracker::new() };
         match &own.agreement {
             Some(agreement) => {
@@ -105,7 +131,7 @@ impl Partitioning {
             watermark: own.watermark,
             lateness: tracker.lateness(),
             overdue_ms: next.zip(own.due).map_or(0, |(slot, due)| (due - slot.period_end).max(0)),
-            unannounced: self.agreement.as_ref().map_or(0, |agreement| agreement.complete_directories().len()),
+            unannounced: self.agreement.as_ref().map_or(0, |agreement| agreement.unannounced()),
             held_by: holders.iter().map(|holder| holder.name.clone()).collect(),
             silent: holders.iter().filter(|holder| holder.silent).map(|holder| holder.name.clone()).collect(),
             failures: self
@@ -113,6 +139,11 @@ impl Partitioning {
                 .as_ref()
                 .map(|agreement| agreement.failures.lock().values().take(100).cloned().collect())
                 .unwrap_or_default(),
+            awaited: tracker.awaited(),
+            too_many_senders: tracker.has_too_many_senders(),
+            held_directories: tracker.held_directories(),
+            not_upgraded: self.agreement.as_ref().map(|agreement| agreement.not_upgraded()).unwrap_or_default(),
+            actions_differ: self.agreement.as_ref().is_some_and(|agreement| agreement.actions_differ()),
             collector: own,
         }
     }

@@ -46,9 +46,9 @@ impl Readiness {
         self.delay.get()
     }
 
-    /// Periods that end by this need no more waiting.
-    pub fn ready(&self) -> i64 {
-        let silent = self.quiet.get().min(self.heard.unwrap_or(i64::MAX)).saturating_sub(1);
+    /// Periods that end by this need no more waiting. `awaited` is the end of the first that waits for a sender.
+    pub fn ready(&self, awaited: Option<i64>) -> i64 {
+        let silent = [self.heard, awaited].into_iter().flatten().fold(self.quiet.get(), i64::min).saturating_sub(1);
         self.due().min(silent.max(self.max_delay.get()))
     }
 }

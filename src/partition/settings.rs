@@ -1,9 +1,12 @@
 //! What the configuration says of the periods of one path.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::limits::TAKEOVER;
+use crate::metastore;
 use crate::store::Address;
-use crate::template::Directory;
+use crate::template::{Directory, Template};
 use crate::time::Calendar;
 
 /// Before any period.
@@ -26,16 +29,57 @@ pub struct Settings {
 pub struct Marking {
     /// Of the path alone.
     pub calendar: Calendar,
+    pub manifest: Option<String>,
     pub marker: Option<String>,
+    pub table: Option<Table>,
     /// Program and arguments; empty if there is none.
     pub command: Vec<String>,
     pub command_timeout: Duration,
+    pub commands_at_once: usize,
     pub state_dir: String,
+    pub sender_header: Option<String>,
+    /// The header values of each directory that is marked even without events.
+    pub expected: Vec<BTreeMap<String, String>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Table {
+    pub metastore: metastore::Settings,
+    /// Database and table, with headers of the path.
+    pub name: Template,
+}
+
+impl Marking {
+    /// Whether anything needs the counts of the files.
+    pub fn counts(&self) -> bool {
+        self.manifest.is_some() || !self.command.is_empty()
+    }
+
+    /// The actions, in their order.
+    pub fn actions(&self) -> Vec<&'static str> {
+        let all = [
+            ("manifest", self.manifest.is_some()),
+            ("marker", self.marker.is_some()),
+            ("metastore", self.table.is_some()),
+            ("command", !self.command.is_empty()),
+        ];
+        all.into_iter().filter_map(|(name, is_set)| is_set.then_some(name)).collect()
+    }
 }
 
 impl Settings {
     pub fn path(&self) -> String {
         self.store.url(&self.directory.to_string())
+    }
+
+    /// A collector that has not published for this long is shown as silent.
+    pub fn silence(&self) -> Duration {
+        4 * self.round() + Duration::from_secs(2)
+    }
+
+    /// After this long, another acts in its place.
+    pub fn takeover(&self) -> Duration {
+        self.silence().max(TAKEOVER)
     }
 
     /// The time between two looks at the other collectors.

@@ -1,6 +1,6 @@
 //! When a period is complete on this collector, and which events are late.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,22 +9,28 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::collector_state::CollectorState;
+use super::holds::{Closed, Closing, Held, Holds, Survey};
 use super::readiness::Readiness;
+use super::senders::{self, Awaited, UNNAMED, sender_name};
 use super::settings::{NEVER, Settings};
 use crate::avro::Reader;
 use crate::event::{Batch, Event, TIMESTAMP, parse_long};
 use crate::journal::Channel;
-use crate::journal::ledger::Announcement;
-use crate::limits::{BARRIERS, UNMARKED_DIRECTORIES};
+use crate::journal::ledger::{Announcement, Directory, Fact, FileId, Heard, Hold, Ledger, Unpublished};
+use crate::limits::{BARRIERS, HOLD_AFTER, SENDERS, UNMARKED_DIRECTORIES};
 use crate::time::{self, Slots};
 
 /// Upper bounds, in seconds past the end of the event's period.
 pub const LATENESS: [i64; 13] = [0, 5, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 10_800, 86_400];
 
+/// In a state file.
+const NAMED_SENDERS: usize = 20;
+
 /// It follows one path on one channel, and its watermark never passes an event that is not in a finished file.
 ///
 /// The batcher shows it each batch, and [`Self::tick`] lets time pass. Once the waiting for a period is over, a barrier
-/// notes the journal's end. The watermark follows when all events before the barrier are in finished files.
+/// notes the journal's end. The period is closed when all events before the barrier are in finished files, or in held
+/// directories. The watermark follows when those are released.
 pub struct PartitionTracker {
     pub settings: Settings,
     pub path: String,
@@ -42,6 +48,26 @@ pub struct Conditions {
     pub accepting: bool,
     /// A parked directory or a paused sink.
     pub obstacle: Option<String>,
+    /// The files whose last try to be finished has failed, in order.
+    pub stuck: Vec<FileId>,
+}
+
+/// What the last round has shown of the other collectors.
+#[derive(Default)]
+pub(super) struct Others {
+    /// None of them is of a release that knows no holds.
+    pub know_holds: bool,
+    pub obstructed: BTreeSet<String>,
+    /// How far each sender has passed.
+    pub passed: BTreeMap<String, i64>,
+}
+
+/// What a batch adds, once it is accepted.
+pub struct Observed {
+    lateness: Lateness,
+    /// For each sender, the time of its latest event, or of the receipt if that is earlier.
+    senders: foldhash::HashMap<String, i64>,
+    received_ms: i64,
 }
 
 struct State {
@@ -49,8 +75,13 @@ struct State {
     readiness: Readiness,
     conditions: Conditions,
     /// As it is on disk.
-    watermark: i64,
-    /// The directories of periods that end by this may be marked. It is past the watermark only after a change of
+    closed: i64,
+    holds: Arc<Holds>,
+    others: Others,
+    awaited: Awaited,
+    /// A sender was not followed, as there were too many.
+    too_many_senders: bool,
+    /// The directories of periods that end by this may be marked. It is past `closed` only after a change of
     /// rounding or time zone.
     marked_until: i64,
     barriers: VecDeque<Barrier>,
@@ -60,10 +91,13 @@ struct State {
 }
 
 /// Periods that end by `time` take no events from `number` on.
-#[derive(Clone, Copy)]
 struct Barrier {
     time: i64,
     number: u64,
+    /// Since when all events before it are routed.
+    routed: Option<Instant>,
+    /// The senders for which it has not waited any longer.
+    silent: Vec<Unpublished>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -89,29 +123,49 @@ pub struct Lateness {
 }
 
 impl State {
-    fn closed(&self) -> i64 {
-        self.barriers.back().map_or(NEVER, |barrier| barrier.time).max(self.watermark)
+    fn last_barrier(&self) -> i64 {
+        self.latest_barrier(|_| true)
+    }
+
+    fn latest_barrier(&self, applies: impl Fn(&Barrier) -> bool) -> i64 {
+        self.barriers.iter().rfind(|barrier| applies(barrier)).map_or(NEVER, |barrier| barrier.time).max(self.closed)
+    }
+
+    fn ready(&self) -> i64 {
+        self.readiness.ready(self.awaited.period_end)
     }
 }
 
 impl PartitionTracker {
     pub(super) fn new(settings: Settings, channel: Arc<Channel>, conditions: Conditions) -> Self {
         let path = settings.path();
+        let ledger = channel.ledger();
+        let held = ledger
+            .periods(&path)
+            .directories
+            .iter()
+            .filter(|(_, directory)| directory.hold == Some(Hold::Held) && settings.marking.is_some());
+        let holds = held.map(|(name, directory)| (name.clone(), Held::new(directory.period, ledger.last_file())));
         let state = Mutex::new(State {
             slots: Slots::new(settings.calendar),
             readiness: Readiness::new(&settings),
             conditions,
-            watermark: channel.ledger().periods(&path).watermark.unwrap_or(NEVER),
+            closed: ledger.periods(&path).closed.unwrap_or(NEVER),
+            holds: Arc::new(holds.collect()),
+            others: Others::default(),
+            awaited: Awaited::default(),
+            too_many_senders: false,
             marked_until: NEVER,
             barriers: VecDeque::new(),
             lateness: Lateness::default(),
             membership: if settings.marking.is_some() { Membership::Joining } else { Membership::Joined },
             store_clock: None,
         });
+        drop(ledger);
         let tracker = Self { settings, path, channel, state };
         let marked = tracker.channel.ledger().periods(&tracker.path).marked_local_ms;
         // A ledger of format 1 has only the watermark.
-        tracker.may_be_marked(marked.or_else(|| tracker.last_local_ms(tracker.state.lock().watermark)));
+        tracker.may_be_marked(marked.or_else(|| tracker.last_local_ms(tracker.state.lock().closed)));
         tracker
     }
 
@@ -128,9 +182,44 @@ impl PartitionTracker {
     }
 
     /// To be told of each batch before it is appended. The result is for [`Self::accepted`].
-    pub fn observe(&self, batch: &Batch, received_ms: i64) -> Lateness {
+    pub fn observe(&self, batch: &Batch, received_ms: i64) -> Observed {
+        Observed {
+            lateness: self.lateness_of(batch, received_ms),
+            senders: self.senders_of(batch, received_ms),
+            received_ms,
+        }
+    }
+
+    fn senders_of(&self, batch: &Batch, received_ms: i64) -> foldhash::HashMap<String, i64> {
+        let Some(header) = self.settings.marking.as_ref().and_then(|marking| marking.sender_header.as_ref()) else {
+            return Default::default();
+        };
+        let (mut reader, mut latest) = (Reader::new(&batch.bytes), foldhash::HashMap::<&[u8], i64>::default());
+        for _ in 0..batch.count {
+            let (mut sender, mut timestamp) = (None, None);
+            let _ = Event::scan(&mut reader, |key, value| {
+                if key == header.as_bytes() {
+                    sender = Some(value);
+                } else if key == TIMESTAMP {
+                    timestamp = Some(value);
+                }
+            });
+            let time = if self.settings.local_time { Some(received_ms) } else { timestamp.and_then(parse_long) };
+            if let Some((sender, time)) = sender.zip(time) {
+                let known = latest.entry(sender).or_insert(NEVER);
+                *known = time.min(received_ms).max(*known);
+            }
+        }
+        latest
+            .into_iter()
+            .map(|(name, time)| (sender_name(Some(name)).into_owned(), time))
+            .filter(|(name, _)| name != UNNAMED)
+            .collect()
+    }
+
+    fn lateness_of(&self, batch: &Batch, received_ms: i64) -> Lateness {
         let state = &mut *self.state.lock();
-        let (closed, mut lateness) = (state.closed(), Lateness::default());
+        let (closed, mut lateness) = (state.last_barrier(), Lateness::default());
         let mut note = |period_end: i64, events: u64| {
             state.readiness.heard(Some(period_end).filter(|end| *end > closed));
             let late_ms = received_ms.saturating_sub(period_end).max(0);
@@ -159,10 +248,27 @@ impl PartitionTracker {
     }
 
     /// A refused batch comes again, and must count once.
-    pub fn accepted(&self, batch: &Lateness) {
-        let total = &mut self.state.lock().lateness;
+    pub fn accepted(&self, Observed { lateness: batch, senders, received_ms }: &Observed) {
+        let state = &mut *self.state.lock();
+        let total = &mut state.lateness;
         total.counts.iter_mut().zip(batch.counts).for_each(|(total, count)| *total += count);
         total.seconds += batch.seconds;
+        let Some(marking) = self.settings.marking.as_ref().filter(|_| !senders.is_empty()) else { return };
+        let (mut ledger, mut slots) = (self.channel.ledger(), Slots::new(marking.calendar));
+        let Some(last) = slots.of(*received_ms).map(|slot| slot.start) else { return };
+        for (name, time) in senders {
+            let known = &ledger.periods(&self.path).senders;
+            let Some(passed) = slots.of(*time).map(|slot| slot.start) else { continue };
+            let heard = match known.get(name) {
+                Some(old) => Heard { passed: old.passed.max(passed), last: old.last.max(last) },
+                None if known.len() < SENDERS => Heard { passed, last },
+                None => {
+                    state.too_many_senders = true;
+                    continue;
+                }
+            };
+            ledger.sender_heard(&self.path, name, Some(heard));
+        }
     }
 
     /// False until the collector knows which periods the others have completed. A bad state directory does not stop
@@ -175,32 +281,29 @@ impl PartitionTracker {
         }
     }
 
-    /// Events of the record that begins at `first` are late if their period ends by this.
-    pub fn late_until(&self, first: u64) -> i64 {
-        let marked_until = self.state.lock().marked_until;
-        self.latest_barrier(|barrier| barrier.number <= first).max(marked_until)
-    }
-
-    /// Files of periods that end by this will get no more events.
-    pub fn close_until(&self) -> i64 {
-        self.latest_barrier(|barrier| self.channel.routed_below(barrier.number))
-    }
-
-    fn latest_barrier(&self, applies: impl Fn(&Barrier) -> bool) -> i64 {
+    /// For the record that begins at `first_number`.
+    pub fn closed_for(&self, first_number: u64) -> Closed {
         let state = self.state.lock();
-        state
-            .barriers
-            .iter()
-            .rfind(|barrier| applies(barrier))
-            .map_or(NEVER, |barrier| barrier.time)
-            .max(state.watermark)
+        Closed {
+            until: state.latest_barrier(|barrier| barrier.number <= first_number).max(state.marked_until),
+            holds: state.holds.clone(),
+            first_number,
+        }
+    }
+
+    pub fn closing(&self) -> Closing {
+        let state = self.state.lock();
+        Closing {
+            until: state.latest_barrier(|barrier| self.channel.routed_below(barrier.number)),
+            holds: state.holds.clone(),
+        }
     }
 
     /// What the ledger must note for a directory to get its marker.
     pub fn announcement(&self, directory: &str, time_ms: i64) -> Option<Announcement> {
         let period = self.settings.marking.as_ref()?.calendar.period(time_ms)?;
         let ledger = self.channel.ledger();
-        let unmarked = &ledger.periods(&self.path).unmarked;
+        let unmarked = &ledger.periods(&self.path).directories;
         if unmarked.len() >= UNMARKED_DIRECTORIES && !unmarked.contains_key(directory) {
             tracing::error!(
                 directory,
@@ -221,15 +324,76 @@ impl PartitionTracker {
         if self.settings.marking.is_none() {
             self.set_barrier(i64::MAX);
         }
-        let finished = |barrier: &&Barrier| self.channel.finished_below(barrier.number, barrier.time);
-        let Some(barrier) = self.state.lock().barriers.iter().take_while(finished).last().copied() else { return };
-        self.raise_watermark(barrier.time).await;
+        let Some(time) = self.advance(Instant::now()) else { return };
+        self.close_until(time).await;
         tracing::info!(
             channel = self.channel.name,
             path = self.path,
+            held_directories = self.state.lock().holds.len(),
             "periods up to {} are complete on this collector",
-            time::show(barrier.time)
+            time::show(time)
         );
+    }
+
+    /// Holds and releases directories. Returns the time of the latest barrier that can be passed.
+    fn advance(&self, now: Instant) -> Option<i64> {
+        let state = &mut *self.state.lock();
+        if state.barriers.is_empty() && state.holds.is_empty() && !state.others.know_holds {
+            return None;
+        }
+        let survey = Survey::of(&self.channel, &state.conditions.stuck);
+        for barrier in &mut state.barriers {
+            barrier.routed = (survey.routed_until >= barrier.number).then(|| barrier.routed.unwrap_or(now));
+        }
+        let mut ledger = self.channel.ledger();
+        let announcement =
+            |directory: &str, period| Announcement { path: self.path.clone(), directory: directory.to_owned(), period };
+
+        let overdue = state.latest_barrier(|barrier| barrier.routed.is_some_and(|since| now >= since + HOLD_AFTER));
+        for (name, obstacles) in
+            survey.obstacles.iter().filter(|(_, obstacles)| state.others.know_holds && obstacles.period_end.is_some())
+        {
+            let Some(directory) =
+                ledger.periods(&self.path).directories.get(&**name).filter(|directory| directory.hold.is_none())
+            else {
+                continue;
+            };
+            let (period, until) =
+                (directory.period, if obstacles.is_failing { state.readiness.due().max(overdue) } else { overdue });
+            if state.closed < period.end && period.end <= until {
+                tracing::warn!(
+                    directory = self.settings.store.url(name),
+                    "a directory is held up, and only its own marker waits"
+                );
+                Arc::make_mut(&mut state.holds).insert(name.to_string(), Held::new(period, survey.last_file));
+                ledger.directory_held(announcement(name, period));
+            }
+        }
+
+        if !state.holds.is_empty() {
+            let before = state.holds.len();
+            Arc::make_mut(&mut state.holds).retain(|name, held| {
+                let may_end = held.period.end <= state.closed && !state.others.obstructed.contains(name);
+                let is_released =
+                    held.advance(survey.obstacles.get(&**name).copied().unwrap_or_default(), &survey, may_end, now);
+                if is_released {
+                    ledger.directory_released(announcement(name, held.period));
+                }
+                !is_released
+            });
+            if state.holds.len() < before {
+                ledger.periods_closed(&self.path, state.closed);
+            }
+        }
+
+        let unheld = survey.obstacles.iter().filter(|(name, _)| !state.holds.contains_key(&***name));
+        let waiting = unheld.filter_map(|(_, obstacles)| obstacles.period_end).min();
+        state
+            .barriers
+            .iter()
+            .take_while(|barrier| barrier.routed.is_some() && waiting.is_none_or(|end| end > barrier.time))
+            .last()
+            .map(|barrier| barrier.time)
     }
 
     fn pass(&self, elapsed: Duration, conditions: Conditions) {
@@ -244,24 +408,116 @@ impl PartitionTracker {
             self.channel.env.now_ms().min(store_ms),
         );
         state.conditions = conditions;
+        self.await_senders(&mut state);
+    }
+
+    fn await_senders(&self, state: &mut State) {
+        if let Some(marking) = self.settings.marking.as_ref().filter(|marking| marking.sender_header.is_some()) {
+            let (ledger, closed, due) = (self.channel.ledger(), state.last_barrier(), state.readiness.due());
+            // Most of the time no period is due, and then the senders need no look.
+            let is_due = marking.calendar.period(closed).is_none_or(|next| next.end <= due);
+            let senders =
+                senders::merged(&ledger.periods(&self.path).senders, &state.others.passed).take_while(|_| is_due);
+            state.awaited = senders::awaited(senders, closed, due, marking.calendar);
+        }
+    }
+
+    /// The senders that periods up to `time` still wait for.
+    fn silent_until(&self, state: &State, time: i64) -> Vec<Unpublished> {
+        let Some(marking) = self.settings.marking.as_ref().filter(|marking| marking.sender_header.is_some()) else {
+            return Vec::new();
+        };
+        let (ledger, mut by_period) = (self.channel.ledger(), BTreeMap::<i64, Vec<String>>::new());
+        for (name, heard) in senders::merged(&ledger.periods(&self.path).senders, &state.others.passed)
+            .filter(|(_, heard)| heard.passed < time)
+        {
+            let periods = senders::waiting_for(heard, state.last_barrier(), marking.calendar)
+                .take(BARRIERS)
+                .take_while(|period| period.end <= time);
+            periods.for_each(|period| by_period.entry(period.end).or_default().push(name.clone()));
+        }
+        for (end, names) in &by_period {
+            tracing::warn!(
+                path = self.path,
+                senders = names.len(),
+                first = names[0],
+                "the period that ends at {} waits no longer for senders that are silent",
+                time::show(*end)
+            );
+        }
+        let facts = by_period.into_iter().map(|(period_end, names)| Unpublished {
+            path: self.path.clone(),
+            period_end,
+            fact: Fact::Silent(names),
+        });
+        facts.filter(|_| marking.counts()).collect()
     }
 
     /// Closes the periods for which this collector is ready, up to `limit`.
     pub(super) fn set_barrier(&self, limit: i64) {
         let mut state = self.state.lock();
-        let slot = self.settings.calendar.slot(state.readiness.ready().min(limit));
-        if let Some(slot) = slot.filter(|slot| slot.start > state.closed() && state.barriers.len() < BARRIERS) {
-            state.barriers.push_back(Barrier { time: slot.start, number: self.channel.end() });
+        let slot = self.settings.calendar.slot(state.ready().min(limit));
+        if let Some(slot) = slot.filter(|slot| slot.start > state.last_barrier() && state.barriers.len() < BARRIERS) {
+            let silent = self.silent_until(&state, slot.start);
+            state.barriers.push_back(Barrier { time: slot.start, number: self.channel.end(), routed: None, silent });
+            self.await_senders(&mut state);
         }
     }
 
-    pub(super) async fn raise_watermark(&self, time: i64) {
-        self.channel.ledger().watermark_raised(&self.path, time);
+    pub(super) async fn close_until(&self, time: i64) {
         self.may_be_marked(self.last_local_ms(time));
+        {
+            let (mut state, mut ledger) = (self.state.lock(), self.channel.ledger());
+            let passed = state.barriers.iter_mut().filter(|barrier| barrier.time <= time);
+            passed
+                .flat_map(|barrier| std::mem::take(&mut barrier.silent))
+                .for_each(|silent| ledger.awaits_publishing(silent));
+            ledger.periods_closed(&self.path, time);
+        }
         self.channel.save().await;
         let mut state = self.state.lock();
-        state.watermark = state.watermark.max(time);
+        state.closed = state.closed.max(time);
         state.barriers.retain(|barrier| barrier.time > time);
+    }
+
+    /// `agree` changes the directories in the ledger, and the holds here follow it.
+    pub(super) fn heard_from(&self, others: Others, agree: impl FnOnce(&mut Ledger)) {
+        let (state, mut ledger) = (&mut *self.state.lock(), self.channel.ledger());
+        agree(&mut ledger);
+        let held =
+            ledger.periods(&self.path).directories.iter().filter(|(_, directory)| directory.hold == Some(Hold::Held));
+        let hold = |(name, directory): (&String, &Directory)| {
+            (name.clone(), state.holds.get(name).copied().unwrap_or(Held::new(directory.period, ledger.last_file())))
+        };
+        (state.holds, state.others) = (Arc::new(held.map(hold).collect()), others);
+        drop(ledger);
+        self.await_senders(state);
+    }
+
+    /// Whether a period that is due waits for a sender, as far as this collector alone can tell.
+    pub(super) fn needs_other_senders(&self) -> bool {
+        let Some(marking) = self.settings.marking.as_ref().filter(|marking| marking.sender_header.is_some()) else {
+            return false;
+        };
+        let (state, ledger) = (self.state.lock(), self.channel.ledger());
+        let own = ledger.periods(&self.path).senders.iter().map(|(name, heard)| (name, *heard));
+        senders::awaited(own, state.last_barrier(), state.readiness.due(), marking.calendar).period_end.is_some()
+    }
+
+    pub(super) fn awaited(&self) -> Vec<String> {
+        self.state.lock().awaited.names.clone()
+    }
+
+    pub(super) fn has_too_many_senders(&self) -> bool {
+        self.state.lock().too_many_senders && self.channel.ledger().periods(&self.path).senders.len() >= SENDERS
+    }
+
+    pub(super) fn held_directories(&self) -> usize {
+        self.state.lock().holds.len()
+    }
+
+    pub(super) fn obstructed(&self) -> BTreeSet<String> {
+        self.state.lock().holds.iter().filter(|(_, held)| held.is_obstructed).map(|(name, _)| name.clone()).collect()
     }
 
     pub(super) fn store_clock_shows(&self, ms: i64) {
@@ -288,7 +544,7 @@ impl PartitionTracker {
         self.state.lock().lateness.clone()
     }
 
-    /// Without its unmarked directories.
+    /// Without its directories.
     pub(super) fn collector_state(&self) -> CollectorState {
         let state = self.state.lock();
         let known = |time| Some(time).filter(|time| *time != NEVER);
@@ -297,8 +553,10 @@ impl PartitionTracker {
             journal: self.channel.id().to_string(),
             due: known(state.readiness.due()),
             // What is closed here stays closed, whoever turns up.
-            ready: known(state.readiness.ready().max(state.closed())),
-            watermark: known(state.watermark),
+            ready: known(state.ready().max(state.last_barrier())),
+            watermark: self.channel.ledger().periods(&self.path).watermark,
+            awaited: state.awaited.names.iter().take(NAMED_SENDERS).cloned().collect(),
+            awaited_count: state.awaited.names.len(),
             obstacle: state.conditions.obstacle.clone(),
             ..CollectorState::default()
         }

@@ -60,6 +60,7 @@ impl Parts {
             name: format!("{}:{}", *host::NAME, self.port),
             accepting: self.sources.iter().all(accepts),
             obstacle,
+            stuck: Vec::new(),
         }
     }
 }
@@ -182,13 +183,13 @@ impl Lane {
 
     fn start_path(&self, settings: partition::Settings) -> Arc<Partitioning> {
         let conditions = self.parts.lock().conditions();
-        let path = Partitioning::start(settings, self.channel.clone(), conditions);
-        let (tracker, parts) = (path.tracker.clone(), self.parts.clone());
+        let path = Partitioning::start(settings, &self.recovery, conditions);
+        let (tracker, parts, recovery) = (path.tracker.clone(), self.parts.clone(), self.recovery.clone());
         path.spawn(async move {
             loop {
                 let since = Instant::now();
                 sleep(tracker.tick_interval()).await;
-                let conditions = parts.lock().conditions();
+                let conditions = Conditions { stuck: recovery.stuck_files(), ..parts.lock().conditions() };
                 tracker.tick(since.elapsed(), conditions).await;
             }
         });

@@ -8,8 +8,8 @@ use std::time::Duration;
 use futures::future::join_all;
 use tokio::time::sleep;
 
-use super::cluster::{Cluster, Outcome, Selection, Sent};
-use super::{Breakage, World, simulate};
+use super::cluster::{Cluster, Node, Outcome, Selection, Sent};
+use super::{Breakage, World, manifests, simulate};
 use crate::journal::retry::retry;
 use crate::journal::{Choice, REJECT_FILE};
 use crate::limits::Sizes;
@@ -24,6 +24,10 @@ struct Plan {
     /// One for each channel. A sink's name begins with the same letter.
     roots: &'static [&'static str],
     marks: bool,
+    /// With a manifest, senders and a table.
+    bills: bool,
+    /// Only directories are forbidden now and then.
+    calm: bool,
     diverts: bool,
     selection: Selection,
     format: &'static str,
@@ -65,12 +69,15 @@ impl Plan {
                 let [interval, count, idle, open] =
                     [[0, 2, 30], [0, 0, 7], [0, 0, 3], [3, 99, 99]].map(|choices| world.pick(&choices));
                 let mut settings = format!(
-                    "type=hdfs channel={channel} hdfs.path=hdfs://nn{root}%{{k}}/%Y%m%d%H%M%S hdfs.round=true hdfs.roundValue=10 hdfs.rollSize=0 \
+                    "type=hdfs channel={channel} hdfs.path=hdfs://nn{root}%{{k}}/ds=%Y%m%d%H%M%S hdfs.round=true hdfs.roundValue=10 hdfs.rollSize=0 \
                      hdfs.rollInterval={interval} hdfs.rollCount={count} hdfs.idleTimeout={idle} hdfs.maxOpenFiles={open} hdfs.callTimeout=5000 {} \
                      partition.delay=3 partition.quiet=3 partition.maxDelay=20 partition.lateRollInterval=4",
                     self.format
                 );
                 settings += if self.marks { " partition.marker=_SUCCESS partition.command=hook" } else { "" };
+                if self.bills {
+                    write!(settings, " {} partition.commandsAtOnce=2", manifests::SETTINGS).unwrap();
+                }
                 settings += &if self.diverts {
                     format!(" partition.late=divert partition.latePath={root}late/%{{k}}")
                 } else {
@@ -104,7 +111,7 @@ fn period(root: &str, event: &Sent) -> (String, i64) {
     let start = event.time_ms / PERIOD_MS * PERIOD_MS;
     (
         format!(
-            "{root}{}/{}",
+            "{root}{}/ds={}",
             event.key,
             chrono::DateTime::from_timestamp_millis(start).unwrap().format("%Y%m%d%H%M%S")
         ),
@@ -115,6 +122,7 @@ fn period(root: &str, event: &Sent) -> (String, i64) {
 async fn sender(cluster: &Cluster, until_ms: i64) {
     let world = &cluster.world;
     let behind_ms = world.pick(&[0, 0, 2000, 15_000]);
+    let host = world.pick(&["web1", "web2", "web3"]);
     while world.now_ms() < until_ms {
         let event = |_| {
             (
@@ -123,7 +131,7 @@ async fn sender(cluster: &Cluster, until_ms: i64) {
             )
         };
         let events: Vec<_> = (0..1 + world.below(12)).map(event).collect();
-        cluster.send(world.below(cluster.nodes.len()), &events).await;
+        cluster.send_from(host, world.below(cluster.nodes.len()), &events).await;
         world.pause(world.pick(&[5, 500, 2000])).await;
     }
 }
@@ -134,7 +142,7 @@ async fn operator(cluster: &Cluster, plan: &Plan, index: usize, until_ms: i64) {
     // A collector that the others have never heard of cannot hold their markers back.
     let text = || plan.text(world, &[if plan.marks { 0 } else { world.below(2) }]);
     let fuse = || world.pick(&[10, 60, 400, 100_000]).min(world.below(100_000)) as i64 * world.below(100) as i64 / 50;
-    while world.now_ms() < until_ms {
+    while world.now_ms() < until_ms && !plan.calm {
         world.pause(3000).await;
         let Some((process, pipeline)) = node.running() else {
             if plan.durable && world.one_in(2) {
@@ -176,11 +184,11 @@ async fn operator(cluster: &Cluster, plan: &Plan, index: usize, until_ms: i64) {
     }
 }
 
-async fn weather(cluster: &Cluster, until_ms: i64) {
+async fn weather(cluster: &Cluster, plan: &Plan, until_ms: i64) {
     let world = &cluster.world;
     while world.now_ms() < until_ms {
-        world.fault_rate.store(world.pick(&[0, 5, 30, 150]), Relaxed);
-        let (down, forbidden) = (world.one_in(6), world.one_in(4).then_some("/q"));
+        world.fault_rate.store(if plan.calm { 0 } else { world.pick(&[0, 5, 30, 150]) }, Relaxed);
+        let (down, forbidden) = (!plan.calm && world.one_in(6), world.one_in(4).then_some("/q"));
         world.note(("weather", down, forbidden));
         (cluster.hdfs.lock().down, cluster.hdfs.lock().forbidden) = (down, forbidden);
         world.pause(8000).await;
@@ -201,6 +209,7 @@ async fn run(world: Arc<World>) -> usize {
         "hdfs.fileType=CompressedStream hdfs.codeC=lzop",
     ];
     let marks = world.one_in(3);
+    let bills = marks && !world.one_in(3);
     let roots = world.pick(&[&["/x/"][..], &["/x/"], &["/x/", "/y/"]]);
     let selections = [Selection::All, Selection::SecondIsOptional, Selection::ByKey];
     let plan = Plan {
@@ -208,6 +217,8 @@ async fn run(world: Arc<World>) -> usize {
         roots,
         selection: if roots.len() > 1 { world.pick(&selections) } else { Selection::All },
         marks,
+        bills,
+        calm: bills && world.one_in(3),
         diverts: world.one_in(2),
         format: world.pick(&formats),
     };
@@ -229,6 +240,9 @@ async fn run(world: Arc<World>) -> usize {
         ..Cluster::new(world.clone(), world.pick(&[1, 1, 2, 3]))
     };
     (cluster.hdfs.lock().erasure_coded, cluster.hdfs.lock().truncates) = (world.one_in(6), world.one_in(4));
+    if bills {
+        manifests::watch_actions(&cluster);
+    }
     let nodes = 0..cluster.nodes.len();
     join_all(nodes.clone().map(async |node| cluster.start(node, &plan.text(&world, &[0]), i64::MAX).await)).await;
     sleep(Duration::from_secs(1)).await;
@@ -238,7 +252,7 @@ async fn run(world: Arc<World>) -> usize {
     futures::join!(
         operators,
         join_all((0..1 + world.below(3)).map(|_| sender(&cluster, until_ms))),
-        weather(&cluster, until_ms)
+        weather(&cluster, &plan, until_ms)
     );
 
     // Everything is mended. A collector that lives must find its way back without a restart.
@@ -264,13 +278,31 @@ async fn run(world: Arc<World>) -> usize {
             .collect();
         let announced = |dir: &String| {
             cluster.hdfs.lock().marked.contains_key(dir)
-                && world.commands.lock().iter().any(|command| command[1].ends_with(dir))
+                && world.commands.lock().iter().any(|command| command.words[1].ends_with(dir))
         };
         world
             .until("every marker and command", || {
                 dirs.iter().all(|dir| announced(dir) || cluster.hdfs.lock().content_of(dir).is_empty())
             })
             .await;
+    }
+    if bills {
+        let is_settled = |node: &Node| {
+            node.running()
+                .unwrap()
+                .1
+                .status()
+                .partitions
+                .iter()
+                .all(|view| view.unannounced == 0 && view.held_directories == 0)
+        };
+        world.until("every action", || cluster.hdfs.lock().pending == 0 && cluster.nodes.iter().all(is_settled)).await;
+        // Files of late events roll within seconds, and the last word about them takes a few rounds.
+        sleep(Duration::from_secs(10)).await;
+        manifests::assert_final(&cluster);
+        if plan.calm {
+            manifests::assert_once(&cluster);
+        }
     }
     cluster.drain().await;
     cluster.assert_exact(plan.roots);
@@ -303,6 +335,8 @@ fn an_append_that_arrives_just_before_the_rename_leaves_no_file_open() {
             durable: true,
             roots: &["/x/"],
             marks: false,
+            bills: false,
+            calm: false,
             diverts: false,
             selection: Selection::All,
             format: "hdfs.fileType=DataStream",

@@ -86,6 +86,7 @@ pub struct Node {
 pub struct Sent {
     pub time_ms: i64,
     pub key: &'static str,
+    pub host: &'static str,
     pub outcome: Outcome,
     batch: usize,
     /// When it was acknowledged, its collector waited no more for periods that end by this, on each path.
@@ -196,6 +197,10 @@ impl Cluster {
 
     /// Each event has a time and a value for header `k`.
     pub async fn send(&self, node: usize, events: &[(i64, &'static str)]) -> bool {
+        self.send_from("web1", node, events).await
+    }
+
+    pub async fn send_from(&self, host: &'static str, node: usize, events: &[(i64, &'static str)]) -> bool {
         let Some((process, pipeline)) = self.nodes[node].running() else { return false };
         let Some(intake) =
             pipeline.sources().pop().filter(|own| own.source.obstacle().is_none()).map(|own| own.intake.clone())
@@ -204,10 +209,14 @@ impl Cluster {
         };
         let (first, mut batch) = (self.sent.lock().len(), BatchBuilder::default());
         for (&(time_ms, key), number) in events.iter().zip(first..) {
-            batch.push(&[("k", key), ("timestamp", &time_ms.to_string())], format!("{number:020}").as_bytes());
+            batch.push(
+                &[("k", key), ("timestamp", &time_ms.to_string()), ("host", host)],
+                format!("{number:020}").as_bytes(),
+            );
             self.sent.lock().push(Sent {
                 time_ms,
                 key,
+                host,
                 outcome: Outcome::Unknown,
                 batch: first,
                 ready: Arc::default(),
@@ -254,7 +263,7 @@ impl Cluster {
     pub fn assert_exact(&self, roots: &[&str]) -> Vec<Vec<String>> {
         let sent = self.sent.lock();
         let mut places = vec![Vec::new(); sent.len()];
-        for (path, file) in self.hdfs.lock().files.iter().filter(|(path, _)| !path.contains("/.millpond/")) {
+        for (path, file) in self.hdfs.lock().files.iter().filter(|(path, _)| is_data(path)) {
             assert!(file.lease.is_none() && !in_use(path), "{path} is left unfinished");
             assert_eq!(file.bytes.is_empty(), path.ends_with("_SUCCESS"), "{path}");
             numbers(path, &file.bytes).into_iter().for_each(|number| places[number].push(path.clone()));
@@ -303,7 +312,7 @@ impl Cluster {
         let stored = |root: &str| {
             hdfs.files
                 .iter()
-                .filter(|(path, _)| path.starts_with(root) && !path.contains("/.millpond/"))
+                .filter(|(path, _)| path.starts_with(root) && is_data(path))
                 .flat_map(|(path, file)| numbers(path, &file.bytes))
                 .collect::<BTreeSet<_>>()
         };
@@ -334,15 +343,19 @@ impl Cluster {
     }
 }
 
-fn in_use(path: &str) -> bool {
+pub fn in_use(path: &str) -> bool {
     path.ends_with(".tmp") || split_path(path).1.starts_with('.')
+}
+
+fn is_data(path: &str) -> bool {
+    !path.contains("/.millpond/") && !path.ends_with("/_manifest.json")
 }
 
 fn number(body: &[u8]) -> usize {
     String::from_utf8_lossy(body).parse().expect("a whole event")
 }
 
-fn numbers(path: &str, bytes: &[u8]) -> Vec<usize> {
+pub fn numbers(path: &str, bytes: &[u8]) -> Vec<usize> {
     let mut numbers = Vec::new();
     let reading = read(path, bytes, &mut |item| {
         numbers.push(number(&item.text()));

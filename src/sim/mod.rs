@@ -1,14 +1,17 @@
 //! The real pipeline on a fake clock, disk and store, in one thread. A seed decides everything.
 
+mod billing;
 mod breakages;
 mod chaos;
 mod cluster;
 pub mod disk;
+mod manifests;
 mod partitions;
 mod store;
 mod story;
 mod troubles;
 
+use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -21,8 +24,11 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use crate::env::{Machine, RunError};
+use crate::env::{Command, Machine, RunError};
+use crate::metastore;
 use breakages::Breakage;
+
+type OnAction = Arc<dyn Fn(&World, &str, Option<&Command>) + Send + Sync>;
 
 pub struct World {
     pub random: Mutex<fastrand::Rng>,
@@ -32,8 +38,15 @@ pub struct World {
     verbose: bool,
     /// In thousandths, for each step.
     pub fault_rate: AtomicU32,
-    /// The arguments of each command that succeeded.
-    commands: Mutex<Vec<Vec<String>>>,
+    /// Each command that succeeded.
+    commands: Mutex<Vec<Command>>,
+    /// The table of each directory that the metastore has.
+    partitions: Mutex<BTreeMap<String, String>>,
+    /// Tables that the metastore lacks.
+    missing_table: Mutex<Option<&'static str>>,
+    /// Is shown each action as it begins, with the directory.
+    on_action: Mutex<Option<OnAction>>,
+    command_time: Mutex<Duration>,
     violation: Mutex<Option<String>>,
     breakage: Mutex<Option<Breakage>>,
 }
@@ -54,6 +67,10 @@ pub fn simulate<T>(seed: u64, start_ms: i64, test: impl AsyncFnOnce(Arc<World>) 
             verbose,
             fault_rate: 0.into(),
             commands: Mutex::default(),
+            partitions: Mutex::default(),
+            missing_table: Mutex::default(),
+            on_action: Mutex::default(),
+            command_time: Mutex::default(),
             violation: Mutex::default(),
             breakage: Mutex::default(),
         });
@@ -97,6 +114,10 @@ impl World {
         if self.verbose {
             eprintln!("{:>9} {step:?}", self.now_ms() - self.start.0);
         }
+    }
+
+    fn action_begins(&self, directory: &str, command: Option<&Command>) {
+        self.on_action.lock().clone().into_iter().for_each(|check| check(self, directory, command));
     }
 
     fn violate(&self, what: String) {
@@ -188,13 +209,30 @@ impl Machine for Process {
         }));
     }
 
-    fn run(&self, command: Vec<String>) -> BoxFuture<'static, Result<(), RunError>> {
+    fn add_partition(&self, partition: metastore::Partition) -> BoxFuture<'static, Result<(), metastore::Error>> {
         let world = self.world.clone();
+        world.action_begins(&partition.directory, None);
+        Box::pin(async move {
+            world.pause(50).await;
+            if world.fault() || *world.missing_table.lock() == Some(&partition.table) {
+                return Err(metastore::Error::NoTable(partition.table));
+            }
+            world.partitions.lock().insert(partition.directory, partition.table);
+            Ok(())
+        })
+    }
+
+    fn run(&self, command: Command) -> BoxFuture<'static, Result<(), RunError>> {
+        let world = self.world.clone();
+        world.action_begins(command.words[1].trim_start_matches("hdfs://nn:8020"), Some(&command));
         Box::pin(async move {
             world.pause(if world.fault() { 600_000 } else { 500 }).await;
+            let time = *world.command_time.lock();
+            sleep(time).await;
             if world.fault() {
                 return Err(std::io::Error::other("it failed").into());
             }
+            world.note(("command", &command.words, &command.variables));
             world.commands.lock().push(command);
             Ok(())
         })

@@ -23,7 +23,10 @@ fn an_event_from_just_before_midnight_is_in_its_day_which_is_marked_soon_after()
         assert_eq!(story.marked(DAY), story.sent_before(night("00:00:00")));
         assert_eq!(story.names(DAY).len(), 1, "Flume writes one file too");
         let run = ["add-partition", "hdfs://nn:8020/t/ds=20240304", "2024-03-04T00:00:00Z", "2024-03-05T00:00:00Z"];
-        assert_eq!(*story.cluster.world.commands.lock(), [run]);
+        assert_eq!(
+            story.cluster.world.commands.lock().iter().map(|command| &command.words).collect::<Vec<_>>(),
+            [&run]
+        );
     });
 }
 
@@ -107,7 +110,7 @@ fn a_retired_collectors_directories_are_marked_by_the_others() {
 }
 
 #[test]
-fn no_marker_comes_while_hdfs_is_down_or_a_directory_is_parked() {
+fn no_marker_comes_while_hdfs_is_down_or_for_a_directory_that_is_parked() {
     for down in [true, false] {
         tell(
             night("23:50:00"),
@@ -119,7 +122,7 @@ fn no_marker_comes_while_hdfs_is_down_or_a_directory_is_parked() {
                 (story.cluster.hdfs.lock().down, story.cluster.hdfs.lock().forbidden) = (down, Some("/q/"));
                 assert!(story.cluster.send(0, &[(story.now(), "q")]).await);
                 story.stream(0, night("00:30:00"), |now| now).await;
-                assert!(story.cluster.hdfs.lock().marked.is_empty());
+                assert_eq!((story.marked("/t/p/20240304").is_none(), story.marked("/t/q/20240304")), (down, None));
                 assert!(
                     down || matches!(story.verdict(0, night("00:00:00")), Verdict::Waiting(why) if why.starts_with("parked directory"))
                 );

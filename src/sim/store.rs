@@ -18,6 +18,8 @@ pub struct Hdfs {
     pub files: BTreeMap<String, File>,
     /// For each marked directory: when, and what it held.
     pub marked: BTreeMap<String, (i64, BTreeMap<String, Vec<u8>>)>,
+    /// What was wrong with a manifest when it got its name.
+    pub bad_manifest: Option<String>,
     pub down: bool,
     /// Directories with this in their name are not writable.
     pub forbidden: Option<&'static str>,
@@ -25,6 +27,7 @@ pub struct Hdfs {
     pub frozen: Option<&'static str>,
     /// Creates take effect this late.
     pub create_delay: Duration,
+    pub manifests_at_marking: BTreeMap<String, Vec<u8>>,
     pub erasure_coded: bool,
     pub truncates: bool,
     /// Calls that have yet to take effect.
@@ -60,7 +63,10 @@ impl Hdfs {
     /// The files of a directory that hold something.
     pub fn content_of(&self, dir: &str) -> BTreeMap<String, Vec<u8>> {
         let inside = self.files.iter().filter(|(path, file)| {
-            split_path(path).0 == dir && !file.bytes.is_empty() && !path.contains("/.millpond-")
+            split_path(path).0 == dir
+                && !file.bytes.is_empty()
+                && !path.contains("/.millpond-")
+                && !path.ends_with("/_manifest.json")
         });
         inside.map(|(path, file)| (path.clone(), file.bytes.clone())).collect()
     }
@@ -140,6 +146,9 @@ impl Backend for Client {
             }
             if let (dir, "_SUCCESS") = split_path(path) {
                 hdfs.marked.insert(dir.to_owned(), (world.now_ms(), hdfs.content_of(dir)));
+                hdfs.manifests_at_marking.extend(
+                    hdfs.files.get(&format!("{dir}/_manifest.json")).map(|file| (dir.to_owned(), file.bytes.clone())),
+                );
             }
             hdfs.leases += 1;
             hdfs.files.insert(
@@ -231,6 +240,9 @@ impl Backend for Client {
                 return Err(Error::refused(Kind::Exists, "it exists"));
             }
             let file = hdfs.files.remove(from).unwrap_or_default();
+            if let (dir, "_manifest.json") = split_path(&to) {
+                hdfs.bad_manifest = hdfs.bad_manifest.take().or(super::manifests::fault_of(hdfs, dir, &file.bytes));
+            }
             hdfs.files.insert(to, file);
             Ok(())
         };

@@ -18,7 +18,7 @@ use crate::format::Encoder;
 use crate::journal::Taken;
 use crate::journal::ledger::{FileEntry, FileId};
 use crate::limits::{MIB, ROUTE_CACHE_LIFE};
-use crate::partition::PartitionTracker;
+use crate::partition::{Marking, PartitionTracker, sender_name};
 use crate::store::split_path;
 
 /// Memory and the route cache are looked at after this much of a record.
@@ -48,8 +48,10 @@ pub struct Dispatching {
 }
 
 /// What is the same for the events of one step, and what they add up to.
-struct Step {
+struct Step<'a> {
     now: Instant,
+    /// Set if the files are counted.
+    counting: Option<&'a Marking>,
     unit_bytes: usize,
     late_events: u64,
     /// The keys of the files that got events.
@@ -80,8 +82,15 @@ impl Dispatcher {
     pub fn step(&mut self, record: &mut Dispatching, now: Instant) {
         self.forget_old_routes(now);
         let (bytes, context) = (record.taken.batch().bytes.clone(), self.context.clone());
-        let late_until = self.tracker.as_ref().map(|tracker| tracker.late_until(record.taken.first_number()));
-        let mut step = Step { now, unit_bytes: self.files.unit_bytes(), late_events: 0, touched: Vec::new() };
+        let closed = self.tracker.as_ref().map(|tracker| tracker.closed_for(record.taken.first_number()));
+        let settings = self.settings.clone();
+        let mut step = Step {
+            now,
+            counting: settings.marking().filter(|marking| marking.counts()),
+            unit_bytes: self.files.unit_bytes(),
+            late_events: 0,
+            touched: Vec::new(),
+        };
         let (mut reader, mut headers) = (Reader::new(&bytes[record.offset..]), Headers::default());
         let end_index = record.taken.batch().count.min(record.taken.next_index() + STEP_EVENTS);
         let (end_offset, mut sample) = (record.offset + STEP_BYTES, context.pool.tap.watched());
@@ -95,8 +104,8 @@ impl Dispatcher {
                     sample && context.pool.tap.offer(&context.handle.name, event, || format!("rejected: {reason}"));
                 self.reject(event, record, reason);
             } else {
-                let route = self.router.route(&headers, record.taken.received_ms(), late_until);
-                if !self.dispatch(event, record, &route, &mut step) {
+                let route = self.router.route(&headers, record.taken.received_ms(), closed.as_ref());
+                if !self.dispatch(event, headers.sender, record, &route, &mut step) {
                     break;
                 }
                 sample = sample && context.pool.tap.offer(&context.handle.name, event, || self.describe(&route.target));
@@ -119,21 +128,39 @@ impl Dispatcher {
 
     /// False if the event needs a new file and has to wait for one.
     #[inline]
-    fn dispatch(&mut self, event: Event, record: &mut Dispatching, route: &Route, step: &mut Step) -> bool {
+    fn dispatch(
+        &mut self,
+        event: Event,
+        sender: Option<&[u8]>,
+        record: &mut Dispatching,
+        route: &Route,
+        step: &mut Step,
+    ) -> bool {
         let index = match &route.target {
             Target::Bucket(index) => *index,
             Target::Reject(why) => return self.reject(event, record, why.to_string()),
-            Target::Fetch(url) => {
+            Target::Fetch { url, directory } => {
+                // So that the directory can be held, and holds up no other.
+                let tracker = self.tracker.as_ref().filter(|_| route.period_end.is_some());
+                if let Some(announcement) = tracker.and_then(|tracker| tracker.announcement(directory, route.time_ms)) {
+                    self.context.channel.ledger().directory_awaits_marker(announcement);
+                }
                 self.parking.block(url, Obstacle::Schema, None, step.now);
-                return self.parking.catch(url, &mut record.taken, route.period_end, record.replayed);
+                return self.parking.catch(url, &mut record.taken, route.awaited(directory), record.replayed);
             }
         };
         let bucket = &mut self.router.buckets[index];
         if let Err(why) = Encoder::check(&self.settings.layout, bucket.schema.as_deref(), event) {
             return self.reject(event, record, why.to_string());
         }
+
         if !self.parking.is_empty()
-            && self.parking.catch(split_path(&bucket.stem).0, &mut record.taken, route.period_end, record.replayed)
+            && self.parking.catch(
+                split_path(&bucket.stem).0,
+                &mut record.taken,
+                route.awaited(&bucket.directory),
+                record.replayed,
+            )
         {
             return true;
         }
@@ -142,14 +169,18 @@ impl Dispatcher {
             None if self.files.make_room() => self.files.open(self.namer.plan(index, bucket, route)),
             None => return false,
         };
+        let awaited = route.awaited(&bucket.directory);
         if let Some(events) = self.files.held_back(key) {
-            record.taken.hand_next_to(events, route.period_end);
+            record.taken.hand_next_to(events, awaited);
             return true;
         }
         let file = self.files.touch(key).expect("a bucket's file takes events");
         step.late_events += u64::from(bucket.late);
-        if file.append(event, &mut record.taken, route.period_end, step.unit_bytes) {
+        if file.append(event, &mut record.taken, awaited, step.unit_bytes) {
             step.touched.push(key);
+        }
+        if let Some(marking) = step.counting {
+            file.count(route.time_ms, marking.sender_header.as_ref().map(|_| sender_name(sender)).as_deref());
         }
         if self.settings.rolls.is_full(file.fill) {
             bucket.previous = Some(self.files.close(key));
@@ -169,7 +200,7 @@ impl Dispatcher {
         match target {
             Target::Bucket(index) => self.settings.store.url(&self.router.buckets[*index].stem) + "*",
             Target::Reject(why) => format!("rejected: {why}"),
-            Target::Fetch(_) => "waiting for its schema".to_owned(),
+            Target::Fetch { .. } => "waiting for its schema".to_owned(),
         }
     }
 

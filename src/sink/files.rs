@@ -17,6 +17,7 @@ use crate::format::Encoder;
 use crate::journal::Claim;
 use crate::journal::ledger::FileId;
 use crate::limits::CLOSING_FILES;
+use crate::partition::Closing;
 use crate::store::Safety;
 
 /// A file's key stays its own until [`Self::remove`], which is to be called when its task has reported.
@@ -38,6 +39,8 @@ pub struct File {
     pub id: FileId,
     pub bucket: usize,
     pub counter: i64,
+    /// Where its marker goes.
+    directory: Option<String>,
     last_use: u64,
     /// `None` once it is closing.
     pub open: Option<Box<OpenFile>>,
@@ -157,8 +160,10 @@ impl OpenFiles {
             (u128::from(channel.env.machine.random()) << 64 | u128::from(channel.env.machine.random())).to_le_bytes();
         let encoder = Encoder::new(self.settings.layout, schema, marker);
         let (file, writer) = OpenFile::new(&self.context, id, encoder, self.budget.open_account(), late);
+        let directory = channel.ledger().filed(id).map(|filed| filed.directory.directory.clone());
         let key = self.files.insert(File {
             id,
+            directory,
             bucket,
             counter,
             last_use: 0,
@@ -199,14 +204,18 @@ impl OpenFiles {
         file
     }
 
-    /// Periods that end by `periods_ended` get no more events.
-    pub fn roll(&mut self, periods_ended: i64, now: Instant) {
+    pub fn roll(&mut self, closing: Option<Closing>, now: Instant) {
         let pinned_below = self.context.channel.pinned_below().unwrap_or(0);
-        let pressure = Pressure { late_roll_interval: self.settings.late.roll_interval, periods_ended, pinned_below };
-        let due: Vec<_> = self
-            .facts()
-            .filter_map(|(key, file)| Some((key, self.settings.rolls.due(&file, pressure, now)?)))
-            .collect();
+        let reason = |(key, facts): (usize, Facts)| {
+            let file = &self.files[key];
+            let period_ended = closing
+                .as_ref()
+                .is_some_and(|closing| closing.ends(file.id, file.directory.as_deref(), facts.period_end));
+            let pressure =
+                Pressure { late_roll_interval: self.settings.late.roll_interval, period_ended, pinned_below };
+            Some((key, self.settings.rolls.due(&facts, pressure, now)?))
+        };
+        let due: Vec<_> = self.facts().filter_map(reason).collect();
         for (key, reason) in due {
             tracing::debug!(sink = self.context.handle.name, ?reason, "a file rolls");
             self.close(key);

@@ -7,8 +7,8 @@ use super::naming::{Numbering, opening_time};
 use super::open_file::Context;
 use super::route::{Bucket, Route};
 use super::settings::Settings;
-use crate::journal::ledger::FileEntry;
-use crate::partition::PartitionTracker;
+use crate::journal::ledger::{Counts, FileEntry, Filed};
+use crate::partition::{Marking, PartitionTracker};
 
 pub struct Namer {
     settings: Arc<Settings>,
@@ -50,14 +50,28 @@ impl Namer {
             names.in_use = naming.names(&in_series, counter, channel.id(), false).in_use;
         }
         let diverted = bucket.late && settings.late.divert_to.is_some();
-        let mut announce = self
+        let announcement = self
             .tracker
             .as_ref()
             .filter(|_| !diverted)
             .and_then(|tracker| tracker.announcement(&bucket.directory, route.time_ms));
+        let filed = announcement.clone().map(|directory| Filed {
+            directory,
+            late: bucket.late,
+            counts: settings.marking().is_some_and(Marking::counts).then(Counts::default),
+        });
+        if bucket.late {
+            tracing::warn!(
+                sink = self.context.handle.name,
+                file = settings.store.url(&names.finished.path()),
+                diverted,
+                "events have come after their period was complete, and get a file of their own"
+            );
+        }
+        let (mut ledger, mut announce) = (channel.ledger(), announcement);
         // A directory that is complete already is announced again only once its late file is finished.
         if let Some(announcement) = announce.take_if(|_| !bucket.late) {
-            channel.ledger().directory_awaits_marker(announcement);
+            ledger.directory_awaits_marker(announcement);
         }
         let entry = FileEntry {
             name: Some(names.finished),
@@ -67,12 +81,8 @@ impl Namer {
             reopen: settings.description().filter(|_| !bucket.late),
             ..FileEntry::new(settings.store.clone(), names.in_use, now_ms)
         };
-        NewFile {
-            id: channel.ledger().file_planned(entry),
-            bucket: index,
-            counter,
-            late: bucket.late,
-            schema: bucket.schema.clone(),
-        }
+        let id = ledger.file_planned(entry);
+        filed.into_iter().for_each(|filed| ledger.file_belongs_to(id, filed));
+        NewFile { id, bucket: index, counter, late: bucket.late, schema: bucket.schema.clone() }
     }
 }

@@ -20,8 +20,8 @@ use crate::commit::{PendingFile, Recovery};
 use crate::env::Turn;
 use crate::event::Event;
 use crate::format::Encoder;
-use crate::journal::ledger::{FileId, Fill};
-use crate::journal::{Channel, Claim, Taken};
+use crate::journal::ledger::{Counts, FileId, Fill};
+use crate::journal::{Awaited, Channel, Claim, Taken};
 use crate::limits::{FILE_STALLED, MIB};
 use crate::store::{Error, Kind, Result, Safety};
 
@@ -64,6 +64,7 @@ pub struct OpenFile {
     turn: Option<Turn>,
     /// The events whose bytes are in the encoder.
     events: Claim,
+    counts: Counts,
     queue: mpsc::UnboundedSender<Work>,
     progress: Arc<Progress>,
 }
@@ -79,7 +80,7 @@ pub struct FileWriter {
 }
 
 enum Work {
-    Write(QueuedUnit),
+    Write(Box<QueuedUnit>),
     Sync,
 }
 
@@ -88,6 +89,7 @@ struct QueuedUnit {
     bytes: oneshot::Receiver<io::Result<Vec<u8>>>,
     memory: Charge,
     events: Claim,
+    counts: Counts,
     /// Of the whole file, with this unit.
     fill: Fill,
 }
@@ -143,6 +145,7 @@ impl OpenFile {
             encoder_memory: progress.account.charge(0),
             turn: None,
             events: context.channel.empty_claim(),
+            counts: Counts::default(),
             queue: sender,
             progress: progress.clone(),
         };
@@ -151,13 +154,14 @@ impl OpenFile {
 
     /// `event` is the next of `taken`. Returns true for the first event since [`Self::settle`].
     #[inline]
-    pub fn append(&mut self, event: Event, taken: &mut Taken, period_end: Option<i64>, unit_bytes: usize) -> bool {
+    pub fn append(&mut self, event: Event, taken: &mut Taken, awaited: Option<Awaited>, unit_bytes: usize) -> bool {
+        let period_end = awaited.map(|awaited| awaited.period_end);
         if self.encoder.len() + event.raw.len() + 32 > unit_bytes {
             self.queue_unit(unit_bytes);
             self.turn = taken.turn().filter(|_| event.raw.len() > unit_bytes).cloned();
         }
         self.encoder.append(event, taken.received_ms());
-        self.first_number = self.first_number.min(taken.hand_next_to(&mut self.events, period_end));
+        self.first_number = self.first_number.min(taken.hand_next_to(&mut self.events, awaited));
         // A path that repeats can bring events of an earlier period than the file began with.
         if period_end.is_some_and(|end| self.period_end.is_none_or(|own| end < own)) {
             self.period_end = period_end;
@@ -165,6 +169,13 @@ impl OpenFile {
         self.fill.events += 1;
         self.fill.body_bytes += event.body.len() as u64;
         !std::mem::replace(&mut self.unsettled, true)
+    }
+
+    /// For the event that has just been appended.
+    #[inline]
+    pub fn count(&mut self, time_ms: i64, sender: Option<&str>) {
+        self.counts.add_time(time_ms);
+        sender.into_iter().for_each(|name| self.counts.add_sender(name, 1));
     }
 
     /// Does once for a record what need not be done for each event.
@@ -229,8 +240,8 @@ impl OpenFile {
         } else {
             let _ = done.send(unit.seal());
         }
-        let events = self.events.take();
-        self.send(Work::Write(QueuedUnit { bytes, memory, events, fill: self.fill }));
+        let (events, counts) = (self.events.take(), std::mem::take(&mut self.counts));
+        self.send(Work::Write(Box::new(QueuedUnit { bytes, memory, events, counts, fill: self.fill })));
     }
 
     fn send(&self, work: Work) {
@@ -262,12 +273,13 @@ impl FileWriter {
         while let Some(work) = self.queue.recv().await {
             *self.progress.step_began.lock() = Some(Instant::now());
             match work {
-                Work::Write(QueuedUnit { bytes, memory, events, fill }) => {
+                Work::Write(unit) => {
+                    let QueuedUnit { bytes, memory, events, counts, fill } = *unit;
                     let bytes = bytes.await.unwrap_or_else(|closed| Err(io::Error::other(closed)));
                     let bytes =
                         bytes.map_err(|error| Error::refused(Kind::File, format!("cannot compress: {error}")))?;
                     handle.stats.bytes.add(bytes.len() as u64);
-                    pending.write(memory.attach(bytes), events, fill).await?;
+                    pending.write(memory.attach(bytes), events, &counts, fill).await?;
                 }
                 Work::Sync => {
                     if pending.safety() == Safety::BySync {

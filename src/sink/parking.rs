@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::handle::ParkedView;
-use crate::journal::{Channel, Claim, Replay, Taken};
+use crate::journal::{Awaited, Channel, Claim, Replay, Taken};
 use crate::limits::{PARKED_DIRECTORIES, PROBES_AT_ONCE, back_off};
 
 /// What is in the way, which decides how to find out that it has gone.
@@ -70,7 +70,7 @@ impl Parking {
     pub fn block(&mut self, name: &str, obstacle: Obstacle, error: Option<String>, now: Instant) {
         let parked = self.parked.entry(name.to_owned()).or_insert_with(|| {
             self.weight += weight(name);
-            Parked { obstacle, state: State::Replaying, error: None, failures: 0, events: self.channel.empty_claim() }
+            Parked { obstacle, state: State::Replaying, error: None, failures: 0, events: self.channel.parking_claim() }
         });
         if parked.state == State::Replaying {
             parked.wait(error, now);
@@ -78,12 +78,12 @@ impl Parking {
     }
 
     /// Parks the next event of `taken` if `name` is blocked, or if older events for it have yet to be replayed.
-    pub fn catch(&mut self, name: &str, taken: &mut Taken, period_end: Option<i64>, replayed: bool) -> bool {
+    pub fn catch(&mut self, name: &str, taken: &mut Taken, awaited: Option<Awaited>, replayed: bool) -> bool {
         let Some(parked) = self.parked.get_mut(name) else { return false };
         match parked.state {
             State::Replaying if replayed => return false,
-            State::Replaying => taken.hand_next_to(&mut self.replay.events, period_end),
-            _ => taken.hand_next_to(&mut parked.events, period_end),
+            State::Replaying => taken.hand_next_to(&mut self.replay.events, awaited),
+            _ => taken.hand_next_to(&mut parked.events, awaited),
         };
         true
     }

@@ -46,8 +46,8 @@ pub struct Facts {
 #[derive(Clone, Copy)]
 pub struct Pressure {
     pub late_roll_interval: Duration,
-    /// Periods that end by this get no more events.
-    pub periods_ended: i64,
+    /// The file gets no more events, as its period has ended.
+    pub period_ended: bool,
     /// Events below this number pin a segment of a journal that is short of space.
     pub pinned_below: u64,
 }
@@ -76,7 +76,7 @@ impl Rolls {
             Some(RollReason::Idle)
         } else if file.late && age >= pressure.late_roll_interval {
             Some(RollReason::Late)
-        } else if file.period_end.is_some_and(|end| end <= pressure.periods_ended) {
+        } else if pressure.period_ended {
             Some(RollReason::PeriodEnded)
         } else {
             (file.safety == Safety::AtClose && file.first_number < pressure.pinned_below)
@@ -167,14 +167,14 @@ mod tests {
             Rolls { interval: Some(30 * SECOND), idle: Some(20 * SECOND), count: Some(2), body_bytes: Some(9) },
         );
         let (usual, calm) =
-            (file(start), Pressure { late_roll_interval: 10 * SECOND, periods_ended: 99, pinned_below: 6 });
+            (file(start), Pressure { late_roll_interval: 10 * SECOND, period_ended: false, pinned_below: 6 });
         for (file, pressure, seconds, reason) in [
             (usual, calm, 19, None),
             (usual, calm, 20, Some(RollReason::Idle)),
             (Facts { age_before: 25 * SECOND, ..usual }, calm, 5, Some(RollReason::Interval)),
             (Facts { late: true, ..usual }, calm, 9, None),
             (Facts { late: true, ..usual }, calm, 10, Some(RollReason::Late)),
-            (usual, Pressure { periods_ended: 100, ..calm }, 0, Some(RollReason::PeriodEnded)),
+            (usual, Pressure { period_ended: true, ..calm }, 0, Some(RollReason::PeriodEnded)),
             (Facts { safety: Safety::AtClose, ..usual }, calm, 0, Some(RollReason::PinsJournal)),
             (Facts { safety: Safety::AtClose, first_number: 6, ..usual }, calm, 0, None),
         ] {

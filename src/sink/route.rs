@@ -9,7 +9,9 @@ use super::schema::{LITERAL_HEADER, Lookup, NoSchema, Schemas, URL_HEADER};
 use super::settings::{Destination, Settings};
 use crate::avro::{Malformed, Reader, Schema};
 use crate::event::{Event, TIMESTAMP, excerpt, parse_long};
+use crate::journal::Awaited;
 use crate::limits::ROUTE_CACHE;
+use crate::partition::Closed;
 use crate::template::BadPath;
 use crate::time::Slots;
 
@@ -18,7 +20,7 @@ pub struct Bucket {
     /// The path up to the counter.
     pub stem: String,
     /// The expanded `hdfs.path`, which is where a marker goes.
-    pub directory: String,
+    pub directory: Arc<str>,
     pub late: bool,
     pub schema: Option<Arc<Schema>>,
 
@@ -57,11 +59,21 @@ pub struct Route {
     pub period_end: Option<i64>,
 }
 
+impl Route {
+    #[inline]
+    pub fn awaited<'a>(&self, directory: &'a Arc<str>) -> Option<Awaited<'a>> {
+        Some(Awaited { period_end: self.period_end?, directory })
+    }
+}
+
 pub enum Target {
     Bucket(usize),
     Reject(Box<NoRoute>),
     /// The schema at this URL has to be fetched first.
-    Fetch(String),
+    Fetch {
+        url: String,
+        directory: Arc<str>,
+    },
 }
 
 pub struct Router {
@@ -71,6 +83,7 @@ pub struct Router {
     by_key: HashMap<BucketKey, usize>,
     /// The headers that decide the route.
     names: Vec<String>,
+    sender_header: Option<String>,
     slots: Option<Slots>,
     /// By time slot, lateness and header values.
     cache: HashMap<Vec<u8>, usize>,
@@ -84,6 +97,7 @@ pub struct Router {
 pub struct Headers<'a> {
     values: Vec<Option<&'a [u8]>>,
     timestamp: Option<&'a [u8]>,
+    pub sender: Option<&'a [u8]>,
 }
 
 impl Router {
@@ -95,6 +109,7 @@ impl Router {
         names.dedup();
         Self {
             names: names.into_iter().map(str::to_owned).collect(),
+            sender_header: settings.marking().and_then(|marking| marking.sender_header.clone()),
             slots: settings.calendar.map(Slots::new),
             settings,
             buckets: Slab::new(),
@@ -111,10 +126,13 @@ impl Router {
     pub fn scan<'a>(&self, reader: &mut Reader<'a>, headers: &mut Headers<'a>) -> Result<Event<'a>, Malformed> {
         headers.values.clear();
         headers.values.resize(self.names.len(), None);
-        headers.timestamp = None;
+        (headers.timestamp, headers.sender) = (None, None);
         Event::scan(reader, |key, value| {
             if key == TIMESTAMP {
                 headers.timestamp = Some(value);
+            }
+            if self.sender_header.as_ref().is_some_and(|name| name.as_bytes() == key) {
+                headers.sender = Some(value);
             }
             if let Some(index) = self.names.iter().position(|name| name.as_bytes() == key) {
                 headers.values[index] = Some(value);
@@ -122,9 +140,32 @@ impl Router {
         })
     }
 
-    /// Periods that end by `late_until` are complete; it is `None` if the sink has no partitions.
+    /// `closed` is `None` if the sink has no partitions.
     #[inline]
-    pub fn route(&mut self, headers: &Headers, received_ms: i64, late_until: Option<i64>) -> Route {
+    pub fn route(&mut self, headers: &Headers, received_ms: i64, closed: Option<&Closed>) -> Route {
+        let Some(closed) = closed.filter(|closed| closed.has_exceptions()) else {
+            return self.route_by_time(headers, received_ms, closed.map(|closed| closed.until));
+        };
+        let route = self.route_by_time(headers, received_ms, Some(i64::MIN));
+        let is_late =
+            |directory: &str| route.period_end.is_some_and(|end| end <= closed.until) && !closed.takes_in(directory);
+        match self.directory_of(&route.target).is_some_and(|directory| is_late(directory)) {
+            true => self.route_by_time(headers, received_ms, Some(closed.until)),
+            false => route,
+        }
+    }
+
+    fn directory_of<'a>(&'a self, target: &'a Target) -> Option<&'a Arc<str>> {
+        match target {
+            Target::Bucket(index) => Some(&self.buckets[*index].directory),
+            Target::Fetch { directory, .. } => Some(directory),
+            Target::Reject(_) => None,
+        }
+    }
+
+    /// Events are late if their period ends by `late_until`.
+    #[inline]
+    fn route_by_time(&mut self, headers: &Headers, received_ms: i64, late_until: Option<i64>) -> Route {
         let reject = |why| Route { target: Target::Reject(why), time_ms: 0, period_end: None };
 
         let (mut time_ms, mut period_end, mut late) = (received_ms, None, false);
@@ -181,13 +222,13 @@ impl Router {
             .as_ref()
             .map(|rules| self.schemas.find(rules, header(URL_HEADER), header(LITERAL_HEADER)))
         {
-            Some(Lookup::Fetch(url)) => return Ok(Target::Fetch(url)),
+            Some(Lookup::Fetch(url)) => return Ok(Target::Fetch { url, directory: directory.into() }),
             Some(Lookup::Known(verdict)) => Some(verdict?),
             None => None,
         };
         self.cache_bytes += schema.as_ref().map_or(0, |schema| schema.text.len());
         let index = self.bucket(stem, late, schema);
-        self.buckets[index].directory = directory;
+        self.buckets[index].directory = directory.into();
         Ok(Target::Bucket(index))
     }
 
@@ -195,7 +236,7 @@ impl Router {
         let key =
             BucketKey { stem: stem.clone(), late, schema_text: schema.as_ref().map(|schema| schema.text.clone()) };
         let bucket = || {
-            self.buckets.insert(Bucket { stem, directory: String::new(), late, schema, previous: None, failures: 0 })
+            self.buckets.insert(Bucket { stem, directory: Arc::default(), late, schema, previous: None, failures: 0 })
         };
         *self.by_key.entry(key).or_insert_with(bucket)
     }

@@ -56,6 +56,10 @@ impl Settings {
         self.store.url(&self.directory.to_string())
     }
 
+    pub fn marking(&self) -> Option<&partition::Marking> {
+        self.partition.as_ref()?.marking.as_ref()
+    }
+
     /// The names of a file opened now, with each header's name in place of its value.
     pub fn example(&self, now_ms: i64) -> Result<Names, BadPath> {
         let names: Vec<_> = self

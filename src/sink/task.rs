@@ -216,10 +216,7 @@ impl Sink {
             self.record.take_if(|record| record.taken.turn().is_some());
         }
         // During a replay, closing early would make a file at every tick.
-        files.roll(
-            self.tracker.as_ref().filter(|_| !parking.replaying()).map_or(i64::MIN, |tracker| tracker.close_until()),
-            now,
-        );
+        files.roll(self.tracker.as_ref().filter(|_| !parking.replaying()).map(|tracker| tracker.closing()), now);
         files.sync(now);
         self.write_rejects();
         self.start_probes(now);

@@ -190,6 +190,11 @@ impl Address {
         Self { cluster, login: None, proxy_user: None, call_timeout: Duration::from_secs(30), min_replicas: None }
     }
 
+    /// An absolute path on this store, for Hadoop.
+    pub fn qualified(&self, path: &str) -> String {
+        format!("{}{path}", self.cluster.as_deref().unwrap_or("file:"))
+    }
+
     /// A path on this store, for people.
     pub fn url(&self, path: &str) -> String {
         match &self.cluster {

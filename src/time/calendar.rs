@@ -121,9 +121,13 @@ impl Calendar {
         })
     }
 
+    pub fn period_before(&self, period: Period) -> Option<Period> {
+        self.period(period.start - 1)
+    }
+
     /// The last local time, read as UTC, of the periods that have ended by `ms`.
     pub fn last_local_ms(&self, ms: i64) -> Option<i64> {
-        let before = self.period(self.period(ms)?.start - 1).filter(|before| before.end <= ms)?;
+        let before = self.period_before(self.period(ms)?).filter(|before| before.end <= ms)?;
         Some(self.zone.at(before.end - 1)?.naive_local().and_utc().timestamp_millis())
     }
 

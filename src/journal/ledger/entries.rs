@@ -1,6 +1,5 @@
-//! What the ledger says of one file, and of the periods of one path.
+//! What the ledger says of one file, of the reject file, and of a state file.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::store::Address;
@@ -70,20 +69,6 @@ pub struct Announcement {
     pub path: String,
     pub directory: String,
     pub period: Period,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Periods {
-    /// Every period that ends at or before this is complete on this collector.
-    pub watermark: Option<i64>,
-    /// Directories that still await their marker or command.
-    pub unmarked: BTreeMap<String, Period>,
-    /// Periods before this have been put in `unmarked`, with events or without.
-    pub listed_until: Option<i64>,
-    /// The other collectors have been waiting for this one, so it need not adopt their watermark.
-    pub joined: bool,
-    /// Directories that show a local time up to this may be marked. It outlasts a change of rounding or time zone.
-    pub marked_local_ms: Option<i64>,
 }
 
 /// A change of the reject file that has begun. After a crash it is undone or completed.

@@ -1,6 +1,7 @@
 //! The ledger: which events are not yet delivered, which files are not yet finished, and which periods are complete.
 
 mod entries;
+mod periods;
 mod saved;
 mod state;
 mod store;
@@ -8,6 +9,7 @@ mod v1;
 mod v2;
 
 pub use entries::{Announcement, FileEntry, FileId, Fill, FinalName, RejectChange, Stage};
+pub use periods::{Causes, Counts, Directory, Fact, Filed, Heard, Hold, Unpublished};
 pub(super) use saved::SharedLedger;
 pub use saved::{Closed, Empty, OnDisk, Saved, SavedFile, Unclosed};
 pub use state::{Checkpoint, Ledger};

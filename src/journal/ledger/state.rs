@@ -5,8 +5,12 @@ use std::ops::Range;
 
 use roaring::RoaringTreemap;
 
-use super::entries::{Announcement, FileEntry, FileId, Fill, Periods, RejectChange, Stage, Tokens};
-use crate::time::Period;
+use super::entries::{Announcement, FileEntry, FileId, Fill, RejectChange, Stage, Tokens};
+use super::periods::{
+    Causes, CountedFile, Counts, Directory, Fact, Filed, Heard, Hold, OTHER_SENDERS, Periods, Unpublished,
+};
+use crate::journal::settings::JournalId;
+use crate::limits::{COUNTS, SENDERS};
 
 /// Every state that a ledger passes through is a true account, so it may be saved at any moment.
 ///
@@ -18,6 +22,10 @@ pub struct Ledger {
     /// Counts the transitions.
     version: u64,
     unsaved: Unsaved,
+    /// Of `filed` and `unpublished`, in entries.
+    counts_weight: usize,
+    /// The id of the journal.
+    journal: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -28,7 +36,10 @@ pub(super) struct Content {
     pub acknowledged_below: u64,
     pub undelivered: RoaringTreemap,
     pub files: BTreeMap<FileId, FileEntry>,
+    /// The last serial number, of a file or of something in `unpublished`.
     pub last_file: FileId,
+    pub filed: BTreeMap<FileId, Filed>,
+    pub unpublished: BTreeMap<u64, Unpublished>,
     /// The highest counter in any file name so far.
     pub counter: i64,
     pub reject_change: Option<RejectChange>,
@@ -48,19 +59,32 @@ pub(super) struct Unsaved {
     pub files: BTreeSet<FileId>,
     /// By path.
     pub directories: BTreeMap<String, BTreeSet<String>>,
+    /// By path.
+    pub senders: BTreeMap<String, BTreeSet<String>>,
+    pub filed: BTreeSet<FileId>,
+    /// What has been added to the counts of each file.
+    pub counted: BTreeMap<FileId, Counts>,
+    pub unpublished: BTreeSet<u64>,
 }
 
 /// How much of a file has become safe.
-#[derive(Clone, Copy)]
 pub struct Checkpoint {
     pub safe_len: u64,
     pub fill: Fill,
+    /// Of the events that are new since the last one.
+    pub counts: Counts,
     pub closed: bool,
 }
 
 impl Ledger {
     pub(super) fn new(content: Content) -> Self {
-        Self { content, ..Self::default() }
+        let counts_weight = content
+            .filed
+            .values()
+            .map(Filed::weight)
+            .chain(content.unpublished.values().map(Unpublished::weight))
+            .sum();
+        Self { content, counts_weight, ..Self::default() }
     }
 
     pub(super) fn content(&self) -> &Content {
@@ -74,6 +98,15 @@ impl Ledger {
     pub(super) fn take_unsaved(&mut self) -> Unsaved {
         self.content.undelivered.optimize();
         std::mem::take(&mut self.unsaved)
+    }
+
+    pub(in crate::journal) fn belongs_to(&mut self, journal: JournalId) {
+        self.journal = journal.to_string();
+    }
+
+    fn next_serial(&mut self) -> u64 {
+        self.change().last_file += 1;
+        self.content.last_file
     }
 
     fn change(&mut self) -> &mut Content {
@@ -139,7 +172,23 @@ impl Ledger {
         (file.safe_len, file.fill) = (checkpoint.safe_len, checkpoint.fill);
         file.stage = if checkpoint.closed { Stage::Closed } else { Stage::Open };
         file.period_end = file.period_end.into_iter().chain(period_end).min();
+        self.count(id, checkpoint.counts);
         self.deliver(events);
+    }
+
+    fn count(&mut self, id: FileId, mut new: Counts) {
+        let Some(counts) = self.content.filed.get_mut(&id).and_then(|filed| filed.counts.as_mut()) else { return };
+        let before = counts.senders.len();
+        let mut room = COUNTS.saturating_sub(self.counts_weight).min(SENDERS.saturating_sub(before));
+        let past_the_limit = |name: &String, _: &mut u64| {
+            !counts.senders.contains_key(name) && room.checked_sub(1).map(|left| room = left).is_none()
+        };
+        if let others @ 1.. = new.senders.extract_if(.., past_the_limit).map(|(_, events)| events).sum() {
+            new.add_sender(OTHER_SENDERS, others);
+        }
+        counts.add(&new);
+        self.counts_weight += counts.senders.len() - before;
+        self.unsaved.counted.entry(id).or_default().add(&new);
     }
 
     pub(in crate::journal) fn reject_change(&self) -> Option<&RejectChange> {
@@ -180,12 +229,24 @@ impl Ledger {
 
     pub fn file_planned(&mut self, entry: FileEntry) -> FileId {
         assert!(entry.stage == Stage::Creating && entry.safe_len == 0, "a file begins empty");
-        let content = self.change();
-        content.last_file += 1;
-        let id = content.last_file;
-        content.files.insert(id, entry);
+        let id = self.next_serial();
+        self.content.files.insert(id, entry);
         self.unsaved.files.insert(id);
         id
+    }
+
+    pub fn last_file(&self) -> FileId {
+        self.content.last_file
+    }
+
+    pub fn filed(&self, id: FileId) -> Option<&Filed> {
+        self.content.filed.get(&id)
+    }
+
+    /// For a file that has just been planned.
+    pub fn file_belongs_to(&mut self, id: FileId, filed: Filed) {
+        self.change().filed.insert(id, filed);
+        self.unsaved.filed.insert(id);
     }
 
     pub fn file_created(&mut self, id: FileId) {
@@ -227,9 +288,29 @@ impl Ledger {
     pub fn file_ended(&mut self, id: FileId) {
         self.unsaved.files.insert(id);
         let file = self.change().files.remove(&id);
-        if let Some(announcement) = file.filter(|file| file.safe_len > 0).and_then(|file| file.announce) {
-            self.directory_awaits_marker(announcement);
+        let filed = self.content.filed.remove(&id).inspect(|filed| {
+            self.counts_weight -= filed.weight();
+            self.unsaved.filed.insert(id);
+        });
+        let Some(file) = file.filter(|file| file.safe_len > 0) else { return };
+        if let (
+            Stage::Closed,
+            Some(name),
+            Some(Filed { directory: Announcement { path, directory, period }, late, counts: Some(counts) }),
+        ) = (file.stage, &file.name, filed)
+        {
+            let name = name.path().get(directory.len()..).unwrap_or_default().trim_start_matches('/').to_owned();
+            let file = CountedFile {
+                directory,
+                name,
+                events: file.fill.events,
+                bytes: file.safe_len + file.trailer.len() as u64,
+                late,
+                counts,
+            };
+            self.awaits_publishing(Unpublished { path, period_end: period.end, fact: Fact::File(file) });
         }
+        file.announce.into_iter().for_each(|announcement| self.late_file_finished(announcement));
     }
 
     pub fn counter(&self) -> i64 {
@@ -252,10 +333,12 @@ impl Ledger {
     pub fn periods(&self, path: &str) -> &Periods {
         static NONE: Periods = Periods {
             watermark: None,
-            unmarked: BTreeMap::new(),
+            closed: None,
+            directories: BTreeMap::new(),
             listed_until: None,
             joined: false,
             marked_local_ms: None,
+            senders: BTreeMap::new(),
         };
         self.content.periods.get(path).unwrap_or(&NONE)
     }
@@ -264,32 +347,102 @@ impl Ledger {
         self.change().periods.entry(path.to_owned()).or_default()
     }
 
-    fn set_unmarked(&mut self, path: &str, directory: String, period: Option<Period>) {
-        if self.periods(path).unmarked.get(&directory) != period.as_ref() {
-            match period {
-                Some(period) => self.periods_mut(path).unmarked.insert(directory.clone(), period),
-                None => self.periods_mut(path).unmarked.remove(&directory),
+    fn change_directory(
+        &mut self,
+        Announcement { path, directory, period }: Announcement,
+        change: impl FnOnce(&mut Directory),
+    ) {
+        let old = self.periods(&path).directories.get(&directory);
+        let mut new = old.cloned().unwrap_or(Directory::new(period));
+        change(&mut new);
+        let new = Some(new).filter(|new| !new.is_blank());
+        if old != new.as_ref() {
+            match new {
+                Some(new) => self.periods_mut(&path).directories.insert(directory.clone(), new),
+                None => self.periods_mut(&path).directories.remove(&directory),
             };
-            self.unsaved.directories.entry(path.to_owned()).or_default().insert(directory);
+            self.unsaved.directories.entry(path).or_default().insert(directory);
         }
     }
 
-    pub fn directory_awaits_marker(&mut self, Announcement { path, directory, period }: Announcement) {
-        self.set_unmarked(&path, directory, Some(period));
+    pub fn directory_awaits_marker(&mut self, announcement: Announcement) {
+        let period = announcement.period;
+        self.change_directory(announcement, |directory| {
+            (directory.period, directory.wanted.completion) = (period, true)
+        });
     }
 
-    /// It has had its marker and its command, or another collector has taken it over.
-    pub fn directory_done(&mut self, path: &str, directory: String) {
-        self.set_unmarked(path, directory, None);
+    pub fn late_file_finished(&mut self, announcement: Announcement) {
+        let (journal, serial) = (self.journal.clone(), self.next_serial());
+        self.change_directory(announcement, |directory| _ = directory.wanted.late.insert(journal, serial));
+    }
+
+    pub fn directory_held(&mut self, announcement: Announcement) {
+        self.change_directory(announcement, |directory| directory.hold = Some(Hold::Held));
+    }
+
+    pub fn directory_released(&mut self, announcement: Announcement) {
+        self.change_directory(announcement, |directory| directory.hold = Some(Hold::Released));
+    }
+
+    /// `unchecked` from before the manifest is written until it has been read back.
+    pub fn manifest_is(&mut self, announcement: Announcement, unchecked: bool) {
+        self.change_directory(announcement, |directory| directory.unchecked_manifest = unchecked);
+    }
+
+    pub fn directory_acted_for(&mut self, announcement: Announcement, causes: &Causes) {
+        self.change_directory(announcement, |directory| {
+            directory.done.add(causes);
+            directory.wanted.remove(causes);
+        });
+    }
+
+    /// What follows from the states of all collectors. It must have been worked out under the same lock of the ledger.
+    pub fn directory_agreed(&mut self, announcement: Announcement, agreed: Directory) {
+        self.change_directory(announcement, |directory| *directory = agreed);
+    }
+
+    /// `None` forgets the sender.
+    pub fn sender_heard(&mut self, path: &str, name: &str, heard: Option<Heard>) {
+        if self.periods(path).senders.get(name) != heard.as_ref() {
+            match heard {
+                Some(heard) => self.periods_mut(path).senders.insert(name.to_owned(), heard),
+                None => self.periods_mut(path).senders.remove(name),
+            };
+            self.unsaved.senders.entry(path.to_owned()).or_default().insert(name.to_owned());
+        }
+    }
+
+    pub fn unpublished(&self) -> &BTreeMap<u64, Unpublished> {
+        &self.content.unpublished
+    }
+
+    /// Past the limit it is dropped, and the manifest lists its file as not counted.
+    pub fn awaits_publishing(&mut self, unpublished: Unpublished) {
+        if self.counts_weight + unpublished.weight() <= COUNTS + SENDERS {
+            let serial = self.next_serial();
+            self.counts_weight += unpublished.weight();
+            self.content.unpublished.insert(serial, unpublished);
+            self.unsaved.unpublished.insert(serial);
+        }
+    }
+
+    pub fn published(&mut self, serial: u64) {
+        self.counts_weight -= self.change().unpublished.remove(&serial).map_or(0, |gone| gone.weight());
+        self.unsaved.unpublished.insert(serial);
     }
 
     pub fn periods_listed(&mut self, path: &str, until: i64) {
         self.periods_mut(path).listed_until = Some(until);
     }
 
-    pub fn watermark_raised(&mut self, path: &str, time: i64) {
+    /// Periods that end by `time` are complete, but for their held directories. The watermark stays before those.
+    pub fn periods_closed(&mut self, path: &str, time: i64) {
         let periods = self.periods_mut(path);
-        periods.watermark = periods.watermark.max(Some(time));
+        periods.closed = periods.closed.max(Some(time));
+        let held = periods.directories.values().filter(|directory| directory.hold == Some(Hold::Held));
+        periods.watermark =
+            periods.watermark.max(held.map(|directory| directory.period.start).chain(periods.closed).min());
     }
 
     pub fn may_be_marked(&mut self, path: &str, local_ms: i64) {
@@ -339,7 +492,7 @@ impl Ledger {
     /// The journal is a copy. Its files are the original's to finish, and no other collector waits for it yet.
     pub(in crate::journal) fn disowned(&mut self) {
         let files = std::mem::take(&mut self.change().files);
-        self.unsaved.files.extend(files.into_keys());
+        files.into_keys().for_each(|id| self.file_ended(id));
         self.content.periods.values_mut().for_each(|periods| periods.joined = false);
     }
 }

@@ -8,8 +8,8 @@ use std::time::Duration;
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
-use super::entries;
 use super::state::Content;
+use super::{entries, periods};
 use crate::{store, time};
 
 #[derive(Deserialize)]
@@ -88,12 +88,17 @@ struct Announcement {
 
 impl From<Ledger> for Content {
     fn from(Ledger { next, certain, undelivered, files, last_file, counter, rejects_len, periods }: Ledger) -> Self {
-        let migrate = |Periods { watermark, unmarked, listed_until, joined }| entries::Periods {
+        let awaiting_marker = |period: Period| periods::Directory {
+            wanted: periods::Causes { completion: true, late: BTreeMap::new() },
+            ..periods::Directory::new(period.into())
+        };
+        let migrate = |Periods { watermark, unmarked, listed_until, joined }| periods::Periods {
             watermark,
-            unmarked: unmarked.into_iter().map(|(directory, period)| (directory, period.into())).collect(),
+            closed: watermark,
+            directories: unmarked.into_iter().map(|(directory, period)| (directory, awaiting_marker(period))).collect(),
             listed_until,
             joined,
-            marked_local_ms: None,
+            ..Default::default()
         };
         Self {
             next,
@@ -103,9 +108,9 @@ impl From<Ledger> for Content {
             last_file,
             counter,
             reject_change: rejects_len.map(|len| entries::RejectChange::Append { len }),
-            tokens: BTreeMap::new(),
-            is_replacement: false,
+
             periods: periods.into_iter().map(|(path, periods)| (path, migrate(periods))).collect(),
+            ..Self::default()
         }
     }
 }

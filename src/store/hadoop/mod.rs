@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 pub use mounts::MountTable;
+pub use xml::load_one;
 
 pub const KEY_PROVIDER: &str = "hadoop.security.key.provider.path";
 const NAMENODE_PORT: u16 = 8020;

@@ -31,8 +31,14 @@ pub fn load(class_path: &[PathBuf], variables: &Variables) -> Result<Loaded, Con
     on_class_path(class_path, "core-site.xml").map_or(Ok(()), |file| raw.read_file(&file, 0))?;
     raw.values.retain(|key, _| !RESET_BY_HDFS_DEFAULTS.contains(&key.as_str()) || raw.finals.contains(key));
     on_class_path(class_path, "hdfs-site.xml").map_or(Ok(()), |file| raw.read_file(&file, 0))?;
-    let expanded = raw.values.iter().map(|(key, value)| (key.clone(), raw.expand(value, variables).trim().to_owned()));
-    Ok(Loaded { values: expanded.filter(|(_, value)| !value.is_empty()).collect(), files: raw.files })
+    Ok(raw.finish(variables))
+}
+
+/// One file of the same kind, such as Hive's.
+pub fn load_one(name: &str, class_path: &[PathBuf], variables: &Variables) -> Result<Loaded, ConfError> {
+    let mut raw = Raw { class_path, values: BTreeMap::new(), finals: BTreeSet::new(), files: Vec::new() };
+    on_class_path(class_path, name).map_or(Ok(()), |file| raw.read_file(&file, 0))?;
+    Ok(raw.finish(variables))
 }
 
 fn on_class_path(class_path: &[PathBuf], name: &str) -> Option<PathBuf> {
@@ -52,6 +58,12 @@ struct Raw<'a> {
 }
 
 impl Raw<'_> {
+    fn finish(self, variables: &Variables) -> Loaded {
+        let expanded =
+            self.values.iter().map(|(key, value)| (key.clone(), self.expand(value, variables).trim().to_owned()));
+        Loaded { values: expanded.filter(|(_, value)| !value.is_empty()).collect(), files: self.files }
+    }
+
     fn read_file(&mut self, file: &Path, depth: usize) -> Result<(), ConfError> {
         let fault = |why: String| ConfError::File { file: file.to_owned(), why };
         if depth > MAX_NESTING {

@@ -1,5 +1,7 @@
 //! Flume's path escapes, and the checks that keep a sender's text inside the configured directory.
 
+mod reverse;
+
 use std::fmt::Write;
 
 use chrono::{DateTime, Datelike, FixedOffset};
@@ -203,21 +205,27 @@ fn host_escape(name: &str) -> Result<String, BadEscape> {
     found.ok_or_else(|| BadEscape::Unresolved(name.to_owned()))
 }
 
-fn put_time(out: &mut String, letter: char, Moment { ms, shown }: Moment) {
-    let pattern = match letter {
+/// In the words of `chrono`.
+fn time_pattern(letter: char) -> String {
+    match letter {
         'n' => "%-m".to_owned(),
         'e' => "%-d".to_owned(),
         'k' => "%-H".to_owned(),
         'l' => "%-I".to_owned(),
         'c' => "%a %b %-d %H:%M:%S %Y".to_owned(),
-        't' => ms.to_string(),
-        // Java's division rounds towards zero.
-        's' => (shown.timestamp_millis() / 1000).to_string(),
-        // chrono would put a plus before a year of five digits.
-        'Y' => shown.year().to_string(),
         _ => format!("%{letter}"),
+    }
+}
+
+fn put_time(out: &mut String, letter: char, Moment { ms, shown }: Moment) {
+    let _ = match letter {
+        't' => write!(out, "{ms}"),
+        // Java's division rounds towards zero.
+        's' => write!(out, "{}", shown.timestamp_millis() / 1000),
+        // chrono would put a plus before a year of five digits.
+        'Y' => write!(out, "{}", shown.year()),
+        _ => write!(out, "{}", shown.format(&time_pattern(letter))),
     };
-    let _ = write!(out, "{}", shown.format(&pattern));
 }
 
 /// A directory with escapes, split at the whole directories before the first of them.

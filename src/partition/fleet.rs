@@ -1,0 +1,137 @@
+//! What follows for each directory from the states of all collectors. Plain functions.
+//!
+//! A collector asks for the actions of a directory until it sees them done. One collector acts for all, and every one
+//! remembers what is done for as long as any still asks. A hold ends only when every collector has had and released it,
+//! so that states which were read at different moments cannot hide one.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::collector_state::{CollectorState, StoredHold, VERSION};
+use super::settings::NEVER;
+use crate::journal::ledger::{Causes, Directory, Hold};
+use crate::time::Period;
+
+pub struct Fleet {
+    /// As it was published.
+    pub own: CollectorState,
+    pub others: Vec<CollectorState>,
+    pub store_ms: i64,
+}
+
+/// A complete directory for which something may be left to do.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Work {
+    pub period: Period,
+    pub causes: Causes,
+}
+
+impl Fleet {
+    /// Those that are not retired.
+    fn members(&self) -> impl Iterator<Item = &CollectorState> {
+        self.others.iter().filter(|other| !other.retired).chain([&self.own])
+    }
+
+    pub fn lowest(&self, time: impl Fn(&CollectorState) -> Option<i64>) -> i64 {
+        self.members().map(|one| time(one).unwrap_or(NEVER)).fold(self.store_ms, i64::min)
+    }
+
+    /// The names of those that run an older release.
+    pub fn not_upgraded(&self) -> BTreeSet<String> {
+        self.members().filter(|one| one.by_directory.is_none()).map(|one| one.name.clone()).collect()
+    }
+
+    /// Whether one may act for all. Otherwise each acts for the directories that it has written to.
+    pub fn acts_as_one(&self) -> bool {
+        let actions = |one: &CollectorState| one.by_directory.as_ref().map(|own| own.actions.clone());
+        self.members().all(|one| actions(one) == actions(&self.own))
+    }
+
+    /// As in a bakery, a newcomer gets a ticket above all that it sees. So it displaces nobody in the middle of a command.
+    pub fn next_ticket(&self) -> u64 {
+        self.members()
+            .filter_map(|one| one.by_directory.as_ref()?.ticket)
+            .max()
+            .map_or(0, |highest| highest.saturating_add(1))
+    }
+
+    pub fn is_own_turn(&self) -> bool {
+        let turn = |one: &CollectorState| (one.by_directory.as_ref().and_then(|own| own.ticket), one.journal.clone());
+        let mut rivals = self.others.iter().filter(|other| !other.retired && !other.absent);
+        !self.acts_as_one() || rivals.all(|rival| turn(&self.own).0.is_some() && turn(&self.own) < turn(rival))
+    }
+
+    /// Whether no other collector could take this one's turn.
+    pub fn has_no_rival(&self) -> bool {
+        !self.acts_as_one() || self.members().count() == 1
+    }
+
+    pub fn obstructed_elsewhere(&self) -> BTreeSet<String> {
+        let all = self.others.iter().filter(|other| !other.retired).flat_map(CollectorState::directories);
+        all.filter(|(_, one)| one.hold == Some(StoredHold::Obstructed)).map(|(name, _)| name.clone()).collect()
+    }
+
+    /// The directories that any of them names.
+    pub fn directories(&self) -> BTreeMap<String, Period> {
+        self.members()
+            .flat_map(CollectorState::directories)
+            .map(|(name, one)| (name.clone(), one.period.into()))
+            .collect()
+    }
+
+    /// The states whose wishes and deeds count here.
+    fn partners(&self) -> impl Iterator<Item = &CollectorState> {
+        let as_one = self.acts_as_one();
+        self.others.iter().filter(move |_| as_one).chain([&self.own])
+    }
+
+    pub fn work(&self) -> BTreeMap<String, Work> {
+        let (partners, know_holds): (Vec<_>, _) = (self.partners().collect(), self.not_upgraded().is_empty());
+        let complete_until =
+            if know_holds { self.lowest(CollectorState::closed) } else { self.lowest(|one| one.watermark) };
+        let work = |(name, period): (String, Period)| {
+            let (mut causes, mut done) = (Causes::default(), Causes::default());
+            for (one, directory) in partners.iter().filter_map(|one| Some((one, one.directory(&name)?))) {
+                done.add(&directory.done);
+                if !one.retired {
+                    causes.add(&directory.wanted);
+                }
+            }
+            causes.remove(&done);
+            let holds: Vec<_> = self.members().filter_map(|one| one.directory(&name)?.hold).collect();
+            let awaits_a_release =
+                know_holds && causes.completion && (1..self.members().count()).contains(&holds.len());
+            (period.end <= complete_until && !causes.is_empty() && !holds.contains(&Hold::Held) && !awaits_a_release)
+                .then_some((name, Work { period, causes }))
+        };
+        self.directories().into_iter().filter_map(work).collect()
+    }
+
+    /// What the ledger is to say of a directory, of which it says `own` now. Periods up to `closed` are closed here.
+    pub fn agree(&self, name: &str, mut own: Directory, closed: i64) -> Directory {
+        let (mut wanted, end) = (own.wanted.clone(), own.period.end);
+        for directory in self.partners().filter_map(|one| one.directory(name)) {
+            own.done.add(&directory.done);
+            wanted.add(&directory.wanted);
+        }
+        own.wanted.remove(&own.done);
+        // Nothing may be forgotten while a state cannot be read.
+        if self.others.iter().any(|one| one.version != VERSION) {
+            return own;
+        }
+        let others = self.others.iter().filter(|other| !other.retired).filter_map(|other| other.directory(name));
+        let (holds, completions): (Vec<_>, Vec<_>) =
+            others.map(|directory| (directory.hold, directory.wanted.completion)).unzip();
+        let (is_held, awaits_completion) =
+            (holds.contains(&Some(Hold::Held)), wanted.completion || completions.contains(&true));
+        own.hold = match own.hold {
+            None if is_held && self.not_upgraded().is_empty() => Some(Hold::Held),
+            None if awaits_completion && end <= closed && holds.contains(&Some(Hold::Released)) => Some(Hold::Released),
+            Some(Hold::Released) if !awaits_completion && !is_held => None,
+            hold => hold,
+        };
+        if wanted.is_empty() {
+            own.done = Causes::default();
+        }
+        own
+    }
+}

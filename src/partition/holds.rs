@@ -1,0 +1,139 @@
+//! Directories that could not be finished with their period, and so hold up only themselves. Plain state.
+//!
+//! A held directory takes in events although its period is closed. Once nothing obstructs it on any collector, it gets a
+//! barrier of its own, and is released when the events before that are in finished files.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use crate::journal::ledger::{FileId, Stage};
+use crate::journal::{Channel, ClaimedPeriod};
+use crate::limits::HOLD_AFTER;
+use crate::time::Period;
+
+/// Where the events of a channel are that are not in finished files.
+pub struct Survey {
+    /// Events from this number on may not have been routed.
+    pub routed_until: u64,
+    pub end: u64,
+    pub last_file: FileId,
+    /// By directory. An empty name stands for those that are not known.
+    pub obstacles: BTreeMap<Arc<str>, Obstacles>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Obstacles {
+    /// Of the earliest period that waits for a claim or a file here.
+    pub period_end: Option<i64>,
+    /// Events are parked, or a file cannot be finished.
+    pub is_failing: bool,
+    pub oldest_file: Option<FileId>,
+}
+
+impl Survey {
+    pub fn of(channel: &Channel, stuck: &[FileId]) -> Self {
+        let ((routed_until, claims), ledger) = (channel.claims(), channel.ledger());
+        let mut obstacles = BTreeMap::<Arc<str>, Obstacles>::new();
+        let mut add = |directory, period_end: Option<i64>, is_failing, file: Option<FileId>| {
+            let all = obstacles.entry(directory).or_default();
+            all.period_end = all.period_end.into_iter().chain(period_end).min();
+            all.is_failing |= is_failing;
+            all.oldest_file = all.oldest_file.or(file);
+        };
+        claims.into_iter().for_each(|ClaimedPeriod { end, directory, parked }| add(directory, Some(end), parked, None));
+        for (id, file) in
+            ledger.files().iter().filter(|(_, file)| file.period_end.is_some() || file.stage != Stage::Creating)
+        {
+            let directory = ledger.filed(*id).map_or("", |filed| &filed.directory.directory);
+            add(directory.into(), file.period_end, stuck.binary_search(id).is_ok(), Some(*id));
+        }
+        Self { routed_until, end: ledger.next(), last_file: ledger.last_file(), obstacles }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Held {
+    pub period: Period,
+    /// Its files up to this one, late ones too, must be finished before the next step.
+    pub last_file: FileId,
+    pub is_obstructed: bool,
+    pub barrier: Option<OwnBarrier>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct OwnBarrier {
+    /// Events from this number on are late.
+    pub number: u64,
+    /// Since when all earlier ones are routed.
+    pub routed: Option<Instant>,
+}
+
+pub type Holds = BTreeMap<String, Held>;
+
+impl Held {
+    pub fn new(period: Period, last_file: FileId) -> Self {
+        Self { period, last_file, is_obstructed: true, barrier: None }
+    }
+
+    /// `may_end` says that its period is closed here, and that no other collector is obstructed. Returns true to release it.
+    pub fn advance(&mut self, obstacles: Obstacles, survey: &Survey, may_end: bool, now: Instant) -> bool {
+        let has_old_file = obstacles.oldest_file.is_some_and(|id| id <= self.last_file);
+        let Some(barrier) = &mut self.barrier else {
+            self.is_obstructed = obstacles.is_failing || has_old_file;
+            if may_end && !self.is_obstructed {
+                (self.last_file, self.barrier) =
+                    (survey.last_file, Some(OwnBarrier { number: survey.end, routed: None }));
+            }
+            return false;
+        };
+        barrier.routed = (survey.routed_until >= barrier.number).then(|| barrier.routed.unwrap_or(now));
+        if barrier.routed.is_some() && obstacles.period_end.is_none() && !has_old_file {
+            return true;
+        }
+        if obstacles.is_failing || barrier.routed.is_some_and(|since| now >= since + HOLD_AFTER) {
+            *self = Self::new(self.period, survey.last_file);
+        }
+        false
+    }
+}
+
+/// Which events of one record are late.
+pub struct Closed {
+    /// Those whose period ends by this, unless their directory takes them in.
+    pub until: i64,
+    pub(super) holds: Arc<Holds>,
+    pub(super) first_number: u64,
+}
+
+impl Closed {
+    pub fn has_exceptions(&self) -> bool {
+        !self.holds.is_empty()
+    }
+
+    pub fn takes_in(&self, directory: &str) -> bool {
+        self.holds
+            .get(directory)
+            .is_some_and(|held| held.barrier.is_none_or(|barrier| self.first_number < barrier.number))
+    }
+}
+
+/// Which open files get no more events.
+pub struct Closing {
+    pub(super) until: i64,
+    pub(super) holds: Arc<Holds>,
+}
+
+impl Closing {
+    /// `period_end` is `None` for a late file.
+    pub fn ends(&self, file: FileId, directory: Option<&str>, period_end: Option<i64>) -> bool {
+        match directory.and_then(|directory| self.holds.get(directory)) {
+            None => period_end.is_some_and(|end| end <= self.until),
+            Some(Held { barrier: Some(barrier), last_file, .. }) => {
+                barrier.routed.is_some() && (period_end.is_some() || file <= *last_file)
+            }
+            Some(held) => file <= held.last_file && held.period.end <= self.until,
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! The files by which the collectors of one path know of each other.
+
+use super::collector_state::{CollectorState, VERSION};
+use super::settings::Settings;
+use crate::limits::{COLLECTORS_ON_A_PATH, MIB};
+use crate::store::{Error, Kind, Result, Store, join_path, split_path};
+
+pub const MAX_STATE_BYTES: usize = 32 * MIB;
+
+/// Beside a collector's state file.
+pub fn senders_file(state_file: &str) -> String {
+    format!("{}.senders", state_file.trim_end_matches(".json").trim_end_matches(".retired"))
+}
+
+/// The files in a state directory. `now_ms` is to be the store's time.
+pub async fn read_all(
+    store: &(dyn Store + 'static),
+    settings: &Settings,
+    dir: &str,
+    now_ms: i64,
+) -> Result<Vec<CollectorState>> {
+    let mut files = store.list(dir).await?;
+    files.retain(|file| file.path.ends_with(".json") || file.path.ends_with(".retired"));
+    if files.len() > COLLECTORS_ON_A_PATH {
+        return Err(Error::refused(
+            Kind::Directory,
+            format!("it lists more than {COLLECTORS_ON_A_PATH} collectors. Retire those that are gone"),
+        ));
+    }
+    let mut all = Vec::new();
+    for file in files {
+        let name = split_path(&file.path).1;
+        let path = join_path(dir, name);
+        let parsed = serde_json::from_slice::<CollectorState>(&store.read_whole(&path, MAX_STATE_BYTES).await?);
+        // One that cannot be understood is ready for nothing.
+        let state = parsed.ok().filter(|state| state.version == VERSION);
+        all.push(CollectorState {
+            silent: state.is_none() || now_ms - file.modified_ms > settings.silence().as_millis() as i64,
+            absent: now_ms - file.modified_ms > settings.takeover().as_millis() as i64,
+            retired: name.ends_with(".retired"),
+            file: path,
+            ..state.unwrap_or_else(|| CollectorState { name: name.to_owned(), ..CollectorState::default() })
+        });
+    }
+    Ok(all)
+}
+
+/// The file stays under another name until some collector has taken over its directories and its watermark.
+pub async fn retire(store: &dyn Store, file: &str) -> Result<()> {
+    store.rename(file, &format!("{}.retired", file.trim_end_matches(".json")), true).await
+}

@@ -1,0 +1,128 @@
+//! Checks each manifest against the files, and each action against its rule.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::World;
+use super::cluster::{Cluster, in_use, numbers};
+use super::store::Hdfs;
+use crate::env::Command;
+use crate::partition::manifest::Manifest;
+use crate::store::split_path;
+
+pub const SETTINGS: &str = "partition.manifest=_manifest.json partition.senderHeader=host partition.table=logs.%{k} partition.metastore=thrift://hive";
+
+pub fn manifest_of(hdfs: &Hdfs, dir: &str) -> Option<Manifest> {
+    Some(serde_json::from_slice(&hdfs.files.get(&format!("{dir}/_manifest.json"))?.bytes).unwrap())
+}
+
+/// At any moment, what a manifest says of a file must be so.
+pub fn fault_of(hdfs: &Hdfs, dir: &str, json: &[u8]) -> Option<String> {
+    let Ok(manifest) = serde_json::from_slice::<Manifest>(json) else {
+        return Some(format!("the manifest of {dir} is not whole"));
+    };
+    let is_wrong = |name: &str, events, bytes| {
+        let path = format!("{dir}/{name}");
+        hdfs.files
+            .get(&path)
+            .is_none_or(|file| (numbers(&path, &file.bytes).len() as u64, file.bytes.len() as u64) != (events, bytes))
+    };
+    let wrong = manifest
+        .files
+        .iter()
+        .find(|file| file.events.is_some_and(|events| is_wrong(&file.name, events, file.bytes)))?;
+    Some(format!("the manifest of {dir} is wrong about {wrong:?}"))
+}
+
+/// The order is manifest, marker, metastore, command.
+pub fn watch_actions(cluster: &Cluster) {
+    let hdfs = cluster.hdfs.clone();
+    *cluster.world.on_action.lock() = Some(Arc::new(move |world: &World, dir: &str, command: Option<&Command>| {
+        let hdfs = hdfs.lock();
+        if !hdfs.manifests_at_marking.contains_key(dir)
+            || command.is_some() && !world.partitions.lock().contains_key(dir)
+        {
+            world.violate(format!("an action for {dir} came out of order"));
+        }
+    }));
+}
+
+/// Once everything is delivered and announced.
+pub fn assert_final(cluster: &Cluster) {
+    let (hdfs, sent) = (cluster.hdfs.lock(), cluster.sent.lock());
+    assert_eq!(hdfs.bad_manifest, None);
+    for (dir, (_, at_marking)) in &hdfs.marked {
+        let (manifest, content) =
+            (manifest_of(&hdfs, dir).expect("a marked directory has a manifest"), hdfs.content_of(dir));
+        let events: Vec<_> =
+            content.iter().flat_map(|(path, bytes)| numbers(path, bytes)).map(|number| &sent[number]).collect();
+        let mut senders = BTreeMap::new();
+        events.iter().for_each(|event| *senders.entry(event.host.to_owned()).or_default() += 1);
+        let time = |text: &Option<String>| text.as_deref().map(crate::testing::ms);
+        let names: Vec<_> = content.keys().map(|path| split_path(path).1).collect();
+        assert_eq!(manifest.files.iter().map(|file| &file.name).collect::<Vec<_>>(), names, "{dir}");
+        assert_eq!(
+            (manifest.all_events(), manifest.bytes, &manifest.senders),
+            (Some(events.len() as u64), content.values().map(|bytes| bytes.len() as u64).sum(), &senders),
+            "{dir}"
+        );
+        assert_eq!(
+            (time(&manifest.earliest_event), time(&manifest.latest_event)),
+            (events.iter().map(|event| event.time_ms).min(), events.iter().map(|event| event.time_ms).max()),
+            "{dir}"
+        );
+
+        // Whatever came after the marker is late, and has raised the revision.
+        let after: Vec<_> =
+            content.iter().filter(|(path, _)| !at_marking.contains_key(*path) || in_use(path)).collect();
+        let first: Manifest = serde_json::from_slice(&hdfs.manifests_at_marking[dir]).unwrap();
+        assert!(
+            manifest.revision > after.len() as u64
+                && manifest.late_events >= after.iter().map(|(path, bytes)| numbers(path, bytes).len() as u64).sum(),
+            "{dir}"
+        );
+        assert_eq!(
+            first.events - first.late_events,
+            manifest.events - manifest.late_events,
+            "{dir} was marked before it was counted"
+        );
+
+        // The last run has seen every file, and a directory with events in time has had its completion.
+        let commands = cluster.world.commands.lock();
+        let runs: Vec<_> = commands
+            .iter()
+            .filter(|command| command.words[1].ends_with(dir))
+            .map(|command| &command.variables)
+            .collect();
+        assert!(
+            runs.iter().any(|run| run["MILLPOND_EVENTS"] == manifest.events.to_string()),
+            "{dir} has {} events: {runs:?}",
+            manifest.events
+        );
+        assert!(
+            manifest.events == manifest.late_events || runs.iter().any(|run| run["MILLPOND_REASON"] == "complete"),
+            "{dir}: {runs:?}"
+        );
+        assert!(
+            manifest.late_events > 0 || runs.iter().all(|run| run["MILLPOND_REASON"] == "complete"),
+            "{dir}: {runs:?}"
+        );
+    }
+}
+
+/// Without failures and crashes, the command runs once for a completion, and at most once for each late file.
+pub fn assert_once(cluster: &Cluster) {
+    let (hdfs, commands) = (cluster.hdfs.lock(), cluster.world.commands.lock());
+    for dir in hdfs.marked.keys() {
+        let runs = |reason| {
+            commands
+                .iter()
+                .filter(|command| command.words[1].ends_with(dir) && command.variables["MILLPOND_REASON"] == reason)
+                .count() as u64
+        };
+        assert!(
+            runs("complete") <= 1 && runs("late") < manifest_of(&hdfs, dir).unwrap().revision,
+            "{dir}: {commands:#?}"
+        );
+    }
+}
