@@ -12,6 +12,7 @@ pub const HDFS: &str = "hdfs";
 pub const HDFS_2_7: &str = "hdfs-2.7";
 pub const FLUME_1_11: &str = "flume-1.11";
 pub const FLUME_1_9: &str = "flume-1.9";
+pub const METASTORE: &str = "metastore";
 pub const KMS: &str = "kms";
 pub const MORPHLINE: &str = "morphline";
 
@@ -31,6 +32,11 @@ fn coordinates(set: &str) -> &'static str {
              org.lz4:lz4-java:1.8.0 org.slf4j:slf4j-simple:1.7.36"
         }
         FLUME_1_9 => "org.apache.flume:flume-ng-node:1.9.0 org.slf4j:slf4j-simple:1.7.36",
+        METASTORE => {
+            "org.apache.hive:hive-standalone-metastore-server:4.0.1 org.apache.derby:derby:10.14.2.0 \
+             org.apache.hadoop:hadoop-common:3.3.6 org.apache.hadoop:hadoop-hdfs:3.3.6 \
+             org.apache.hadoop:hadoop-hdfs-client:3.3.6 org.apache.hadoop:hadoop-mapreduce-client-core:3.3.6"
+        }
         KMS => {
             "org.apache.hadoop:hadoop-kms:3.4.1 org.slf4j:jul-to-slf4j:1.7.36 io.dropwizard.metrics:metrics-core:3.2.4"
         }

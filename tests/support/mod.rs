@@ -4,6 +4,7 @@
 pub mod collector;
 pub mod hdfs;
 pub mod java;
+pub mod metastore;
 pub mod secured;
 pub mod sender;
 
