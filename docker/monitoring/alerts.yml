@@ -122,6 +122,16 @@ groups:
             behind catches up by itself. Mend a parked directory. Start a dead collector again, as it may hold events;
             only if it will not return, run `millpond retire NAME`.
 
+      - alert: MillpondSenderAwaited
+        expr: millpond_partition_sender_awaited == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A period of {{ $labels.path }} waits for sender {{ $labels.sender }}
+          description: >-
+            It sent events before, and has sent none of the next period. Check that agent: what it still holds belongs
+            in the period. At partition.maxDelay the marker comes without it, and the manifest names it as silent.
+
       - alert: MillpondPartitionUnannounced
         expr: millpond_partition_unannounced_directories > 0
         for: 15m
@@ -129,8 +139,9 @@ groups:
         annotations:
           summary: Markers or commands for {{ $labels.path }} fail on {{ $labels.instance }}
           description: >-
-            The directories are complete, but the marker cannot be written or partition.command fails. The log has the
-            error, with the last words of the command. Mend it; Millpond keeps trying, across restarts too.
+            The directories are complete, but a manifest, a marker, the metastore or partition.command fails.
+            `millpond status` has the error, with the last words of the command. Mend it; Millpond keeps trying, across
+            restarts too.
 
       - alert: MillpondConfigurationRefused
         expr: millpond_config_stale == 1

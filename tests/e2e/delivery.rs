@@ -233,7 +233,7 @@ fn the_command_gets_directory_and_period_as_text_and_is_retried_across_a_restart
             .rev()
             .map(|line| line.split_whitespace().nth(3).unwrap().trim_end_matches(':'))
             .take(2)
-            .eq(["open", "complete"])
+            .eq(["open", "unmarked"])
     );
 }
 
