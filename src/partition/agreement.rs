@@ -10,20 +10,18 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::collector_state::{self, ByDirectory, CollectorState, StoredDirectory, VERSION};
-use super::counts::{self, Published};
+use super::collector_state::{self, CollectorState};
+use super::publisher::Publisher;
+
 use super::fleet::{Fleet, Work};
 use super::settings::{Marking, NEVER};
 use super::state_dir::{MAX_STATE_BYTES, read_all, retire, senders_file};
 use super::tracker::{Others, PartitionTracker};
 use crate::commit::Recovery;
-use crate::journal::ledger::{Announcement, Causes, Directory, Hold, Ledger};
-use crate::journal::{JournalId, NEW_ID};
-use crate::limits::{COUNTS_IN_A_FILE, UNMARKED_DIRECTORIES, back_off};
-use crate::store::{Error, Kind, Result, Store, join_path};
-use crate::time::Period;
+use crate::journal::ledger::{Causes, Directory, Hold, Ledger};
 
-const MAX_EMPTY_PERIODS_A_ROUND: usize = 1000;
+use crate::limits::back_off;
+use crate::store::{Error, Kind, Result, Store};
 
 /// It lets the tracker set a barrier only as far as all collectors are ready, and calls a directory due only once it is
 /// complete on all of them, with their counts published.
@@ -31,6 +29,7 @@ pub struct Agreement {
     pub tracker: Arc<PartitionTracker>,
     pub marking: Marking,
     pub recovery: Arc<Recovery>,
+    publisher: Publisher,
     /// Taken before the ledger's lock.
     last_round: Mutex<Round>,
     /// By directory, for as long as they last.
@@ -48,7 +47,6 @@ struct Round {
     ticket: Option<u64>,
     /// When the last writing began that is known to have succeeded.
     published: Option<Instant>,
-    published_senders: BTreeMap<String, i64>,
 }
 
 #[derive(Default)]
@@ -103,7 +101,8 @@ impl Round {
 /// What the last round has shown.
 impl Agreement {
     pub fn new(tracker: Arc<PartitionTracker>, marking: Marking, recovery: Arc<Recovery>) -> Self {
-        Self { tracker, marking, recovery, last_round: Mutex::default(), failures: Mutex::default() }
+        let publisher = Publisher::new(tracker.clone(), marking.clone(), recovery.clone());
+        Self { tracker, marking, recovery, publisher, last_round: Mutex::default(), failures: Mutex::default() }
     }
 
     pub fn store(&self) -> Arc<dyn Store> {
@@ -179,18 +178,6 @@ impl Agreement {
 
 /// The rounds.
 impl Agreement {
-    fn file_of(&self, id: JournalId) -> String {
-        join_path(&self.marking.state_dir, &format!("{id}.json"))
-    }
-
-    fn state_url(&self) -> String {
-        self.tracker.settings.store.url(&self.marking.state_dir)
-    }
-
-    fn announcement(&self, directory: &str, period: Period) -> Announcement {
-        Announcement { path: self.tracker.path.clone(), directory: directory.to_owned(), period }
-    }
-
     /// Whether the ledger says that the others wait for this collector.
     fn is_member(&self) -> bool {
         self.tracker.channel.ledger().periods(&self.tracker.path).joined
@@ -228,7 +215,7 @@ impl Agreement {
     async fn round(&self) -> Result<()> {
         let (store, tracker) = (self.store(), &*self.tracker);
         let PartitionTracker { channel, path, .. } = tracker;
-        let file = self.own_file(&*store).await?;
+        let file = self.publisher.own_file(&*store).await?;
         if store.stat(&file).await?.is_none() && self.is_member() {
             tracing::warn!(
                 path,
@@ -237,7 +224,8 @@ impl Agreement {
             channel.ledger().was_retired(path);
             channel.save().await;
         }
-        let (began, own) = (Instant::now(), self.publish(&*store, &file, false).await?);
+        let (began, ticket) = (Instant::now(), self.last_round.lock().ticket);
+        let own = self.publisher.publish(&*store, &file, ticket, false).await?;
         let vanished = || Error::refused(Kind::Missing, format!("{file} was taken away"));
         let store_ms = store.stat(&file).await?.ok_or_else(vanished)?.modified_ms;
         tracker.store_clock_shows(store_ms);
@@ -283,8 +271,10 @@ impl Agreement {
                 }
                 for (name, mut directory) in closed.into_iter().filter(|(_, directory)| directory.period.end <= highest)
                 {
-                    let (announcement, had_files) =
-                        (self.announcement(&name, directory.period), std::mem::take(&mut directory.wanted.completion));
+                    let (announcement, had_files) = (
+                        self.tracker.directory(&name, directory.period),
+                        std::mem::take(&mut directory.wanted.completion),
+                    );
                     ledger.directory_agreed(announcement.clone(), directory);
                     if had_files {
                         ledger.late_file_finished(announcement);
@@ -345,7 +335,7 @@ impl Agreement {
                 let periods = ledger.periods(path);
                 let own = periods.directories.get(&name).cloned().unwrap_or(Directory::new(period));
                 let agreed = fleet.agree(&name, own, periods.closed.unwrap_or(NEVER));
-                ledger.directory_agreed(self.announcement(&name, period), agreed);
+                ledger.directory_agreed(self.tracker.directory(&name, period), agreed);
             }
             let listed_until = ledger.periods(path).listed_until;
             if listed_until.is_none() {
@@ -373,7 +363,7 @@ impl Agreement {
         let mut ledger = self.tracker.channel.ledger();
         let of_format_1 = retired.unmarked.iter().filter(|_| retired.by_directory.is_none());
         of_format_1
-            .for_each(|(name, period)| ledger.directory_awaits_marker(self.announcement(name, (*period).into())));
+            .for_each(|(name, period)| ledger.directory_awaits_marker(self.tracker.directory(name, (*period).into())));
         for (name, theirs) in retired.directories() {
             let theirs = theirs.get();
             let mut own = ledger
@@ -386,167 +376,22 @@ impl Agreement {
             own.done.add(&theirs.done);
             own.wanted.remove(&own.done);
             own.unchecked_manifest |= theirs.unchecked_manifest;
-            ledger.directory_agreed(self.announcement(name, theirs.period), own);
-        }
-    }
-
-    /// The file of this journal. If a copy of the journal has written it, this one takes a new id, or stops.
-    async fn own_file(&self, store: &(dyn Store + 'static)) -> Result<String> {
-        let (channel, id) = (&self.tracker.channel, self.tracker.channel.id());
-        let file = self.file_of(id);
-        // Unlike a read, a stat finds its way past a frozen NameNode.
-        if store.stat(&file).await?.is_none() {
-            return Ok(file);
-        }
-        let state: CollectorState =
-            serde_json::from_slice(&store.read_whole(&file, MAX_STATE_BYTES).await?).unwrap_or_default();
-        let token = state.token.and_then(|text| u64::from_str_radix(&text, 16).ok());
-        if token.is_none_or(|token| channel.ledger().knows_token(&self.state_url(), token)) {
-            return Ok(file);
-        }
-        let (dir, other) = (channel.dir.display(), state.name);
-        if channel.inherited {
-            let delete = match channel.stats.put.get() {
-                0 => format!("If the other copy has all of these events, delete {dir} instead"),
-                events => format!("Do not delete it: {events} events have come since this start, and are only here"),
-            };
-            channel.env.machine.halt(&format!(
-"stopping, because the journal in {dir} holds events, and shares its id {id} with that of {other}: one is a copy of the \
-other. To go on here under a new id, run `touch {dir}/{NEW_ID}`; events that both copies hold are then delivered twice. \
-{delete}. If the other is gone for good, run `millpond retire {id}`"));
-            return std::future::pending().await;
-        }
-        channel.ledger().was_retired(&self.tracker.path);
-        channel.save().await;
-        channel.take_new_id(id).await.map_err(|error| {
-            Error::refused(Kind::File, format!("cannot change the id of the journal in {dir}: {error}"))
-        })?;
-        tracing::warn!(channel = channel.name, old = %id, new = %channel.id(), "this journal is a copy of that of {other}. It began without events, so it takes an id of its own");
-        Ok(self.file_of(channel.id()))
-    }
-
-    /// The counts and the senders go first, so whoever reads the state finds all that it speaks of.
-    async fn publish(&self, store: &(dyn Store + 'static), file: &str, is_last: bool) -> Result<CollectorState> {
-        let PartitionTracker { channel, path, .. } = &*self.tracker;
-        let (mut own, obstructed, ticket) = (
-            CollectorState { version: VERSION, ..self.tracker.collector_state() },
-            self.tracker.obstructed(),
-            self.last_round.lock().ticket,
-        );
-        let (token, passed) = {
-            let mut ledger = channel.ledger();
-            self.list_empty_periods(&mut ledger);
-            let token = ledger.token_planned(&self.state_url(), channel.env.machine.random());
-            let periods = ledger.periods(path);
-            (own.watermark, own.marked_local, own.token) =
-                (periods.watermark, periods.marked_local_ms, Some(format!("{token:x}")));
-            own.unmarked = periods
-                .directories
-                .iter()
-                .filter(|(_, one)| !one.wanted.is_empty())
-                .map(|(name, one)| (name.clone(), one.period.into()))
-                .collect();
-            let directories = periods
-                .directories
-                .iter()
-                .map(|(name, one)| (name.clone(), StoredDirectory::new(one, obstructed.contains(name))));
-            own.by_directory = Some(ByDirectory {
-                closed: periods.closed,
-                ticket,
-                actions: self.marking.actions().into_iter().map(str::to_owned).collect(),
-                directories: directories.collect(),
-            });
-            (
-                token,
-                periods.senders.iter().map(|(name, heard)| (name.clone(), heard.passed)).collect::<BTreeMap<_, _>>(),
-            )
-        };
-        channel.save().await;
-        self.publish_counts(if is_last { i64::MAX } else { own.closed().unwrap_or(NEVER) }).await?;
-        if passed != self.last_round.lock().published_senders {
-            store.publish(&senders_file(file), to_json(&passed)).await?;
-            self.last_round.lock().published_senders = passed;
-        }
-        store.publish(file, to_json(&own)).await?;
-        channel.ledger().token_published(&self.state_url(), token);
-        Ok(own)
-    }
-
-    /// Those of periods that end by `until`; or all, if the ledger holds many.
-    async fn publish_counts(&self, until: i64) -> Result<()> {
-        let PartitionTracker { channel, path, settings, .. } = &*self.tracker;
-        let (mut by_period, mut weight) = (BTreeMap::<i64, Vec<u64>>::new(), 0);
-        for (serial, one) in channel.ledger().unpublished().iter().filter(|(_, one)| one.path == *path) {
-            by_period.entry(one.period_end).or_default().push(*serial);
-            weight += one.weight();
-        }
-        by_period.retain(|end, _| *end <= until || weight >= COUNTS_IN_A_FILE);
-        // A crash must not take back what the store has been told.
-        channel.save().await;
-        for (period_end, mut serials) in by_period {
-            while !serials.is_empty() {
-                let (taken, published) = {
-                    let (ledger, mut weight) = (channel.ledger(), 0);
-                    let fits = serials
-                        .iter()
-                        .take_while(|serial| {
-                            let before = weight;
-                            weight += ledger.unpublished()[serial].weight();
-                            before < COUNTS_IN_A_FILE
-                        })
-                        .count();
-                    let taken: Vec<_> = serials.drain(..fits).collect();
-                    let published: Published =
-                        taken.iter().map(|serial| ledger.unpublished()[serial].fact.clone()).collect();
-                    (taken, published)
-                };
-                let json = to_json(&published);
-                let name = format!("{}-{}-{:08x}", channel.id(), taken[0], crc32fast::hash(&json));
-                self.recovery
-                    .committer
-                    .publish(&settings.store, &counts::path(&self.marking.state_dir, period_end, &name), json)
-                    .await?;
-                taken.into_iter().for_each(|serial| channel.ledger().published(serial));
-            }
-        }
-        Ok(())
-    }
-
-    /// Asks for the expected directories of each closed period, before the state says that it is closed.
-    fn list_empty_periods(&self, ledger: &mut Ledger) {
-        let (PartitionTracker { path, settings, .. }, calendar) = (&*self.tracker, self.marking.calendar);
-        let Some((mut ms, closed)) = ledger.periods(path).listed_until.zip(ledger.periods(path).closed) else { return };
-        for _ in 0..MAX_EMPTY_PERIODS_A_ROUND {
-            let has_room = ledger.periods(path).directories.len() + self.marking.expected.len() <= UNMARKED_DIRECTORIES;
-            let Some(period) = calendar.period(ms).filter(|period| period.end <= closed && has_room) else { break };
-            for headers in &self.marking.expected {
-                if let Some(directory) =
-                    settings.directory.at(calendar, ms, |name| headers.get(name).map(String::as_str))
-                {
-                    ledger.directory_awaits_marker(self.announcement(&directory, period));
-                }
-            }
-            ms = period.end;
-            ledger.periods_listed(path, ms);
+            ledger.directory_agreed(self.tracker.directory(name, theirs.period), own);
         }
     }
 
     pub async fn leave(&self) -> Result<()> {
         let (store, PartitionTracker { channel, path, .. }) = (self.store(), &*self.tracker);
-        let file = self.own_file(&*store).await?;
-        self.list_empty_periods(&mut channel.ledger());
+        let file = self.publisher.own_file(&*store).await?;
+        self.publisher.list_empty_periods(&mut channel.ledger());
         channel.ledger().left(path);
         channel.save().await;
-        let published = self.publish(&*store, &file, true).await?;
+        let published = self.publisher.publish(&*store, &file, None, true).await?;
         retire(&*store, &file).await?;
         for (name, one) in published.directories() {
             let period = one.period.into();
-            channel.ledger().directory_agreed(self.announcement(name, period), Directory::new(period));
+            channel.ledger().directory_agreed(self.tracker.directory(name, period), Directory::new(period));
         }
         Ok(())
     }
-}
-
-fn to_json(value: &impl Serialize) -> bytes::Bytes {
-    serde_json::to_vec(value).expect("a state has only text and numbers").into()
 }

@@ -158,11 +158,7 @@ impl Announcer {
     }
 
     fn announcement(&self, target: &Target) -> Announcement {
-        Announcement {
-            path: self.agreement.tracker.path.clone(),
-            directory: target.directory.to_owned(),
-            period: target.period,
-        }
+        self.agreement.tracker.directory(target.directory, target.period)
     }
 
     /// Writes the manifest until it is what the counts say. A collector that was frozen may have written an old one, and

@@ -5,23 +5,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
+
 use tokio::time::Instant;
 
 use super::collector_state::CollectorState;
 use super::holds::{Closed, Closing, Held, Holds, Survey};
+use super::observe::{self, Lateness, Observed};
 use super::readiness::Readiness;
-use super::senders::{self, Awaited, UNNAMED, sender_name};
+use super::senders::{self, Awaited};
 use super::settings::{NEVER, Settings};
-use crate::avro::Reader;
-use crate::event::{Batch, Event, TIMESTAMP, parse_long};
+
+use crate::event::Batch;
 use crate::journal::Channel;
 use crate::journal::ledger::{Announcement, Directory, Fact, FileId, Heard, Hold, Ledger, Unpublished};
 use crate::limits::{BARRIERS, HOLD_AFTER, SENDERS, UNMARKED_DIRECTORIES};
-use crate::time::{self, Slots};
-
-/// Upper bounds, in seconds past the end of the event's period.
-pub const LATENESS: [i64; 13] = [0, 5, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 10_800, 86_400];
+use crate::time::{self, Period, Slots};
 
 /// In a state file.
 const NAMED_SENDERS: usize = 20;
@@ -60,14 +58,6 @@ pub(super) struct Others {
     pub obstructed: BTreeSet<String>,
     /// How far each sender has passed.
     pub passed: BTreeMap<String, i64>,
-}
-
-/// What a batch adds, once it is accepted.
-pub struct Observed {
-    lateness: Lateness,
-    /// For each sender, the time of its latest event, or of the receipt if that is earlier.
-    senders: foldhash::HashMap<String, i64>,
-    received_ms: i64,
 }
 
 struct State {
@@ -113,13 +103,6 @@ enum Membership {
 struct StoreClock {
     ms: i64,
     read: Instant,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Lateness {
-    /// One for each bound of [`LATENESS`], and one for the rest.
-    pub counts: [u64; LATENESS.len() + 1],
-    pub seconds: f64,
 }
 
 impl State {
@@ -183,68 +166,15 @@ impl PartitionTracker {
 
     /// To be told of each batch before it is appended. The result is for [`Self::accepted`].
     pub fn observe(&self, batch: &Batch, received_ms: i64) -> Observed {
+        let senders = observe::senders_of(&self.settings, batch, received_ms);
+        let state = &mut *self.state.lock();
+        let closed = state.last_barrier();
+        let heard = |period_end| state.readiness.heard(Some(period_end).filter(|end| *end > closed));
         Observed {
-            lateness: self.lateness_of(batch, received_ms),
-            senders: self.senders_of(batch, received_ms),
+            lateness: observe::lateness_of(&self.settings, &mut state.slots, batch, received_ms, heard),
+            senders,
             received_ms,
         }
-    }
-
-    fn senders_of(&self, batch: &Batch, received_ms: i64) -> foldhash::HashMap<String, i64> {
-        let Some(header) = self.settings.marking.as_ref().and_then(|marking| marking.sender_header.as_ref()) else {
-            return Default::default();
-        };
-        let (mut reader, mut latest) = (Reader::new(&batch.bytes), foldhash::HashMap::<&[u8], i64>::default());
-        for _ in 0..batch.count {
-            let (mut sender, mut timestamp) = (None, None);
-            let _ = Event::scan(&mut reader, |key, value| {
-                if key == header.as_bytes() {
-                    sender = Some(value);
-                } else if key == TIMESTAMP {
-                    timestamp = Some(value);
-                }
-            });
-            let time = if self.settings.local_time { Some(received_ms) } else { timestamp.and_then(parse_long) };
-            if let Some((sender, time)) = sender.zip(time) {
-                let known = latest.entry(sender).or_insert(NEVER);
-                *known = time.min(received_ms).max(*known);
-            }
-        }
-        latest
-            .into_iter()
-            .map(|(name, time)| (sender_name(Some(name)).into_owned(), time))
-            .filter(|(name, _)| name != UNNAMED)
-            .collect()
-    }
-
-    fn lateness_of(&self, batch: &Batch, received_ms: i64) -> Lateness {
-        let state = &mut *self.state.lock();
-        let (closed, mut lateness) = (state.last_barrier(), Lateness::default());
-        let mut note = |period_end: i64, events: u64| {
-            state.readiness.heard(Some(period_end).filter(|end| *end > closed));
-            let late_ms = received_ms.saturating_sub(period_end).max(0);
-            lateness.counts[LATENESS.partition_point(|bound| bound * 1000 < late_ms)] += events;
-            lateness.seconds += late_ms as f64 / 1000.0 * events as f64;
-        };
-        if self.settings.local_time {
-            state.slots.of(received_ms).into_iter().for_each(|slot| note(slot.period_end, batch.count.into()));
-            return lateness;
-        }
-        let (mut reader, mut run_end, mut run_events) = (Reader::new(&batch.bytes), i64::MAX, 0);
-        for _ in 0..batch.count {
-            let mut timestamp = None;
-            let _ = Event::scan(&mut reader, |key, value| {
-                timestamp = if key == TIMESTAMP { Some(value) } else { timestamp }
-            });
-            let Some(slot) = timestamp.and_then(parse_long).and_then(|ms| state.slots.of(ms)) else { continue };
-            if slot.period_end != run_end {
-                note(run_end, run_events);
-                (run_end, run_events) = (slot.period_end, 0);
-            }
-            run_events += 1;
-        }
-        note(run_end, run_events);
-        lateness
     }
 
     /// A refused batch comes again, and must count once.
@@ -299,6 +229,10 @@ impl PartitionTracker {
         }
     }
 
+    pub(super) fn directory(&self, directory: &str, period: Period) -> Announcement {
+        Announcement { path: self.path.clone(), directory: directory.to_owned(), period }
+    }
+
     /// What the ledger must note for a directory to get its marker.
     pub fn announcement(&self, directory: &str, time_ms: i64) -> Option<Announcement> {
         let period = self.settings.marking.as_ref()?.calendar.period(time_ms)?;
@@ -311,7 +245,7 @@ impl PartitionTracker {
             );
             return None;
         }
-        Some(Announcement { path: self.path.clone(), directory: directory.to_owned(), period })
+        Some(self.directory(directory, period))
     }
 
     pub fn tick_interval(&self) -> Duration {
@@ -346,8 +280,6 @@ impl PartitionTracker {
             barrier.routed = (survey.routed_until >= barrier.number).then(|| barrier.routed.unwrap_or(now));
         }
         let mut ledger = self.channel.ledger();
-        let announcement =
-            |directory: &str, period| Announcement { path: self.path.clone(), directory: directory.to_owned(), period };
 
         let overdue = state.latest_barrier(|barrier| barrier.routed.is_some_and(|since| now >= since + HOLD_AFTER));
         for (name, obstacles) in
@@ -366,7 +298,7 @@ impl PartitionTracker {
                     "a directory is held up, and only its own marker waits"
                 );
                 Arc::make_mut(&mut state.holds).insert(name.to_string(), Held::new(period, survey.last_file));
-                ledger.directory_held(announcement(name, period));
+                ledger.directory_held(self.directory(name, period));
             }
         }
 
@@ -377,7 +309,7 @@ impl PartitionTracker {
                 let is_released =
                     held.advance(survey.obstacles.get(&**name).copied().unwrap_or_default(), &survey, may_end, now);
                 if is_released {
-                    ledger.directory_released(announcement(name, held.period));
+                    ledger.directory_released(self.directory(name, held.period));
                 }
                 !is_released
             });

@@ -1,0 +1,191 @@
+//! What one collector writes into the state directory: its counts, its senders and its state.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use super::collector_state::{ByDirectory, CollectorState, StoredDirectory, VERSION};
+use super::counts::{self, Published};
+use super::settings::{Marking, NEVER};
+use super::state_dir::{MAX_STATE_BYTES, senders_file};
+use super::tracker::PartitionTracker;
+use crate::commit::Recovery;
+use crate::journal::ledger::Ledger;
+use crate::journal::{JournalId, NEW_ID};
+use crate::limits::{COUNTS_IN_A_FILE, UNMARKED_DIRECTORIES};
+use crate::store::{Error, Kind, Result, Store, join_path};
+
+const MAX_EMPTY_PERIODS_A_ROUND: usize = 1000;
+
+/// Each [`Self::publish`] is to follow an [`Self::own_file`], which makes sure that the file is not a copy's.
+pub struct Publisher {
+    tracker: Arc<PartitionTracker>,
+    marking: Marking,
+    recovery: Arc<Recovery>,
+    /// As they were last written.
+    senders: Mutex<BTreeMap<String, i64>>,
+}
+
+impl Publisher {
+    pub fn new(tracker: Arc<PartitionTracker>, marking: Marking, recovery: Arc<Recovery>) -> Self {
+        Self { tracker, marking, recovery, senders: Mutex::default() }
+    }
+
+    fn file_of(&self, id: JournalId) -> String {
+        join_path(&self.marking.state_dir, &format!("{id}.json"))
+    }
+
+    fn state_url(&self) -> String {
+        self.tracker.settings.store.url(&self.marking.state_dir)
+    }
+
+    /// The file of this journal. If a copy of the journal has written it, this one takes a new id, or stops.
+    pub async fn own_file(&self, store: &(dyn Store + 'static)) -> Result<String> {
+        let (channel, id) = (&self.tracker.channel, self.tracker.channel.id());
+        let file = self.file_of(id);
+        // Unlike a read, a stat finds its way past a frozen NameNode.
+        if store.stat(&file).await?.is_none() {
+            return Ok(file);
+        }
+        let state: CollectorState =
+            serde_json::from_slice(&store.read_whole(&file, MAX_STATE_BYTES).await?).unwrap_or_default();
+        let token = state.token.and_then(|text| u64::from_str_radix(&text, 16).ok());
+        if token.is_none_or(|token| channel.ledger().knows_token(&self.state_url(), token)) {
+            return Ok(file);
+        }
+        let (dir, other) = (channel.dir.display(), state.name);
+        if channel.inherited {
+            let delete = match channel.stats.put.get() {
+                0 => format!("If the other copy has all of these events, delete {dir} instead"),
+                events => format!("Do not delete it: {events} events have come since this start, and are only here"),
+            };
+            channel.env.machine.halt(&format!(
+"stopping, because the journal in {dir} holds events, and shares its id {id} with that of {other}: one is a copy of the \
+other. To go on here under a new id, run `touch {dir}/{NEW_ID}`; events that both copies hold are then delivered twice. \
+{delete}. If the other is gone for good, run `millpond retire {id}`"));
+            return std::future::pending().await;
+        }
+        channel.ledger().was_retired(&self.tracker.path);
+        channel.save().await;
+        channel.take_new_id(id).await.map_err(|error| {
+            Error::refused(Kind::File, format!("cannot change the id of the journal in {dir}: {error}"))
+        })?;
+        tracing::warn!(channel = channel.name, old = %id, new = %channel.id(), "this journal is a copy of that of {other}. It began without events, so it takes an id of its own");
+        Ok(self.file_of(channel.id()))
+    }
+
+    /// The counts and the senders go first, so whoever reads the state finds all that it speaks of.
+    pub async fn publish(
+        &self,
+        store: &(dyn Store + 'static),
+        file: &str,
+        ticket: Option<u64>,
+        is_last: bool,
+    ) -> Result<CollectorState> {
+        let PartitionTracker { channel, path, .. } = &*self.tracker;
+        let (mut own, obstructed) =
+            (CollectorState { version: VERSION, ..self.tracker.collector_state() }, self.tracker.obstructed());
+        let (token, passed) = {
+            let mut ledger = channel.ledger();
+            self.list_empty_periods(&mut ledger);
+            let token = ledger.token_planned(&self.state_url(), channel.env.machine.random());
+            let periods = ledger.periods(path);
+            (own.watermark, own.marked_local, own.token) =
+                (periods.watermark, periods.marked_local_ms, Some(format!("{token:x}")));
+            own.unmarked = periods
+                .directories
+                .iter()
+                .filter(|(_, one)| !one.wanted.is_empty())
+                .map(|(name, one)| (name.clone(), one.period.into()))
+                .collect();
+            let directories = periods
+                .directories
+                .iter()
+                .map(|(name, one)| (name.clone(), StoredDirectory::new(one, obstructed.contains(name))));
+            own.by_directory = Some(ByDirectory {
+                closed: periods.closed,
+                ticket,
+                actions: self.marking.actions().into_iter().map(str::to_owned).collect(),
+                directories: directories.collect(),
+            });
+            (
+                token,
+                periods.senders.iter().map(|(name, heard)| (name.clone(), heard.passed)).collect::<BTreeMap<_, _>>(),
+            )
+        };
+        channel.save().await;
+        self.publish_counts(if is_last { i64::MAX } else { own.closed().unwrap_or(NEVER) }).await?;
+        if passed != *self.senders.lock() {
+            store.publish(&senders_file(file), to_json(&passed)).await?;
+            *self.senders.lock() = passed;
+        }
+        store.publish(file, to_json(&own)).await?;
+        channel.ledger().token_published(&self.state_url(), token);
+        Ok(own)
+    }
+
+    /// Those of periods that end by `until`; or all, if the ledger holds many.
+    async fn publish_counts(&self, until: i64) -> Result<()> {
+        let PartitionTracker { channel, path, settings, .. } = &*self.tracker;
+        let (mut by_period, mut weight) = (BTreeMap::<i64, Vec<u64>>::new(), 0);
+        for (serial, one) in channel.ledger().unpublished().iter().filter(|(_, one)| one.path == *path) {
+            by_period.entry(one.period_end).or_default().push(*serial);
+            weight += one.weight();
+        }
+        by_period.retain(|end, _| *end <= until || weight >= COUNTS_IN_A_FILE);
+        // A crash must not take back what the store has been told.
+        channel.save().await;
+        for (period_end, mut serials) in by_period {
+            while !serials.is_empty() {
+                let (taken, published) = {
+                    let (ledger, mut weight) = (channel.ledger(), 0);
+                    let fits = serials
+                        .iter()
+                        .take_while(|serial| {
+                            let before = weight;
+                            weight += ledger.unpublished()[serial].weight();
+                            before < COUNTS_IN_A_FILE
+                        })
+                        .count();
+                    let taken: Vec<_> = serials.drain(..fits).collect();
+                    let published: Published =
+                        taken.iter().map(|serial| ledger.unpublished()[serial].fact.clone()).collect();
+                    (taken, published)
+                };
+                let json = to_json(&published);
+                let name = format!("{}-{}-{:08x}", channel.id(), taken[0], crc32fast::hash(&json));
+                self.recovery
+                    .committer
+                    .publish(&settings.store, &counts::path(&self.marking.state_dir, period_end, &name), json)
+                    .await?;
+                taken.into_iter().for_each(|serial| channel.ledger().published(serial));
+            }
+        }
+        Ok(())
+    }
+
+    /// Asks for the expected directories of each closed period, before the state says that it is closed.
+    pub fn list_empty_periods(&self, ledger: &mut Ledger) {
+        let (PartitionTracker { path, settings, .. }, calendar) = (&*self.tracker, self.marking.calendar);
+        let Some((mut ms, closed)) = ledger.periods(path).listed_until.zip(ledger.periods(path).closed) else { return };
+        for _ in 0..MAX_EMPTY_PERIODS_A_ROUND {
+            let has_room = ledger.periods(path).directories.len() + self.marking.expected.len() <= UNMARKED_DIRECTORIES;
+            let Some(period) = calendar.period(ms).filter(|period| period.end <= closed && has_room) else { break };
+            for headers in &self.marking.expected {
+                if let Some(directory) =
+                    settings.directory.at(calendar, ms, |name| headers.get(name).map(String::as_str))
+                {
+                    ledger.directory_awaits_marker(self.tracker.directory(&directory, period));
+                }
+            }
+            ms = period.end;
+            ledger.periods_listed(path, ms);
+        }
+    }
+}
+
+fn to_json(value: &impl Serialize) -> bytes::Bytes {
+    serde_json::to_vec(value).expect("a state has only text and numbers").into()
+}
