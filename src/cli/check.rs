@@ -235,7 +235,9 @@ impl PartitionFlow<'_> {
             } else {
                 format!("then {}{empty}", actions.join(", "))
             },
-            format!("late events go to {}", self.late_path.as_deref().unwrap_or("their own directory")),
+            self.late_path.as_ref().map_or("late events are added to the complete directory".to_owned(), |path| {
+                format!("late events go to {path}")
+            }),
         ]
     }
 }

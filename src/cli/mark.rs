@@ -1,5 +1,6 @@
 //! `millpond mark`.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -35,7 +36,10 @@ struct Found {
 pub fn run(args: &Args) -> Result<()> {
     let (loaded, context) = args.configuration.load()?;
     ensure!(loaded.errors() == 0, "the configuration has errors. `millpond check` shows them");
-    let local = std::path::Path::new(&args.path).exists().then(|| Location { cluster: None, path: &args.path });
+    let is_local = !args.path.contains(':')
+        && loaded.agent.sinks.iter().filter_map(|sink| sink.files()).all(|sink| sink.store.cluster.is_none());
+    let local =
+        (is_local || std::path::Path::new(&args.path).exists()).then(|| Location { cluster: None, path: &args.path });
     let Location { cluster, path } = local
         .map_or_else(|| context.hadoop.locate(&args.path), Ok)
         .with_context(|| crate::log::without_logins(&args.path).into_owned())?;
@@ -56,20 +60,32 @@ pub fn run(args: &Args) -> Result<()> {
         "no sink of this file has a marker, a manifest, a table or a command on that file system"
     );
     runtime.block_on(async {
-        let (mut plan, mut matching) = (Vec::new(), 0);
+        let (mut plan, mut matching, mut without_collectors) = (Vec::new(), 0, Vec::new());
         for sink in &sinks {
             let Some((settings, marking)) = sink.partition.as_ref().zip(sink.marking()) else { continue };
             let (store, collectors) = (stores.get(&sink.store), published(&stores, settings).await?);
+            let mut latest = None;
             for found in find(&*store, sink, marking, root).await? {
                 matching += 1;
                 match reason_to_skip(&store, sink, marking, &found, &collectors, args.again).await? {
                     Some(why) => say(format!("{} is left: {why}", sink.store.url(&found.directory)))?,
-                    None => plan.push((settings, marking, store.clone(), found)),
+                    None => {
+                        latest = latest.max(Some(found.period.end));
+                        plan.push((settings, marking, store.clone(), found));
+                    }
                 }
             }
+            without_collectors.extend(
+                latest
+                    .filter(|_| collectors.iter().all(|one| one.retired))
+                    .map(|time| (store, &marking.state_dir, time)),
+            );
         }
         let paths: Vec<_> = sinks.iter().map(|sink| sink.path()).collect();
-        ensure!(matching > 0, "no directory there is one of {}", paths.join(" or "));
+        ensure!(matching > 0, "no directory at or below {root} matches {}", paths.join(" or "));
+        for (store, state_dir, time) in without_collectors {
+            partition::note_marked(&*store, state_dir, time).await?;
+        }
         let (mut counts, total) = (PeriodCounts::new(0), plan.len());
         for (settings, marking, store, Found { directory, period }) in plan {
             let url = settings.store.url(&directory);
@@ -83,13 +99,15 @@ pub fn run(args: &Args) -> Result<()> {
     })
 }
 
-/// The directories of the sink's path at or below `root`, oldest first.
+/// The directories of the sink's path at or below `root`, oldest first, and those that are expected beside them.
 async fn find(store: &dyn Store, sink: &sink::Settings, marking: &Marking, root: &str) -> Result<Vec<Found>> {
     let recognizer = sink.directory.recognizer(marking.calendar).context("hdfs.path is too long")?;
     let fixed = &sink.directory.fixed;
     let start = if std::path::Path::new(fixed).starts_with(root) { fixed } else { root };
     let (mut found, mut pending) = (Vec::new(), Vec::new());
-    if std::path::Path::new(start).starts_with(fixed) && store.stat(start).await?.is_some_and(|stat| stat.is_dir) {
+    if std::path::Path::new(start).starts_with(fixed)
+        && (recognizer.recognize(start).is_some() || store.stat(start).await?.is_some_and(|stat| stat.is_dir))
+    {
         pending.push(start.to_owned());
     }
     while let Some(directory) = pending.pop() {
@@ -102,11 +120,23 @@ async fn find(store: &dyn Store, sink: &sink::Settings, marking: &Marking, root:
             }
         }
     }
+    let periods: BTreeMap<_, _> = found.iter().map(|one| (one.period.end, one.period)).collect();
+    for (period, headers) in
+        periods.into_values().flat_map(|period| marking.expected.iter().map(move |headers| (period, headers)))
+    {
+        let expected = sink.directory.at(marking.calendar, period.start, |name| headers.get(name).map(String::as_str));
+        found.extend(
+            expected
+                .filter(|directory| std::path::Path::new(directory).starts_with(start))
+                .map(|directory| Found { directory, period }),
+        );
+    }
     found.sort_by(|one, other| (one.period.end, &one.directory).cmp(&(other.period.end, &other.directory)));
+    found.dedup_by(|one, other| one.directory == other.directory);
     Ok(found)
 }
 
-/// It fails if the directory may not be marked, and then none is.
+/// A file in use is an error, which ends the command before it has marked anything.
 async fn reason_to_skip(
     store: &Arc<dyn Store>,
     sink: &sink::Settings,

@@ -80,9 +80,12 @@ impl Row<'_> {
     fn text(&self) -> String {
         let mut notes: Vec<_> = self.waits_for.iter().map(|what| format!("waits for {what}")).collect();
         if self.state == "unmarked" {
-            notes.push(self.unmarked.first().map_or("it has no directory".to_owned(), |first| {
-                format!("{} directories have no marker, such as {first}; see `millpond mark`", self.unmarked.len())
-            }));
+            notes.push(self.unmarked.first().map_or(
+                "it ended before markers were turned on, and has no directory".to_owned(),
+                |first| {
+                    format!("{} directories have no marker, such as {first}; see `millpond mark`", self.unmarked.len())
+                },
+            ));
         }
         if let Some(RowCounts { events, bytes, files, late_events, directories, silent_senders }) = &self.counts {
             notes.push(format!(
@@ -156,6 +159,7 @@ async fn look_into(
     settings: &Settings,
     marking: &Marking,
     period: time::Period,
+    all: &[CollectorState],
     row: &mut Row<'_>,
 ) -> Result<()> {
     let store = stores.get(&settings.store);
@@ -171,7 +175,9 @@ async fn look_into(
                 row.unmarked.push(settings.store.url(directory));
             }
         }
-        if directories.is_empty() || !row.unmarked.is_empty() {
+        // A period without a directory has simply had no events, unless markers were not on then.
+        let was_watched = all.iter().any(|one| one.by_directory.as_ref().and_then(|own| own.since) < Some(period.end));
+        if !row.unmarked.is_empty() || directories.is_empty() && !was_watched {
             row.state = "unmarked";
         }
     }
@@ -286,7 +292,7 @@ pub fn list(args: ListArgs) -> Result<()> {
             };
             if let Some(marking) = &settings.marking {
                 runtime
-                    .block_on(look_into(&stores, settings, marking, period, &mut row))
+                    .block_on(look_into(&stores, settings, marking, period, &all, &mut row))
                     .with_context(|| format!("cannot look into {path}"))?;
             }
             if args.json {

@@ -8,6 +8,9 @@ use crate::partition::Table;
 use crate::sink::Settings;
 use crate::store::hadoop::Conf;
 
+const UNNAMED: &str =
+    "the metastore answers, but only events name the tables. List them in partition.expect to have them compared";
+
 #[derive(Serialize)]
 pub struct TableCheck {
     pub sink: String,
@@ -26,8 +29,10 @@ pub fn check(name: &str, sink: &Settings, hadoop: &Conf) -> Vec<TableCheck> {
     let blank = |table| TableCheck { sink: name.to_owned(), table, errors: Vec::new(), warnings: Vec::new() };
     if marking.expected.is_empty() && template.headers().next().is_some() {
         let mut check = blank(template.to_string());
-        match metastore::table(metastore, "default.millpond_check") { Err(error @ metastore::Error::Connection { .. }) => check.errors.push(error.to_string()),
-_ => check.warnings.push("the metastore answers, but only events name the tables. List them in partition.expect to have them compared".to_owned()) }
+        match metastore::table(metastore, "default.millpond_check") {
+            Err(error @ metastore::Error::Connection { .. }) => check.errors.push(error.to_string()),
+            _ => check.warnings.push(UNNAMED.to_owned()),
+        }
         return vec![check];
     }
     let (mut checks, any) = (Vec::<TableCheck>::new(), [Default::default()]);

@@ -7,6 +7,7 @@ use crate::metastore::{Server, Settings};
 use crate::partition::Table;
 use crate::sink;
 use crate::store::hadoop::{Variables, load_one};
+use crate::template::Template;
 
 const TABLE: &str = "partition.table";
 const SERVERS: &str = "partition.metastore";
@@ -40,6 +41,22 @@ pub fn read(section: &Section, sink: &sink::Settings, context: &Context) -> Opti
             TABLE,
             "hdfs.path is not absolute, or has no key=value part, so its directories are no partitions",
             "Write it as Hive does, as in /warehouse/clicks/ds=%Y%m%d",
+        );
+    }
+    let is_in_name = |part: Template| {
+        part.grain().is_none() && part.headers().all(|header| name.headers().any(|named| named == header))
+    };
+    for part in sink
+        .directory
+        .rest
+        .to_string()
+        .split('/')
+        .filter(|part| !part.contains('=') && !Template::parse(part).is_ok_and(is_in_name))
+    {
+        section.error(
+            TABLE,
+            format!("the part {part} of hdfs.path is no key=value, so several directories would be one partition"),
+            "Give it a key of the table, as in hour=%H",
         );
     }
     let variables = Variables { properties: &context.properties, environment: &context.variables };

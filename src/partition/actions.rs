@@ -23,8 +23,8 @@ pub enum Error {
     Store(#[from] store::Error),
     #[error(transparent)]
     Metastore(#[from] metastore::Error),
-    #[error("its name does not show the headers of partition.table. Check that the senders set them")]
-    NoTable,
+    #[error("the directory lacks a value for a header of the table {0}. Check that the senders set it")]
+    NoTable(String),
     #[error(transparent)]
     Command(#[from] RunError),
     #[error("it ran past partition.commandTimeout, and was killed")]
@@ -73,6 +73,7 @@ impl Target<'_> {
     }
 
     pub fn partition(&self, Table { metastore, name }: &Table) -> Result<Partition, Error> {
+        let no_table = || Error::NoTable(name.to_string());
         let headers = match name.headers().next() {
             None => BTreeMap::new(),
             Some(_) => {
@@ -80,11 +81,11 @@ impl Target<'_> {
                     .directory
                     .recognizer(self.marking.calendar)
                     .and_then(|path| path.recognize(self.directory))
-                    .ok_or(Error::NoTable)?
+                    .ok_or_else(no_table)?
                     .headers
             }
         };
-        let table = name.expand(None, &|name| headers.get(name).map(String::as_bytes)).map_err(|_| Error::NoTable)?;
+        let table = name.expand(None, &|name| headers.get(name).map(String::as_bytes)).map_err(|_| no_table())?;
         Ok(Partition {
             metastore: metastore.clone(),
             table,

@@ -310,7 +310,7 @@ impl Agreement {
         let others =
             Others { know_holds: fleet.not_upgraded().is_empty(), obstructed: fleet.obstructed_elsewhere(), passed };
         {
-            // The work comes first, as the ledger then forgets what the work of the last round was checked against.
+            // The old work must be gone before the ledger forgets that it is done, or it would be done again.
             let round = &mut *self.last_round.lock();
             // The others may have taken over meanwhile, and this collector must not displace them.
             let was_absent = round.published.replace(began).is_some_and(|before| before.elapsed() > takeover);
@@ -336,6 +336,15 @@ impl Agreement {
                 let own = periods.directories.get(&name).cloned().unwrap_or(Directory::new(period));
                 let agreed = fleet.agree(&name, own, periods.closed.unwrap_or(NEVER));
                 ledger.directory_agreed(self.tracker.directory(&name, period), agreed);
+            }
+            // A collector of format 1 gives its directories no manifest and no partition.
+            let older = fleet.others.iter().filter(|other| {
+                other.by_directory.is_none() && (self.marking.manifest.is_some() || self.marking.table.is_some())
+            });
+            for (name, period) in
+                older.flat_map(|other| &other.unmarked).filter(|(_, period)| Some(period.end) > fleet.own.closed())
+            {
+                ledger.directory_awaits_marker(self.tracker.directory(name, (*period).into()));
             }
             let listed_until = ledger.periods(path).listed_until;
             if listed_until.is_none() {

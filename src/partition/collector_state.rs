@@ -49,6 +49,8 @@ pub struct CollectorState {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ByDirectory {
     pub closed: Option<i64>,
+    /// When it began to mark.
+    pub since: Option<i64>,
     /// Of the collectors that are present, the one with the lowest acts. `None` while it is choosing one.
     pub ticket: Option<u64>,
     pub actions: Vec<String>,
@@ -122,12 +124,11 @@ impl CollectorState {
         self.by_directory.as_ref().map_or(self.watermark, |own| own.closed)
     }
 
-    /// The first directory of those periods that it holds, and is the cause for if there is one.
-    fn held_by(&self, end: i64) -> Option<&String> {
-        let held = self
-            .directories()
-            .filter(|(_, one)| one.period.end <= end && one.hold.is_some_and(|hold| hold != StoredHold::Released));
-        held.min_by_key(|(_, one)| one.hold != Some(StoredHold::Obstructed)).map(|(name, _)| name)
+    /// A held directory of the period that ends then.
+    fn held_in(&self, end: i64) -> Option<(&String, StoredHold)> {
+        let held =
+            self.directories().filter_map(|(name, one)| Some((name, one.hold.filter(|_| one.period.end == end)?)));
+        held.filter(|(_, hold)| *hold != StoredHold::Released).min_by_key(|(_, hold)| *hold != StoredHold::Obstructed)
     }
 }
 
@@ -158,7 +159,8 @@ pub enum Verdict {
 
 /// Those that are not ready for the period; or if all are, those that have not finished it.
 pub fn holders(end: i64, all: &[CollectorState]) -> impl Iterator<Item = &CollectorState> {
-    let behind = move || all.iter().filter(move |one| !one.retired && one.watermark < Some(end));
+    let behind =
+        move || all.iter().filter(move |one| !one.retired && (one.closed() < Some(end) || one.held_in(end).is_some()));
     let unready = move |one: &CollectorState| one.silent || one.ready < Some(end);
     let all_ready = !behind().any(unready);
     behind().filter(move |one| all_ready || unready(one))
@@ -177,16 +179,19 @@ pub fn judge(end: i64, now_ms: i64, all: &[CollectorState]) -> Verdict {
             )
         }
         (name, _) if one.ready < Some(end) => format!("a sender that is behind, at {name}"),
-        (name, Some(obstacle)) => format!("{obstacle}, at {name}"),
-        (name, None) => match one.held_by(end) {
-            Some(directory) => format!("the files in {directory}, at {name}"),
-            None => format!("collector {name} to finish its files"),
+        (name, obstacle) => match (one.held_in(end), obstacle) {
+            (Some((directory, StoredHold::Obstructed)), _) => {
+                format!("directory {directory}, which is held up at {name}")
+            }
+            (Some((directory, _)), _) => format!("directory {directory}, which is held up"),
+            (None, Some(obstacle)) => format!("{obstacle}, at {name}"),
+            (None, None) => format!("collector {name} to finish its files"),
         },
     };
     let mut reasons: Vec<_> = holders(end, all).map(reason).collect();
     reasons.sort();
     reasons.dedup();
-    if reasons.is_empty() && all.iter().any(|one| one.watermark >= Some(end)) {
+    if reasons.is_empty() && all.iter().any(|one| one.closed() >= Some(end)) {
         Verdict::Complete
     } else if end > now_ms {
         Verdict::Open

@@ -33,7 +33,7 @@ pub use holds::{Closed, Closing};
 pub use observe::{LATENESS, Lateness};
 pub use senders::sender_name;
 pub use settings::{Marking, Settings, Table};
-pub use state_dir::{read_all, retire};
+pub use state_dir::{note_marked, read_all, retire};
 pub use tracker::{Conditions, PartitionTracker};
 
 use crate::commit::Recovery;

@@ -106,8 +106,9 @@ other. To go on here under a new id, run `touch {dir}/{NEW_ID}`; events that bot
                 .map(|(name, one)| (name.clone(), StoredDirectory::new(one, obstructed.contains(name))));
             own.by_directory = Some(ByDirectory {
                 closed: periods.closed,
+                since: periods.listed_since,
                 ticket,
-                actions: self.marking.actions().into_iter().map(str::to_owned).collect(),
+                actions: self.marking.actions(),
                 directories: directories.collect(),
             });
             (

@@ -55,15 +55,13 @@ impl Marking {
         self.manifest.is_some() || !self.command.is_empty()
     }
 
-    /// The actions, in their order.
-    pub fn actions(&self) -> Vec<&'static str> {
-        let all = [
-            ("manifest", self.manifest.is_some()),
-            ("marker", self.marker.is_some()),
-            ("metastore", self.table.is_some()),
-            ("command", !self.command.is_empty()),
-        ];
-        all.into_iter().filter_map(|(name, is_set)| is_set.then_some(name)).collect()
+    /// The actions, in their order. A command is not spelled out, as its words may hold a secret, or differ by machine.
+    pub fn actions(&self) -> Vec<String> {
+        let table = self.table.as_ref().map(|table| table.name.to_string());
+        let named = [("manifest", &self.manifest), ("marker", &self.marker), ("table", &table)]
+            .into_iter()
+            .filter_map(|(what, name)| Some(format!("{what} {}", name.as_ref()?)));
+        named.chain(self.command.first().map(|_| "command".to_owned())).collect()
     }
 }
 

@@ -45,6 +45,18 @@ pub async fn read_all(
     Ok(all)
 }
 
+/// Tells collectors that have yet to join that periods up to `time` are complete, so their events for those are late.
+pub async fn note_marked(store: &(dyn Store + 'static), dir: &str, time: i64) -> Result<()> {
+    let state = CollectorState {
+        version: VERSION,
+        name: "millpond mark".to_owned(),
+        watermark: Some(time),
+        ..CollectorState::default()
+    };
+    let json = serde_json::to_vec(&state).expect("a state has only text and numbers");
+    store.publish(&join_path(dir, &format!("marked-{time}.retired")), json.into()).await
+}
+
 /// The file stays under another name until some collector has taken over its directories and its watermark.
 pub async fn retire(store: &dyn Store, file: &str) -> Result<()> {
     store.rename(file, &format!("{}.retired", file.trim_end_matches(".json")), true).await

@@ -157,8 +157,9 @@ fn beside_a_collector_of_format_1_one_directory_holds_up_all() {
         story.until(night("23:51:00")).await;
         let folder = crate::store::split_path(story.cluster.hdfs.lock().files.keys().next().unwrap()).0.to_owned();
         let old = format!(
-            r#"{{"version":1,"name":"old:1","journal":"0000beef","due":{0},"ready":{0},"watermark":{0},"obstacle":null,"unmarked":{{}}}}"#,
-            night("00:00:00")
+            r#"{{"version":1,"name":"old:1","journal":"0000beef","due":{0},"ready":{0},"watermark":{0},"obstacle":null,"unmarked":{{"/t/old/ds=20240304":{{"start":{1},"end":{0}}}}}}}"#,
+            night("00:00:00"),
+            night("00:00:00") - 86_400_000
         );
         let store = story.cluster.nodes[0].running().unwrap().1.env.stores.get(&crate::store::Address::new(None));
         store.publish(&format!("{folder}/0000beef.json"), old.into()).await.unwrap();
@@ -176,5 +177,6 @@ fn beside_a_collector_of_format_1_one_directory_holds_up_all() {
         story.cluster.hdfs.lock().forbidden = None;
         story.until(night("00:25:00")).await;
         assert_eq!([story.runs(P), story.runs(Q)], [["complete 1"]; 2]);
+        assert_eq!(story.manifest("/t/old/ds=20240304").events, 0, "the old collector's directory gets a manifest too");
     });
 }

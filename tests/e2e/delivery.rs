@@ -261,6 +261,36 @@ fn what_format_1_stored_opens_whole() {
     assert!(files_in(&collector.path("out")).iter().all(|path| !path.to_string_lossy().ends_with(".tmp")));
 }
 
+/// `tests/fixtures/format-2/README.md` says what the fixture holds.
+#[test]
+fn what_format_2_stored_opens_whole() {
+    let mut collector = Collector::new();
+    output(
+        std::process::Command::new("cp")
+            .arg("-r")
+            .arg(repository("tests/fixtures/format-2/."))
+            .arg(collector.home.path()),
+    );
+    collector.spawn(&format!("agent -f flume.conf -Dport={} -Ddelay=0", collector.port));
+    collector.wait_for_log("listening on");
+    wait_for("the sender to be awaited", || collector.run("status").contains("a marker waits for sender web1"));
+    collector.run("rejects --retry --header b=web --header timestamp=1709622489999");
+    send(
+        collector.port,
+        &[event(&[("b", "now"), ("host", "web1"), ("timestamp", &crate::support::now_ms().to_string())], "now")],
+    );
+    wait_for("the markers", || {
+        ["web", "blocked"].iter().all(|b| collector.path(&format!("out/{b}/20240305/_SUCCESS")).exists())
+    });
+    collector.drain();
+    assert_eq!(collector.run("cat out"), "parked\nnow\nfinished 1\nfinished 2\nsynced\nrejected\n");
+    assert!(collector.run("verify --deep out/web").contains(": 4 events\n"));
+    assert!(
+        std::fs::read_to_string(collector.path("out/web/20240305/_manifest.json")).unwrap().contains("\"web1\": 3")
+    );
+    assert_eq!(std::fs::read_dir(collector.path("state/collectors")).unwrap().count(), 1);
+}
+
 #[test]
 fn a_command_that_takes_too_long_is_killed_with_its_children() {
     let mut collector = Collector::new();

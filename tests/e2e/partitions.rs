@@ -96,7 +96,7 @@ fn directories_from_before_the_markers_are_shown_as_unmarked_and_can_be_marked_b
             && old.join("_SUCCESS").exists()
     );
     assert!(!collector.run("partitions -f flume.conf").contains("have no marker"));
-    assert!(failure(&collector, "mark state -f flume.conf").contains("no directory there"));
+    assert!(failure(&collector, "mark state -f flume.conf").contains("no directory at or below"));
 }
 
 #[test]
@@ -108,7 +108,7 @@ fn check_sums_up_the_partitions_and_warns_of_what_would_mislead_a_reader() {
         ("k.partition.command=./absent", "there is no program ./absent"),
         ("k.partition.marker=DONE", "would read DONE as data"),
         (
-            "k.partition.table=t; k.partition.metastore=thrift://a, thrift://b:1",
+            "k.partition.table=%{b}; k.partition.metastore=thrift://a, thrift://b:1",
             "would read files that are in use as data",
         ),
         ("k.hdfs.fileType=CompressedStream; k.hdfs.codeC=gzip; k.hdfs.fileSuffix=.log", "End the suffix with .gz"),
@@ -123,8 +123,29 @@ fn check_sums_up_the_partitions_and_warns_of_what_would_mislead_a_reader() {
         ("k.partition.table=%{c}; k.partition.metastore=thrift://a", "only headers that hdfs.path has"),
         ("k.partition.table=t; k.partition.metastore=a:1", "is no thrift:// address"),
         ("k.partition.manifest=a/b", "no plain file name"),
+        (
+            "k.hdfs.path=file:out/ds=%Y%m%d/%H; k.partition.table=t; k.partition.metastore=thrift://a",
+            "the part %H of hdfs.path",
+        ),
     ] {
         configure(&collector, "memory", &format!("{BILLING}; {settings}"));
         assert!(failure(&collector, "check -f flume.conf").contains(words), "{settings}");
     }
+}
+
+#[test]
+fn what_is_marked_by_hand_is_complete_for_a_collector_that_starts_later() {
+    let mut collector = Collector::new();
+    configure(&collector, "memory", &format!("{BILLING}; k.partition.expect.b=t, empty"));
+    write_hook(&collector);
+    std::fs::create_dir_all(collector.path("out/t/ds=20240305")).unwrap();
+    assert!(
+        collector.run("mark out -f flume.conf").contains("2 of 2")
+            && collector.run("mark out/t/ds=20240304 -f flume.conf").contains("1 of 1")
+    );
+    assert!(collector.path("out/empty/ds=20240305/_SUCCESS").exists());
+    collector.start();
+    send(collector.port, &[event(&[("b", "t"), ("timestamp", "1709622489123")], "x")]);
+    wait_for("a fourth run", || runs(&collector).lines().count() == 4);
+    assert!(runs(&collector).ends_with("late 1 t/ds=20240305/_manifest.json\n"));
 }

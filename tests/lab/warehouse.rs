@@ -147,7 +147,7 @@ fn a_metastore_that_demands_kerberos_gets_partitions_with_hives_escapes() {
         wait_for("the metastore's answer", || collector.metric("partition_unannounced_directories") == 0.0);
         let listed = metastore.tool("list clicks");
         assert!(
-            collector.run(&format!("mark -f flume.conf --again {root}")).contains("is complete: metastore"),
+            collector.run(&format!("mark -f flume.conf --again {root}")).contains("is complete: table logs.clicks"),
             "it is safe to repeat"
         );
         assert!(

@@ -18,6 +18,8 @@ pub struct Periods {
     pub directories: BTreeMap<String, Directory>,
     /// Periods before this have been put in `directories`, with events or without.
     pub listed_until: Option<i64>,
+    /// When that began. `None` also after format 1.
+    pub listed_since: Option<i64>,
     /// The other collectors have been waiting for this one, so it need not adopt their watermark.
     pub joined: bool,
     /// Directories that show a local time up to this may be marked. It outlasts a change of rounding or time zone.
@@ -86,7 +88,7 @@ impl Causes {
 /// What a collector has had from one sender. Both times are starts of periods.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Heard {
-    /// After this, it has sent an event that is dated after this.
+    /// The latest period in which it has sent an event that is dated in that period or later.
     pub passed: i64,
     /// When it last sent anything.
     pub last: i64,

@@ -334,6 +334,7 @@ impl Ledger {
         static NONE: Periods = Periods {
             watermark: None,
             closed: None,
+            listed_since: None,
             directories: BTreeMap::new(),
             listed_until: None,
             joined: false,
@@ -433,7 +434,10 @@ impl Ledger {
     }
 
     pub fn periods_listed(&mut self, path: &str, until: i64) {
-        self.periods_mut(path).listed_until = Some(until);
+        let periods = self.periods_mut(path);
+        if periods.listed_until.replace(until).is_none() {
+            periods.listed_since = Some(until);
+        }
     }
 
     /// Periods that end by `time` are complete, but for their held directories. The watermark stays before those.

@@ -51,6 +51,7 @@ struct Periods {
     closed: Option<i64>,
     directories: Changes<String, Directory>,
     listed_until: Option<i64>,
+    listed_since: Option<i64>,
     joined: bool,
     marked_local_ms: Option<i64>,
     senders: Changes<String, Heard>,
@@ -134,6 +135,7 @@ impl Change {
                 closed: periods.closed,
                 directories: changes(unsaved.directories.remove(path).unwrap_or_default(), &periods.directories),
                 listed_until: periods.listed_until,
+                listed_since: periods.listed_since,
                 joined: periods.joined,
                 marked_local_ms: periods.marked_local_ms,
                 senders: changes(unsaved.senders.remove(path).unwrap_or_default(), &periods.senders),
@@ -191,7 +193,8 @@ impl Change {
         for (path, stored) in self.periods {
             let periods = content.periods.entry(path).or_default();
             (periods.watermark, periods.closed, periods.joined) = (stored.watermark, stored.closed, stored.joined);
-            (periods.listed_until, periods.marked_local_ms) = (stored.listed_until, stored.marked_local_ms);
+            (periods.listed_until, periods.listed_since) = (stored.listed_until, stored.listed_since);
+            periods.marked_local_ms = stored.marked_local_ms;
             apply_each(stored.directories, &mut periods.directories);
             apply_each(stored.senders, &mut periods.senders);
         }
