@@ -57,7 +57,9 @@ impl Manifest {
     ) -> Self {
         let none = DirectoryCounts::default();
         let DirectoryCounts { files: counted, counts } = all.directories.get(directory).unwrap_or(&none);
-        let others = present.iter().filter(|(name, _)| !counted.contains_key(*name) && is_data(name));
+        // An empty file holds no event. It may be from a create that timed out, and is then about to be deleted.
+        let others =
+            present.iter().filter(|(name, bytes)| **bytes > 0 && !counted.contains_key(*name) && is_data(name));
         let mut files: Vec<_> = others
             .map(|(name, bytes)| ListedFile { name: name.clone(), events: None, bytes: *bytes, counted: false })
             .collect();
@@ -125,4 +127,18 @@ pub async fn files_in(store: &dyn Store, directory: &str) -> Result<BTreeMap<Str
         }
     }
     Ok(files)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn of_the_files_that_nobody_has_counted_only_visible_ones_with_content_are_listed() {
+        let present =
+            [("Flume.1", 5), ("Late.2.7f3a9c01.tmp", 0), ("_hidden", 5)].map(|(name, bytes)| (name.to_owned(), bytes));
+        let manifest =
+            Manifest::of("/d", Period { start: 0, end: 1 }, &PeriodCounts::new(1), &present.into(), is_visible);
+        assert_eq!((manifest.files.len(), &*manifest.files[0].name, manifest.all_events()), (1, "Flume.1", None));
+    }
 }
