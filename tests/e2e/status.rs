@@ -17,10 +17,9 @@ fn wait_for_fault(collector: &Collector, kind: &str) -> String {
 
 #[test]
 fn a_journal_whose_channel_is_gone_is_shown_and_fails_the_drain() {
-    let down = format!("k.hdfs.path=hdfs://127.0.0.1:{}/t", free_port());
-    let mut collector = running("memory", &down);
+    let mut collector = running("memory", "k.hdfs.path=file:flume.conf/x");
     send(collector.port, &[event(&[], "kept")]);
-    wait_for_fault(&collector, "NEEDS A PERSON (PAUSED)");
+    wait_for_fault(&collector, "NEEDS A PERSON (PARKED)");
     collector.kill();
     collector.configure(&format!(
         "r.type=avro; r.bind=127.0.0.1; r.port={}; r.channels=c2; c2.type=memory; k.type=null; k.channel=c2",
@@ -34,6 +33,13 @@ fn a_journal_whose_channel_is_gone_is_shown_and_fails_the_drain() {
     collector.start();
     collector.drain();
     assert_eq!(finished(&collector, "out"), "kept\n");
+}
+
+#[test]
+fn a_paused_sink_needs_a_person_although_senders_are_served() {
+    let collector = running("memory", &format!("k.hdfs.path=hdfs://127.0.0.1:{}/t", free_port()));
+    send(collector.port, &[event(&[], "kept")]);
+    assert!(wait_for_fault(&collector, "NEEDS A PERSON (PAUSED)").contains("Check that the NameNode runs"));
 }
 
 #[test]

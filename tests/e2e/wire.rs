@@ -155,10 +155,10 @@ fn a_schema_comes_only_from_an_allowed_place_and_a_new_one_starts_a_file() {
 fn a_batch_whose_sender_gave_up_during_a_stall_is_not_kept() {
     let capture =
         |name: &str| std::fs::read(repository(&format!("tests/fixtures/captures/{name}.client.bin"))).unwrap();
-    let (small, large) = (frame(true, &[event(&[], "given up")]), frame(true, &[event(&[], vec![b'x'; 20 << 20])]));
+    let (small, large) = (frame(true, &[event(&[], "given up")]), frame(true, &[event(&[], vec![b'x'; 250_000])]));
     let mut deflated = flate2::write::ZlibEncoder::new(Vec::new(), Default::default());
     deflated.write_all(&small).unwrap();
-    // The large one does not fit the socket, so its end arrives only after the stall.
+    // The end of the large one waits in the sender's kernel, and arrives only after the stall.
     for (bytes, settings, kept) in [
         (small, "", false),
         (large, "", false),
@@ -166,13 +166,14 @@ fn a_batch_whose_sender_gave_up_during_a_stall_is_not_kept() {
         (capture("append"), "", true),
     ] {
         let mut collector = running("file", settings);
-        collector.signal(Signal::STOP);
+        collector.freeze();
         let mut stream = TcpStream::connect(("127.0.0.1", collector.port)).unwrap();
-        let sender = std::thread::spawn(move || stream.write_all(&bytes).unwrap());
+        rustix::net::sockopt::set_socket_send_buffer_size(&stream, 1 << 20).unwrap();
+        stream.write_all(&bytes).unwrap();
+        drop(stream);
         // This is the stall itself.
         std::thread::sleep(Duration::from_secs(1));
         collector.signal(Signal::CONT);
-        sender.join().unwrap();
         let counter = if kept { "source_sender_lost_replies_total" } else { "source_abandoned_batches_total" };
         wait_for(counter, || collector.metric(counter) >= 1.0);
         assert!(collector.run("status").contains("trouble with 127.0.0.1"));
@@ -184,7 +185,7 @@ fn a_batch_whose_sender_gave_up_during_a_stall_is_not_kept() {
 #[test]
 fn a_batch_is_kept_if_its_sender_waits_through_a_stall() {
     let mut collector = running("file", "");
-    collector.signal(Signal::STOP);
+    collector.freeze();
     let port = collector.port;
     let sender = std::thread::spawn(move || send(port, &[event(&[], "patient")]));
     std::thread::sleep(Duration::from_secs(1));

@@ -120,6 +120,17 @@ impl Daemon {
         rustix::process::kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
+    /// Returns once every thread stands still.
+    pub fn freeze(&self) {
+        self.signal(Signal::STOP);
+        let threads = || std::fs::read_dir(format!("/proc/{}/task", self.id())).unwrap().flatten();
+        wait_for("the stop", || {
+            threads().all(|thread| {
+                std::fs::read_to_string(thread.path().join("status")).map_or(true, |text| text.contains("State:\tT"))
+            })
+        });
+    }
+
     pub fn kill(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();

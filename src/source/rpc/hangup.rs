@@ -93,12 +93,16 @@ impl AsyncWrite for Socket {
 }
 
 /// Notices that the whole process has stood still, as under SIGSTOP or while swapped out.
-#[derive(Default)]
 pub struct Heartbeat(Mutex<Beats>);
 
-#[derive(Default)]
+impl Default for Heartbeat {
+    fn default() -> Self {
+        Self(Mutex::new(Beats { last: Instant::now(), stall_ended: None }))
+    }
+}
+
 struct Beats {
-    last: Option<Instant>,
+    last: Instant,
     stall_ended: Option<Instant>,
 }
 
@@ -113,7 +117,7 @@ impl Heartbeat {
     /// Returns when the last stall ended.
     fn beat(&self) -> Option<Instant> {
         let (mut beats, now) = (self.0.lock(), Instant::now());
-        if beats.last.replace(now).is_some_and(|last| now - last > LONG_WAIT + HEARTBEAT) {
+        if now - std::mem::replace(&mut beats.last, now) > LONG_WAIT + HEARTBEAT {
             beats.stall_ended = Some(now);
         }
         beats.stall_ended
