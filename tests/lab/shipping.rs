@@ -4,10 +4,11 @@ use std::process::Command;
 
 use serde_json::Value;
 
+use crate::support::collector::Collector;
 use crate::support::hdfs::Hdfs;
 use crate::support::java::{FLUME_1_11, jars, java};
 use crate::support::sender::{event, send};
-use crate::support::{Daemon, free_port, http, output, repository, wait_for};
+use crate::support::{Daemon, free_port, http, output, repository, usual, wait_for};
 
 fn shipped(path: &str) -> String {
     std::fs::read_to_string(repository(path)).unwrap()
@@ -73,8 +74,18 @@ fn the_demo_runs_and_prometheus_answers_every_query() {
         let query = target["expr"].as_str().unwrap().replace("$instance", ".+").replace("$__rate_interval", "1m");
         wait_for(&query, || answers(&query));
     }
+    // A sender has a series only while it is awaited, and in the demo none is.
+    let mut waiting = Collector::new();
+    let keys = "k.partition.marker=_SUCCESS; k.partition.senderHeader=host; k.partition.delay=0; k.partition.quiet=5";
+    waiting.configure(&(usual(waiting.port, "memory", "file:out/%Y%m%d") + keys));
+    waiting.start();
+    send(waiting.port, &[event(&[("host", "web1"), ("timestamp", "1709622489123")], "")]);
+    wait_for("the sender to be awaited", || waiting.metric("partition_awaited_senders") == 1.0);
     for name in regex::Regex::new(r"millpond_\w+").unwrap().find_iter(&shipped("docker/monitoring/alerts.yml")) {
-        assert!(answers(name.as_str()), "an alert uses {name:?}, which is not exported");
+        assert!(
+            answers(name.as_str()) || waiting.metric(name.as_str().trim_start_matches("millpond_")) > 0.0,
+            "an alert uses {name:?}, which is not exported"
+        );
     }
     wait_for("an alert", || answers(r#"ALERTS{alertname="MillpondRejectsEvents"}"#));
     std::fs::write(collector.path("metrics"), http(collector.monitor, "GET /prometheus", "").unwrap().1).unwrap();
