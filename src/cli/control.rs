@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 
 use super::launch::StateDir;
-use super::say;
+use super::{say, show_headers};
 use crate::event::Filter;
 use crate::monitor::Report;
 use crate::monitor::control::Peer;
@@ -118,12 +118,11 @@ pub fn tail(args: &TailArgs) -> Result<()> {
         if args.json {
             super::say_json(&sample)?;
         } else {
-            let headers: Vec<_> = sample.event.headers.iter().map(|(key, value)| format!("{key}={value}")).collect();
             say(format!(
-                "{} {} {{{}}} {}",
+                "{} {} {} {}",
                 sample.sink,
                 sample.destination,
-                headers.join(", "),
+                show_headers(&sample.event.headers),
                 String::from_utf8_lossy(&sample.event.body()?)
             ))?;
         }

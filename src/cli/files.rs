@@ -1,4 +1,4 @@
-//! Reaching, walking and reading stored files, for `cat` and `recover`.
+//! Reaching, walking and reading stored files, for the commands that look at them.
 
 use std::io::{self, Read};
 use std::path::Path;
@@ -11,8 +11,8 @@ use tokio::runtime::Runtime;
 use super::launch::Launch;
 use crate::format::read::{self, Reading, Visit};
 use crate::host;
-use crate::store::hadoop::Location;
-use crate::store::{Address, Login, RealStores, Stat, Store, Stores, join_path, split_path};
+use crate::store::hadoop::{self, Location};
+use crate::store::{Address, Login, RealStores, Stat, Store, Stores, is_hidden, join_path, split_path};
 
 #[derive(clap::Args)]
 pub struct Access {
@@ -35,8 +35,33 @@ pub struct Root {
     root: String,
 }
 
+/// Where a path from the command line leads.
+pub struct Place {
+    pub cluster: Option<String>,
+    pub path: String,
+}
+
+impl Place {
+    /// A path without a scheme is local if it exists here or `is_local` says so, and otherwise on `fs.defaultFS`.
+    pub fn of(url: &str, hadoop: &hadoop::Conf, is_local: bool) -> Result<Self> {
+        let Location { cluster, path } = if is_local || Path::new(url).exists() {
+            Location { cluster: None, path: url }
+        } else {
+            hadoop.locate(url).with_context(|| crate::log::without_logins(url).into_owned())?
+        };
+        let path = if cluster.is_none() { std::path::absolute(path)?.display().to_string() } else { path.to_owned() };
+        Ok(Self { cluster, path })
+    }
+}
+
+/// The paths of the directories in `parent` that readers do not skip.
+pub async fn visible_directories(store: &dyn Store, parent: &str) -> crate::store::Result<Vec<String>> {
+    let listing = store.list(parent).await?;
+    let names = listing.iter().filter(|entry| entry.is_dir).map(|entry| split_path(&entry.path).1);
+    Ok(names.filter(|name| !is_hidden(name)).map(|name| join_path(parent, name)).collect())
+}
+
 impl Access {
-    /// A path without a scheme is local if it exists here, and otherwise on `fs.defaultFS`.
     pub fn open(&self, urls: &[String]) -> Result<Vec<Root>> {
         let hadoop = self.launch.prepare()?.hadoop;
         let (runtime, stores) = (super::runtime()?, RealStores::new(hadoop.clone()));
@@ -46,13 +71,7 @@ impl Access {
             .zip(self.keytab.clone())
             .map(|(principal, keytab)| Login { principal: host::in_principal(principal), keytab });
         let root = |url: &String| {
-            let Location { cluster, path } = if Path::new(url).exists() {
-                Location { cluster: None, path: url }
-            } else {
-                hadoop.locate(url).with_context(|| crate::log::without_logins(url).into_owned())?
-            };
-            let root =
-                if cluster.is_none() { std::path::absolute(path)?.display().to_string() } else { path.to_owned() };
+            let Place { cluster, path: root } = Place::of(url, &hadoop, false)?;
             let address =
                 Address { login: login.clone(), proxy_user: self.proxy_user.clone(), ..Address::new(cluster) };
             Ok(Root { runtime, store: stores.get(&address), address, root })

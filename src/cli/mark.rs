@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::files::{Place, visible_directories};
 use super::launch::Configuration;
 use super::partitions::published;
 use super::say;
@@ -13,7 +14,6 @@ use crate::partition::actions::{Reason, Target};
 use crate::partition::counts::PeriodCounts;
 use crate::partition::{self, CollectorState, Marking, Verdict, manifest};
 use crate::sink::{self, Naming, without_journal_id};
-use crate::store::hadoop::Location;
 use crate::store::{RealStores, Store, Stores, Writing, is_hidden, join_path, split_path};
 use crate::time::{self, Period};
 
@@ -38,12 +38,7 @@ pub fn run(args: &Args) -> Result<()> {
     ensure!(loaded.errors() == 0, "the configuration has errors. `millpond check` shows them");
     let is_local = !args.path.contains(':')
         && loaded.agent.sinks.iter().filter_map(|sink| sink.files()).all(|sink| sink.store.cluster.is_none());
-    let local =
-        (is_local || std::path::Path::new(&args.path).exists()).then(|| Location { cluster: None, path: &args.path });
-    let Location { cluster, path } = local
-        .map_or_else(|| context.hadoop.locate(&args.path), Ok)
-        .with_context(|| crate::log::without_logins(&args.path).into_owned())?;
-    let root = if cluster.is_none() { std::path::absolute(path)?.display().to_string() } else { path.to_owned() };
+    let Place { cluster, path: root } = Place::of(&args.path, &context.hadoop, is_local)?;
     let root = if root.len() > 1 { root.trim_end_matches('/') } else { &root };
     let (runtime, stores) = (super::runtime()?, RealStores::new(context.hadoop));
     let mut sinks: Vec<_> = loaded
@@ -113,11 +108,7 @@ async fn find(store: &dyn Store, sink: &sink::Settings, marking: &Marking, root:
     while let Some(directory) = pending.pop() {
         match recognizer.recognize(&directory) {
             Some(recognized) => found.push(Found { directory, period: recognized.period }),
-            None => {
-                let listing = store.list(&directory).await?;
-                let names = listing.iter().filter(|entry| entry.is_dir).map(|entry| split_path(&entry.path).1);
-                pending.extend(names.filter(|name| !is_hidden(name)).map(|name| join_path(&directory, name)));
-            }
+            None => pending.extend(visible_directories(store, &directory).await?),
         }
     }
     let periods: BTreeMap<_, _> = found.iter().map(|one| (one.period.end, one.period)).collect();
@@ -150,7 +141,7 @@ async fn reason_to_skip(
         return Ok(Some(format!("its period lasts until {}", time::show(period.end))));
     }
     let mut files = manifest::files_in(&**store, directory).await?;
-    if !again && marking.marker.as_ref().or(marking.manifest.as_ref()).is_some_and(|name| files.contains_key(name)) {
+    if !again && marking.marker_or_manifest().is_some_and(|name| files.contains_key(name)) {
         return Ok(Some("it is marked already".to_owned()));
     }
     if let Some((folder, _)) = sink.naming.in_use_prefix.rsplit_once('/') {

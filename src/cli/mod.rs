@@ -155,6 +155,11 @@ fn say(line: impl AsRef<str>) -> io::Result<()> {
     writeln!(io::stdout(), "{}", crate::log::printable(line.as_ref()))
 }
 
+fn show_headers(headers: &std::collections::BTreeMap<String, String>) -> String {
+    let pairs: Vec<_> = headers.iter().map(|(name, value)| format!("{name}={value}")).collect();
+    format!("{{{}}}", pairs.join(", "))
+}
+
 /// One line of JSON, in which nothing can steer a terminal.
 fn say_json(value: &impl serde::Serialize) -> io::Result<()> {
     writeln!(io::stdout(), "{}", crate::log::printable_json(&serde_json::to_string(value)?))

@@ -6,6 +6,7 @@ use anyhow::{Context as _, Result, ensure};
 use indicatif::{HumanBytes, HumanCount};
 use serde::Serialize;
 
+use super::files::visible_directories;
 use super::launch::Configuration;
 use super::{control, say, say_json};
 use crate::config::Agent;
@@ -13,7 +14,7 @@ use crate::disk::RealDisk;
 use crate::journal::read_ledger;
 use crate::partition::counts::PeriodCounts;
 use crate::partition::{self, CollectorState, Marking, Settings, Verdict};
-use crate::store::{Kind, RealStores, Store, Stores, is_hidden, join_path, split_path};
+use crate::store::{Kind, RealStores, Store, Stores, join_path};
 use crate::{host, time};
 
 #[derive(clap::Args)]
@@ -132,12 +133,10 @@ async fn directories_of(
                 next.push(join_path(&parent, name));
                 continue;
             }
-            let listing = match store.list(&parent).await {
-                Err(error) if error.kind == Kind::Missing => continue,
-                listing => listing?,
-            };
-            let names = listing.iter().filter(|entry| entry.is_dir).map(|entry| split_path(&entry.path).1);
-            next.extend(names.filter(|name| !is_hidden(name)).map(|name| join_path(&parent, name)));
+            match visible_directories(store, &parent).await {
+                Err(error) if error.kind == Kind::Missing => {}
+                directories => next.extend(directories?),
+            }
         }
         found = next;
     }
@@ -163,12 +162,7 @@ async fn look_into(
     row: &mut Row<'_>,
 ) -> Result<()> {
     let store = stores.get(&settings.store);
-    if let Some(marker) = marking
-        .marker
-        .as_ref()
-        .or(marking.manifest.as_ref())
-        .filter(|_| row.state == "complete" && row.waits_for.is_none())
-    {
+    if let Some(marker) = marking.marker_or_manifest().filter(|_| row.state == "complete" && row.waits_for.is_none()) {
         let directories = directories_of(&*store, settings, marking, period).await?;
         for directory in &directories {
             if store.stat(&join_path(directory, marker)).await?.is_none() {
@@ -200,13 +194,7 @@ fn open(configuration: &Configuration) -> Result<(Agent, RealStores)> {
 }
 
 fn paths(agent: &Agent) -> BTreeMap<String, &Settings> {
-    agent
-        .sinks
-        .iter()
-        .rev()
-        .filter_map(|sink| sink.files()?.partition.as_ref())
-        .map(|settings| (settings.path(), settings))
-        .collect()
+    agent.sinks.iter().rev().filter_map(|sink| sink.partition()).map(|settings| (settings.path(), settings)).collect()
 }
 
 /// What the collectors of a path have published. Empty if it has no markers.
@@ -254,7 +242,7 @@ pub fn list(args: ListArgs) -> Result<()> {
             local(&args.configuration, &agent, &path)
         };
         let calendar = settings.marking.as_ref().map_or(settings.calendar, |marking| marking.calendar);
-        let periods = std::iter::successors(calendar.period(now_ms), |period| calendar.period(period.start - 1))
+        let periods = std::iter::successors(calendar.period(now_ms), |period| calendar.period_before(*period))
             .take(args.last.into());
         if !args.json {
             say(&path)?;

@@ -12,7 +12,7 @@ use indicatif::HumanCount;
 use serde::Serialize;
 
 use super::control::{FilterFlags, Which, name_and_value};
-use super::{say, say_json};
+use super::{say, say_json, show_headers};
 use crate::disk::{Disk, RealDisk};
 use crate::journal::retry::Retried;
 use crate::journal::{Choice, Lines, REJECT_FILE, RejectLine};
@@ -183,8 +183,7 @@ fn show(path: &Path, choice: &Choice, args: &Args) -> Result<()> {
     for Reason { reason, events, samples } in &survey.reasons {
         say(format!("  {}: {reason}", HumanCount(*events)))?;
         for Sample { received, sink, headers, body, .. } in samples {
-            let headers: Vec<_> = headers.iter().map(|(name, value)| format!("{name}={value}")).collect();
-            say(format!("      {received} sink {sink} {{{}}} {body}", headers.join(", ")))?;
+            say(format!("      {received} sink {sink} {} {body}", show_headers(headers)))?;
         }
     }
     if survey.unreadable_lines > 0 {

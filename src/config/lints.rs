@@ -4,8 +4,8 @@ use super::agent::{Agent, Sink, Source};
 use super::section::Section;
 use crate::batcher::event_time::OnFailure;
 use crate::batcher::interceptor::Interceptor;
+use crate::sink;
 use crate::store::is_hidden;
-use crate::{partition, sink};
 
 pub fn check(root: &Section, agent: &Agent) {
     for (index, source) in agent.sources.iter().enumerate() {
@@ -105,12 +105,9 @@ fn check_visibility(section: &Section, files: &sink::Settings) {
 }
 
 fn check_shared_path(section: &Section, sink: &Sink, earlier: &[Sink]) {
-    fn partition(sink: &Sink) -> Option<&partition::Settings> {
-        sink.files()?.partition.as_ref()
-    }
     let path = |sink: &Sink| sink.files().map(sink::Settings::path);
-    let waits = |sink| partition(sink).map(|own| (own.delay, own.quiet, own.max_delay, &own.marking));
-    let marks = |sink| partition(sink).is_some_and(|own| own.marking.is_some());
+    let waits = |sink| Sink::partition(sink).map(|own| (own.delay, own.quiet, own.max_delay, &own.marking));
+    let marks = |sink: &Sink| sink.partition().is_some_and(|own| own.marking.is_some());
     if let Some(other) = earlier.iter().find(|other| path(other) == path(sink) && waits(other) != waits(sink)) {
         let (message, remedy) = (
             format!("sink {} has the same path and other partition settings", other.name),

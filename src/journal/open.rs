@@ -8,6 +8,7 @@ use super::channel::{Channel, Parts};
 use super::delivery::Delivery;
 use super::ledger::{self, Ledger, LedgerStore, RejectChange, SharedLedger};
 use super::log::{SegmentLog, segments_in};
+use super::record::Record;
 use super::rejects::RejectLog;
 use super::segment::{Cursor, Found};
 use super::settings::{JournalId, Kind, Settings};
@@ -46,7 +47,7 @@ pub fn open(env: &Env, settings: &Settings) -> io::Result<Arc<Channel>> {
         // The record of a retry must keep its segment's name through a power loss, before its lines are taken away.
         directory.sync()?;
         let never_appended = match change {
-            RejectChange::Retry { first, .. } => *first >= acknowledged_below && !has_record(&log, *first)?,
+            RejectChange::Retry { first, .. } => *first >= acknowledged_below && record_at(&log, *first)?.is_none(),
             RejectChange::Append { .. } => false,
         };
         if !never_appended {
@@ -73,9 +74,7 @@ pub fn open(env: &Env, settings: &Settings) -> io::Result<Arc<Channel>> {
 
     let mut delivery = Delivery::new(ledger.undelivered().clone(), env.sizes.records_in_memory);
     if let Some(first) = ledger.undelivered().min()
-        && let Some(oldest) = log.sealed().iter().find(|sealed| sealed.numbers.contains(&first))
-        && let Ok(Found::Record(record)) =
-            Cursor::open(disk, dir, &oldest.segment).and_then(|mut cursor| cursor.seek(first, u64::MAX, u64::MAX))
+        && let Ok(Some(record)) = record_at(&log, first)
     {
         delivery.note_receipt(&record);
     }
@@ -87,9 +86,10 @@ pub fn open(env: &Env, settings: &Settings) -> io::Result<Arc<Channel>> {
     Ok(channel)
 }
 
-/// Whether the record that covers `number` is whole.
-fn has_record(log: &SegmentLog, number: u64) -> io::Result<bool> {
-    Ok(matches!(log.seek(&mut None, log.segment_of(number), number, u64::MAX)?, Found::Record(_)))
+/// The record that covers `number`, if it is whole.
+fn record_at(log: &SegmentLog, number: u64) -> io::Result<Option<Record>> {
+    let found = log.seek(&mut None, log.segment_of(number), number, u64::MAX)?;
+    Ok(if let Found::Record(record) = found { Some(record) } else { None })
 }
 
 fn report(broken: Option<&str>, is_lost: bool, Settings { name, dir, .. }: &Settings, id: JournalId) {

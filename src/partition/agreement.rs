@@ -191,16 +191,14 @@ impl Agreement {
             failures = if result.is_ok() { 0 } else { failures + 1 };
             let lasting = result.as_ref().err().filter(|error| error.kind != Kind::Missing || failures > 1);
             self.tried(Step::StateDir, &self.marking.state_dir, lasting.map(Error::to_string));
-            if let Err(error) = result {
-                if error.kind != Kind::Missing || failures > 1 {
-                    let dir = self.tracker.settings.store.url(&self.marking.state_dir);
-                    let effect = if self.is_member() {
-                        "markers wait"
-                    } else {
-                        "other collectors do not know of this one, and may mark without it"
-                    };
-                    tracing::error!(dir, "{effect}, because partition.stateDir cannot be used: {error}");
-                }
+            if let Some(error) = lasting {
+                let dir = self.tracker.settings.store.url(&self.marking.state_dir);
+                let effect = if self.is_member() {
+                    "markers wait"
+                } else {
+                    "other collectors do not know of this one, and may mark without it"
+                };
+                tracing::error!(dir, "{effect}, because partition.stateDir cannot be used: {error}");
                 if error.kind == Kind::Directory {
                     self.tracker.is_shut_out();
                 }
@@ -307,8 +305,8 @@ impl Agreement {
     /// `began` is when this collector began to publish the state that `fleet` has of it.
     fn apply(&self, fleet: &Fleet, passed: BTreeMap<String, i64>, began: Instant) {
         let (path, takeover) = (&self.tracker.path, self.tracker.settings.takeover());
-        let others =
-            Others { know_holds: fleet.not_upgraded().is_empty(), obstructed: fleet.obstructed_elsewhere(), passed };
+        let not_upgraded = fleet.not_upgraded();
+        let others = Others { know_holds: not_upgraded.is_empty(), obstructed: fleet.obstructed_elsewhere(), passed };
         {
             // The old work must be gone before the ledger forgets that it is done, or it would be done again.
             let round = &mut *self.last_round.lock();
@@ -320,8 +318,7 @@ impl Agreement {
                 () if fleet.is_own_turn() && !was_absent => Turn::OwnUntil(began + takeover / 4 * 3),
                 () => Turn::Anothers,
             };
-            (round.work, round.not_upgraded, round.acts_as_one) =
-                (fleet.work(), fleet.not_upgraded(), fleet.acts_as_one());
+            (round.work, round.not_upgraded, round.acts_as_one) = (fleet.work(), not_upgraded, fleet.acts_as_one());
             round.others = fleet
                 .others
                 .iter()
@@ -333,7 +330,7 @@ impl Agreement {
             directories.extend(ledger.periods(path).directories.iter().map(|(name, own)| (name.clone(), own.period)));
             for (name, period) in directories {
                 let periods = ledger.periods(path);
-                let own = periods.directories.get(&name).cloned().unwrap_or(Directory::new(period));
+                let own = periods.directory_or_blank(&name, period);
                 let agreed = fleet.agree(&name, own, periods.closed.unwrap_or(NEVER));
                 ledger.directory_agreed(self.tracker.directory(&name, period), agreed);
             }
@@ -375,12 +372,7 @@ impl Agreement {
             .for_each(|(name, period)| ledger.directory_awaits_marker(self.tracker.directory(name, (*period).into())));
         for (name, theirs) in retired.directories() {
             let theirs = theirs.get();
-            let mut own = ledger
-                .periods(&self.tracker.path)
-                .directories
-                .get(name)
-                .cloned()
-                .unwrap_or(Directory::new(theirs.period));
+            let mut own = ledger.periods(&self.tracker.path).directory_or_blank(name, theirs.period);
             own.wanted.add(&theirs.wanted);
             own.done.add(&theirs.done);
             own.wanted.remove(&own.done);

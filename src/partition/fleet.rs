@@ -42,8 +42,8 @@ impl Fleet {
 
     /// Whether one may act for all. Otherwise each acts for the directories that it has written to.
     pub fn acts_as_one(&self) -> bool {
-        let actions = |one: &CollectorState| one.by_directory.as_ref().map(|own| own.actions.clone());
-        self.members().all(|one| actions(one) == actions(&self.own))
+        let own_actions = self.own.by_directory.as_ref().map(|own| &own.actions);
+        self.members().all(|one| one.by_directory.as_ref().map(|theirs| &theirs.actions) == own_actions)
     }
 
     /// As in a bakery, a newcomer gets a ticket above all that it sees. So it displaces nobody in the middle of a command.

@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use serde::Serialize;
 
 use super::collector_state::{ByDirectory, CollectorState, StoredDirectory, VERSION};
 use super::counts::{self, Published};
 use super::settings::{Marking, NEVER};
-use super::state_dir::{MAX_STATE_BYTES, senders_file};
+use super::state_dir::{MAX_STATE_BYTES, senders_file, to_json};
 use super::tracker::PartitionTracker;
 use crate::commit::Recovery;
 use crate::journal::ledger::Ledger;
@@ -185,8 +184,4 @@ other. To go on here under a new id, run `touch {dir}/{NEW_ID}`; events that bot
             ledger.periods_listed(path, ms);
         }
     }
-}
-
-fn to_json(value: &impl Serialize) -> bytes::Bytes {
-    serde_json::to_vec(value).expect("a state has only text and numbers").into()
 }

@@ -55,6 +55,11 @@ impl Marking {
         self.manifest.is_some() || !self.command.is_empty()
     }
 
+    /// The name of the file by which a directory shows that it is marked.
+    pub fn marker_or_manifest(&self) -> Option<&String> {
+        self.marker.as_ref().or(self.manifest.as_ref())
+    }
+
     /// The actions, in their order. A command is not spelled out, as its words may hold a secret, or differ by machine.
     pub fn actions(&self) -> Vec<String> {
         let table = self.table.as_ref().map(|table| table.name.to_string());
@@ -68,6 +73,11 @@ impl Marking {
 impl Settings {
     pub fn path(&self) -> String {
         self.store.url(&self.directory.to_string())
+    }
+
+    /// The marking, if it waits for senders.
+    pub(super) fn marking_with_senders(&self) -> Option<&Marking> {
+        self.marking.as_ref().filter(|marking| marking.sender_header.is_some())
     }
 
     /// A collector that has not published for this long is shown as silent.

@@ -7,6 +7,10 @@ use crate::store::{Error, Kind, Result, Store, join_path, split_path};
 
 pub const MAX_STATE_BYTES: usize = 32 * MIB;
 
+pub fn to_json(value: &impl serde::Serialize) -> bytes::Bytes {
+    serde_json::to_vec(value).expect("a state has only text and numbers").into()
+}
+
 /// Beside a collector's state file.
 pub fn senders_file(state_file: &str) -> String {
     format!("{}.senders", state_file.trim_end_matches(".json").trim_end_matches(".retired"))
@@ -53,8 +57,7 @@ pub async fn note_marked(store: &(dyn Store + 'static), dir: &str, time: i64) ->
         watermark: Some(time),
         ..CollectorState::default()
     };
-    let json = serde_json::to_vec(&state).expect("a state has only text and numbers");
-    store.publish(&join_path(dir, &format!("marked-{time}.retired")), json.into()).await
+    store.publish(&join_path(dir, &format!("marked-{time}.retired")), to_json(&state)).await
 }
 
 /// The file stays under another name until some collector has taken over its directories and its watermark.

@@ -119,22 +119,26 @@ impl State {
     }
 }
 
+/// The directories that the ledger calls held. Those in `known` keep the progress that they have made.
+fn holds_in(ledger: &Ledger, path: &str, known: &Holds) -> Holds {
+    let held = ledger.periods(path).directories.iter().filter(|(_, directory)| directory.hold == Some(Hold::Held));
+    let hold = |(name, directory): (&String, &Directory)| {
+        (name.clone(), known.get(name).copied().unwrap_or(Held::new(directory.period, ledger.last_file())))
+    };
+    held.map(hold).collect()
+}
+
 impl PartitionTracker {
     pub(super) fn new(settings: Settings, channel: Arc<Channel>, conditions: Conditions) -> Self {
         let path = settings.path();
         let ledger = channel.ledger();
-        let held = ledger
-            .periods(&path)
-            .directories
-            .iter()
-            .filter(|(_, directory)| directory.hold == Some(Hold::Held) && settings.marking.is_some());
-        let holds = held.map(|(name, directory)| (name.clone(), Held::new(directory.period, ledger.last_file())));
+        let holds = if settings.marking.is_some() { holds_in(&ledger, &path, &Holds::new()) } else { Holds::new() };
         let state = Mutex::new(State {
             slots: Slots::new(settings.calendar),
             readiness: Readiness::new(&settings),
             conditions,
             closed: ledger.periods(&path).closed.unwrap_or(NEVER),
-            holds: Arc::new(holds.collect()),
+            holds: Arc::new(holds),
             others: Others::default(),
             awaited: Awaited::default(),
             too_many_senders: false,
@@ -344,7 +348,7 @@ impl PartitionTracker {
     }
 
     fn await_senders(&self, state: &mut State) {
-        if let Some(marking) = self.settings.marking.as_ref().filter(|marking| marking.sender_header.is_some()) {
+        if let Some(marking) = self.settings.marking_with_senders() {
             let (ledger, closed, due) = (self.channel.ledger(), state.last_barrier(), state.readiness.due());
             // Most of the time no period is due, and then the senders need no look.
             let is_due = marking.calendar.period(closed).is_none_or(|next| next.end <= due);
@@ -356,7 +360,7 @@ impl PartitionTracker {
 
     /// The senders that periods up to `time` still wait for.
     fn silent_until(&self, state: &State, time: i64) -> Vec<Unpublished> {
-        let Some(marking) = self.settings.marking.as_ref().filter(|marking| marking.sender_header.is_some()) else {
+        let Some(marking) = self.settings.marking_with_senders() else {
             return Vec::new();
         };
         let (ledger, mut by_period) = (self.channel.ledger(), BTreeMap::<i64, Vec<String>>::new());
@@ -416,19 +420,14 @@ impl PartitionTracker {
     pub(super) fn heard_from(&self, others: Others, agree: impl FnOnce(&mut Ledger)) {
         let (state, mut ledger) = (&mut *self.state.lock(), self.channel.ledger());
         agree(&mut ledger);
-        let held =
-            ledger.periods(&self.path).directories.iter().filter(|(_, directory)| directory.hold == Some(Hold::Held));
-        let hold = |(name, directory): (&String, &Directory)| {
-            (name.clone(), state.holds.get(name).copied().unwrap_or(Held::new(directory.period, ledger.last_file())))
-        };
-        (state.holds, state.others) = (Arc::new(held.map(hold).collect()), others);
+        (state.holds, state.others) = (Arc::new(holds_in(&ledger, &self.path, &state.holds)), others);
         drop(ledger);
         self.await_senders(state);
     }
 
     /// Whether a period that is due waits for a sender, as far as this collector alone can tell.
     pub(super) fn needs_other_senders(&self) -> bool {
-        let Some(marking) = self.settings.marking.as_ref().filter(|marking| marking.sender_header.is_some()) else {
+        let Some(marking) = self.settings.marking_with_senders() else {
             return false;
         };
         let (state, ledger) = (self.state.lock(), self.channel.ledger());

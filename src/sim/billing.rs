@@ -61,9 +61,7 @@ fn a_held_directory_delays_no_other_and_takes_in_what_comes_meanwhile_on_every_c
                 (story.marked(Q), story.manifest(Q).late_events, story.runs(Q)),
                 (Some(3), 0, vec!["complete 3".to_owned()])
             );
-            assert!(
-                story.cluster.nodes[0].running().unwrap().1.status().partitions[0].watermark >= Some(night("00:00:00"))
-            );
+            assert!(story.status(0).partitions[0].watermark >= Some(night("00:00:00")));
         });
     }
 }
@@ -170,10 +168,7 @@ fn beside_a_collector_of_format_1_one_directory_holds_up_all() {
         story.until(night("00:01:00")).await;
         story.send(0, story.now()).await;
         story.until(night("00:20:00")).await;
-        assert!(
-            story.marked(P).is_none()
-                && story.cluster.nodes[0].running().unwrap().1.status().partitions[0].not_upgraded.contains("old:1")
-        );
+        assert!(story.marked(P).is_none() && story.status(0).partitions[0].not_upgraded.contains("old:1"));
         story.cluster.hdfs.lock().forbidden = None;
         story.until(night("00:25:00")).await;
         assert_eq!([story.runs(P), story.runs(Q)], [["complete 1"]; 2]);

@@ -85,7 +85,7 @@ fn a_collector_that_was_down_over_midnight_takes_its_backlog_first() {
         story.cluster.nodes[1].kill();
         story.until(night("01:00:00")).await;
         assert_eq!(story.marked(DAY), None);
-        assert_eq!(story.cluster.nodes[0].running().unwrap().1.status().partitions[0].held_by.len(), 1);
+        assert_eq!(story.status(0).partitions[0].held_by.len(), 1);
         story.start(1).await;
         story.stream(1, night("01:20:00"), |now| night("22:00:00") + (now - night("01:00:00")) * 9).await;
         assert_eq!(story.marked(DAY), story.sent_before(night("00:00:00")));

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::cluster::Cluster;
 use super::simulate;
 use crate::partition::{Verdict, judge};
+use crate::pipeline::status::Status;
 use crate::store::split_path;
 use crate::testing::ms;
 
@@ -41,6 +42,10 @@ pub fn tell(start_ms: i64, nodes: usize, sinks: &[&str], settings: &str, story: 
 impl Story {
     pub async fn start(&self, node: usize) {
         self.cluster.start(node, &self.text, i64::MAX).await;
+    }
+
+    pub fn status(&self, node: usize) -> Status {
+        self.cluster.nodes[node].running().unwrap().1.status()
     }
 
     pub fn now(&self) -> i64 {
@@ -81,10 +86,6 @@ impl Story {
     }
 
     pub fn verdict(&self, node: usize, end_ms: i64) -> Verdict {
-        judge(
-            end_ms,
-            self.now(),
-            &[self.cluster.nodes[node].running().unwrap().1.status().partitions.remove(0).collector],
-        )
+        judge(end_ms, self.now(), &[self.status(node).partitions.remove(0).collector])
     }
 }

@@ -5,14 +5,9 @@ use std::time::Duration;
 
 use super::story::{Story, night, tell};
 use crate::journal::NEW_ID;
-use crate::pipeline::status::Status;
 
 const BY_KEY: &str = "hdfs.path=hdfs://nn/t/%{k}";
 const DAILY: &str = "hdfs.path=hdfs://nn/t/%Y%m%d partition.marker=_SUCCESS";
-
-fn status(story: &Story, node: usize) -> Status {
-    story.cluster.nodes[node].running().unwrap().1.status()
-}
 
 async fn wait(story: &Story, seconds: i64) {
     story.until(story.now() + seconds * 1000).await;
@@ -36,7 +31,7 @@ fn a_journal_that_a_reload_has_left_is_delivered_after_a_kill() {
             story.cluster.nodes[0].kill();
             story.cluster.hdfs.lock().down = false;
             story.cluster.start(0, &moved, i64::MAX).await;
-            assert_eq!(status(story, 0).channels.len(), 2);
+            assert_eq!(story.status(0).channels.len(), 2);
         });
     }
 }
@@ -52,7 +47,7 @@ fn a_copy_without_events_takes_an_id_of_its_own_and_holds_the_marker() {
             wait(story, if at_once { 0 } else { 30 }).await;
             story.start(1).await;
             wait(story, 60).await;
-            assert_ne!(status(story, 0).channels[0].journal, status(story, 1).channels[0].journal);
+            assert_ne!(story.status(0).channels[0].journal, story.status(1).channels[0].journal);
             story.send(1, story.now()).await;
             story.cluster.nodes[1].kill();
             story.until(night("00:30:00")).await;
@@ -82,7 +77,7 @@ fn a_copy_with_events_stops_before_it_touches_the_originals_file() {
             .put(&Path::new("/home/u/.flume/file-channel/data/millpond").join(NEW_ID), Vec::new());
         story.start(1).await;
         wait(story, 60).await;
-        assert_ne!(status(story, 0).channels[0].journal, status(story, 1).channels[0].journal);
+        assert_ne!(story.status(0).channels[0].journal, story.status(1).channels[0].journal);
         assert_eq!(story.cluster.hdfs.lock().content_of("/t/20240304"), before);
     });
 }
@@ -92,12 +87,12 @@ fn a_journal_that_was_only_moved_keeps_its_id() {
     tell(night("23:40:00"), 2, &["k"], DAILY, async |story| {
         story.send(0, story.now()).await;
         wait(story, 60).await;
-        let id = status(story, 0).channels[0].journal.clone();
+        let id = story.status(0).channels[0].journal.clone();
         story.cluster.nodes[0].kill();
         copy_disk(story).await;
         story.start(1).await;
         story.until(night("00:10:00")).await;
-        assert_eq!((&status(story, 1).channels[0].journal, story.marked("/t/20240304")), (&id, Some(1)));
+        assert_eq!((&story.status(1).channels[0].journal, story.marked("/t/20240304")), (&id, Some(1)));
     });
 }
 
@@ -105,14 +100,14 @@ fn a_journal_that_was_only_moved_keeps_its_id() {
 fn other_buckets_flow_while_one_file_stalls_with_the_whole_budget() {
     tell(night("01:00:00"), 1, &["k"], BY_KEY, async |story| {
         story.cluster.hdfs.lock().frozen = Some("/t/q/");
-        let stored = || status(story, 0).sinks[0].stats.stored.get();
+        let stored = || story.status(0).sinks[0].stats.stored.get();
         // Each file may have two units of 256 KiB on top of the budget of 1 MiB.
         for _ in 0..16 {
             assert!(story.cluster.send(0, &[(1, "q"); 10_000]).await);
         }
         story.send(0, story.now()).await;
         wait(story, 5).await;
-        let sink = status(story, 0).sinks.remove(0);
+        let sink = story.status(0).sinks.remove(0);
         assert!(stored() == 1 && sink.view.parked_events > 0 && sink.view.buffered_bytes < 3 << 20, "{:?}", sink.view);
         story.cluster.hdfs.lock().frozen = None;
         wait(story, 5).await;

@@ -192,7 +192,10 @@ impl OpenFiles {
     }
 
     pub fn close_all(&mut self) {
-        self.facts().map(|(key, _)| key).collect::<Vec<_>>().into_iter().for_each(|key| _ = self.close(key));
+        let open: Vec<_> = self.facts().map(|(key, _)| key).collect();
+        for key in open {
+            self.close(key);
+        }
     }
 
     pub fn remove(&mut self, key: usize) -> File {

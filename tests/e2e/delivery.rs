@@ -237,18 +237,19 @@ fn the_command_gets_directory_and_period_as_text_and_is_retried_across_a_restart
     );
 }
 
+fn started_on_fixture(name: &str, flags: &str) -> Collector {
+    let mut collector = Collector::new();
+    let fixture = repository(&format!("tests/fixtures/{name}/."));
+    output(std::process::Command::new("cp").arg("-r").arg(fixture).arg(collector.home.path()));
+    collector.spawn(format!("agent -f flume.conf -Dport={} {flags}", collector.port).trim_end());
+    collector.wait_for_log("listening on");
+    collector
+}
+
 /// `tests/fixtures/format-1/README.md` says what the fixture holds.
 #[test]
 fn what_format_1_stored_opens_whole() {
-    let mut collector = Collector::new();
-    output(
-        std::process::Command::new("cp")
-            .arg("-r")
-            .arg(repository("tests/fixtures/format-1/."))
-            .arg(collector.home.path()),
-    );
-    collector.spawn(&format!("agent -f flume.conf -Dport={}", collector.port));
-    collector.wait_for_log("listening on");
+    let mut collector = started_on_fixture("format-1", "");
     assert!(collector.log().contains("backlog=2") && collector.run("status").contains("watermark 20"));
     collector.run(&format!("send -p {} --rejects data/millpond/rejects.jsonl --header b=again", collector.port));
     wait_for("the other collector to be seen", || {
@@ -264,15 +265,7 @@ fn what_format_1_stored_opens_whole() {
 /// `tests/fixtures/format-2/README.md` says what the fixture holds.
 #[test]
 fn what_format_2_stored_opens_whole() {
-    let mut collector = Collector::new();
-    output(
-        std::process::Command::new("cp")
-            .arg("-r")
-            .arg(repository("tests/fixtures/format-2/."))
-            .arg(collector.home.path()),
-    );
-    collector.spawn(&format!("agent -f flume.conf -Dport={} -Ddelay=0", collector.port));
-    collector.wait_for_log("listening on");
+    let mut collector = started_on_fixture("format-2", "-Ddelay=0");
     wait_for("the sender to be awaited", || collector.run("status").contains("a marker waits for sender web1"));
     collector.run("rejects --retry --header b=web --header timestamp=1709622489999");
     send(

@@ -56,6 +56,12 @@ pub enum Hold {
     Released,
 }
 
+impl Periods {
+    pub fn directory_or_blank(&self, name: &str, period: Period) -> Directory {
+        self.directories.get(name).cloned().unwrap_or(Directory::new(period))
+    }
+}
+
 impl Directory {
     pub fn new(period: Period) -> Self {
         Self { period, wanted: Causes::default(), done: Causes::default(), hold: None, unchecked_manifest: false }
