@@ -4,6 +4,7 @@ use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::{Mutex, MutexGuard};
 use roaring::RoaringTreemap;
@@ -43,6 +44,8 @@ pub struct Channel {
     pub stats: Stats,
     stamp: Arc<Stamp>,
     limits: Mutex<Limits>,
+    /// Unset while a start with other channels would not find this journal.
+    is_remembered: AtomicBool,
     ledger: SharedLedger,
     pub(super) delivery: Arc<SharedDelivery>,
     pub(super) log: Arc<SegmentLog>,
@@ -173,7 +176,7 @@ impl Drop for Appended {
 /// The way in.
 impl Channel {
     pub fn full(&self) -> Option<Full> {
-        self.limits().full(self.usage())
+        self.limits().full(self.usage()).or_else(|| (!self.is_remembered.load(Relaxed)).then_some(Full::NotRemembered))
     }
 
     /// Waits for room, up to `keep-alive` from `since`. Any room admits any batch, so none is too large for ever.
@@ -530,6 +533,7 @@ impl Channel {
             env: env.clone(),
             stats: Stats::default(),
             limits: Mutex::new(settings.limits),
+            is_remembered: true.into(),
             ledger: parts.ledger,
             delivery: Arc::new(SharedDelivery { state: Mutex::new(parts.delivery), changed: Notify::new() }),
             log,
@@ -624,6 +628,11 @@ impl Channel {
 
     pub fn set_limits(&self, limits: Limits) {
         *self.limits.lock() = limits;
+        self.room.notify_waiters();
+    }
+
+    pub fn set_remembered(&self, is_remembered: bool) {
+        self.is_remembered.store(is_remembered, Relaxed);
         self.room.notify_waiters();
     }
 

@@ -58,6 +58,8 @@ pub enum Full {
     Journal(u64),
     #[error("its disk has less than minimumRequiredSpace = {0} bytes free. Free some space")]
     Disk(u64),
+    #[error("its journal is new, and the state directory cannot note it. Free some space there, or check that disk")]
+    NotRemembered,
 }
 
 impl Limits {

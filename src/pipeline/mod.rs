@@ -203,14 +203,13 @@ impl Pipeline {
     }
 
     async fn save_register(&self) {
-        let unsaved =
-            |own: &Remembered| Some((own.register.clone().filter(|_| own.wanted != own.saved)?, own.wanted.clone()));
-        let Some((register, wanted)) = unsaved(&self.remembered.lock()) else { return };
-        let result = self.env.offload(move || register.write(&wanted).map(|()| wanted)).await;
-        let mut remembered = self.remembered.lock();
-        remembered.error = result.as_ref().err().map(register::cannot_keep);
-        if let Ok(saved) = result {
-            remembered.saved = saved;
+        let unsaved = self.remembered.lock().unsaved();
+        if let Some((register, wanted)) = unsaved {
+            let (result, wanted) = self.env.offload(move || (register.write(&wanted), wanted)).await;
+            self.remembered.lock().written(wanted, result);
+        }
+        for channel in self.channels() {
+            channel.set_remembered(self.remembered.lock().admits(&channel.dir));
         }
     }
 

@@ -107,12 +107,32 @@ impl Remembered {
         }
     }
 
+    /// Without a register the collector runs all the same, and `status` says what that risks.
+    pub fn admits(&self, dir: &Path) -> bool {
+        self.register.is_none() || self.saved.journals.contains_key(dir)
+    }
+
+    /// What is to be written now, if anything.
+    pub fn unsaved(&self) -> Option<(Arc<Register>, Content)> {
+        let is_due = self.wanted != self.saved || self.error.is_some();
+        Some((self.register.clone().filter(|_| is_due)?, self.wanted.clone()))
+    }
+
+    pub fn written(&mut self, content: Content, result: io::Result<()>) {
+        self.error = result.as_ref().err().map(cannot_keep);
+        match result {
+            Ok(()) => self.saved = content,
+            // The disk may have either.
+            Err(_) => self.saved.journals.retain(|dir, _| content.journals.contains_key(dir)),
+        }
+    }
+
     pub fn faults(&self) -> Vec<String> {
         self.error.iter().chain(self.unopened.values()).cloned().collect()
     }
 }
 
-pub fn cannot_keep(error: &io::Error) -> String {
+fn cannot_keep(error: &io::Error) -> String {
     let text = format!(
         "the list of this collector's journals cannot be kept, so a change of channels may strand events: {error}. Mend that, or name another directory with --state-dir"
     );

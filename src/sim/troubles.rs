@@ -37,6 +37,22 @@ fn a_journal_that_a_reload_has_left_is_delivered_after_a_kill() {
 }
 
 #[test]
+fn a_new_journal_takes_no_event_until_the_state_directory_has_noted_it() {
+    tell(night("01:00:00"), 1, &["k"], BY_KEY, async |story| {
+        let (cluster, platter) = (&story.cluster, &story.cluster.nodes[0].platter);
+        platter.lock().refuses_renames = true;
+        assert!(cluster.configure(0, &format!("{}a.channels.c.dataDirs=/other", story.text)).await);
+        assert!(!cluster.send(0, &[(story.now(), "p")]).await);
+        assert!(story.status(0).channels[0].full && !story.status(0).journal_faults.is_empty());
+        platter.lock().refuses_renames = false;
+        cluster.nodes[0].running().unwrap().1.tidy().await;
+        story.send(0, story.now()).await;
+        cluster.nodes[0].kill();
+        story.start(0).await;
+    });
+}
+
+#[test]
 fn a_copy_without_events_takes_an_id_of_its_own_and_holds_the_marker() {
     for at_once in [false, true] {
         tell(night("23:40:00"), 2, &["k"], DAILY, async |story| {
