@@ -27,6 +27,12 @@ pub trait Machine: Send + Sync {
     fn run(&self, command: Command) -> BoxFuture<'static, Result<(), RunError>>;
     /// It succeeds too if the metastore has the partition already.
     fn add_partition(&self, partition: metastore::Partition) -> BoxFuture<'static, Result<(), metastore::Error>>;
+    /// Those of a table, in Hive's words.
+    fn columns(
+        &self,
+        metastore: metastore::Settings,
+        name: String,
+    ) -> BoxFuture<'static, Result<String, metastore::Error>>;
     /// Ends the process, because going on could break a promise.
     fn halt(&self, why: &str);
 }
@@ -111,6 +117,16 @@ impl Drop for Group {
 pub struct RealMachine;
 
 impl RealMachine {
+    async fn ask_metastore<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> T {
+        static CALLS: Semaphore = Semaphore::const_new(METASTORE_CALLS_AT_ONCE);
+        let turn = CALLS.acquire().await;
+        let call = move || {
+            let _turn = turn;
+            call()
+        };
+        tokio::task::spawn_blocking(call).await.unwrap_or_else(|_| Self::halt_on_bug())
+    }
+
     /// A pipeline with a dead task would hold events for ever. A restart loses nothing.
     fn halt_on_bug() -> ! {
         tracing::error!("stopping because of the bug above. No acknowledged event is lost: start Millpond again");
@@ -145,15 +161,15 @@ impl Machine for RealMachine {
     }
 
     fn add_partition(&self, partition: metastore::Partition) -> BoxFuture<'static, Result<(), metastore::Error>> {
-        static CALLS: Semaphore = Semaphore::const_new(METASTORE_CALLS_AT_ONCE);
-        Box::pin(async move {
-            let turn = CALLS.acquire().await;
-            let call = move || {
-                let _turn = turn;
-                metastore::add_partition(&partition)
-            };
-            tokio::task::spawn_blocking(call).await.unwrap_or_else(|_| Self::halt_on_bug())
-        })
+        Box::pin(Self::ask_metastore(move || metastore::add_partition(&partition)))
+    }
+
+    fn columns(
+        &self,
+        metastore: metastore::Settings,
+        name: String,
+    ) -> BoxFuture<'static, Result<String, metastore::Error>> {
+        Box::pin(Self::ask_metastore(move || Ok(metastore::table(&metastore, &name)?.columns())))
     }
 
     fn run(&self, command: Command) -> BoxFuture<'static, Result<(), RunError>> {

@@ -33,6 +33,10 @@ pub struct Sizes {
     pub store_budget: usize,
     /// For the buffers of all open files together, on top of that.
     pub file_buffers: usize,
+    /// Of an upload, but for its last.
+    pub part: usize,
+    /// Of a Parquet file, before it is encoded.
+    pub row_group: usize,
     pub open_files: usize,
     /// Of all sources.
     pub connections: usize,
@@ -50,6 +54,8 @@ impl Sizes {
             large_record: 8 * MIB,
             store_budget: 12 * MIB,
             file_buffers: 48 * MIB,
+            part: PART,
+            row_group: ROW_GROUP,
             open_files,
             connections: limit - open_files - reserve,
         }
@@ -159,6 +165,29 @@ pub const SYNC_RETRY: Duration = seconds(1);
 /// How long a create with an unknown outcome is watched. It may take effect long after its caller gave up.
 pub const CREATE_IN_DOUBT: Duration = seconds(600);
 const _: () = assert!(shorter(LONGEST_CALL, CREATE_IN_DOUBT));
+
+// Staged files.
+
+const PART: usize = 8 * MIB;
+const ROW_GROUP: usize = 24 * MIB;
+/// A staged file rolls at this size.
+pub const LARGEST_STAGED: u64 = 32 << 30;
+// S3 takes 10,000 parts.
+const _: () = assert!(LARGEST_STAGED < PART as u64 * 5000);
+/// Between two syncs while a staged file is written.
+pub const UNSYNCED_AT_CLOSE: usize = 8 * MIB;
+/// The memory of the staged files that one sink is writing.
+pub const WRITING_IN_A_SINK: usize = 4 * ROW_GROUP;
+/// The same for all sinks. One whose store has stalled leaves room for another's largest file.
+pub const WRITING_IN_ALL_SINKS: usize = WRITING_IN_A_SINK + 2 * ROW_GROUP;
+/// An upload without parts is begun anew after this time, as stores drop uploads that are a day old.
+pub const UPLOAD_STALE: Duration = seconds(3600);
+/// How long after the end of its upload an object may still appear.
+pub const UPLOAD_SETTLES: Duration = seconds(10);
+/// Schemas of Parquet files that one sink remembers.
+pub const TABLES: usize = 4096;
+/// Names of dropped fields that one sink counts, each for itself.
+pub const DROPPED_FIELDS: usize = 100;
 
 /// The wait after so many failures in a row. `docs/operations.md` promises its longest.
 pub fn back_off(failures: u32) -> Duration {

@@ -99,11 +99,12 @@ pub fn printable_json(json: &str) -> String {
     escaped(json, |char| format!("\\u{:04x}", u32::from(char)))
 }
 
-/// Hides the user and password of any URL.
+/// Hides the user and password of any URL. A secret key of S3 may hold a slash.
 pub fn without_logins(text: &str) -> std::borrow::Cow<'_, str> {
-    static LOGIN: std::sync::LazyLock<regex::Regex> =
-        std::sync::LazyLock::new(|| regex::Regex::new(r"://[^/@ ]*@").expect("a valid pattern"));
-    if text.contains('@') { LOGIN.replace_all(text, "://...@") } else { text.into() }
+    static LOGIN: std::sync::LazyLock<regex::Regex> = std::sync::LazyLock::new(|| {
+        regex::Regex::new(r"(?i)(s3[an]?)://[^/@ ]*:[^@ ]*@|://[^/@ ]*@").expect("a valid pattern")
+    });
+    if text.contains('@') { LOGIN.replace_all(text, "$1://...@") } else { text.into() }
 }
 
 fn escaped(text: &str, escape: fn(char) -> String) -> String {

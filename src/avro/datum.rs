@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 
-use super::schema::Type;
+use super::schema::{Logical, Type};
 use super::{Malformed, Reader, Schema};
 
 const MAX_DEPTH: usize = 100;
@@ -19,6 +19,7 @@ pub enum Datum<'a> {
     Array(Vec<Datum<'a>>),
     /// A record or a map.
     Members(Vec<Member<'a>>),
+    Logical(Logical, Box<Datum<'a>>),
 }
 
 #[derive(Debug, PartialEq)]
@@ -37,6 +38,7 @@ impl Datum<'_> {
     pub fn to_json(&self) -> Json {
         match self {
             Self::Null => Json::Null,
+            Self::Logical(_, plain) => plain.to_json(),
             Self::Boolean(value) => (*value).into(),
             Self::Long(value) => (*value).into(),
             Self::Double(value) if value.is_finite() => (*value).into(),
@@ -105,6 +107,8 @@ impl<'a> Walk<'a, '_> {
                 let branch = self.choose(branches)?;
                 self.read(branch, depth + 1)?
             }
+            Type::Logical(logical, plain) if self.keeps => Datum::Logical(*logical, self.read(plain, depth)?.into()),
+            Type::Logical(_, plain) => self.read(plain, depth)?,
             Type::Named(index) => self.read(&self.schema.named[*index], depth)?,
             Type::Record(fields) => {
                 let mut members = Vec::new();

@@ -4,7 +4,7 @@ mod datum;
 mod schema;
 
 pub use datum::{Datum, values_allowed};
-pub use schema::{BadSchema, Schema};
+pub use schema::{BadSchema, Logical, Schema, Type};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]

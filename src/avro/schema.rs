@@ -1,7 +1,7 @@
 //! Avro schemas, as Java's reader takes them.
 //!
 //! The `apache-avro` crate refuses much that Java writes, such as a `$` in a namespace or a field named in Chinese. A
-//! file only has to hold its schema and bodies that fit it, so names, defaults and logical types are not checked here.
+//! file only has to hold its schema and bodies that fit it, so names and defaults are not checked here.
 
 use std::collections::HashMap;
 
@@ -20,15 +20,15 @@ pub enum BadSchema {
 }
 
 pub struct Schema {
-    pub(super) root: Type,
+    pub root: Type,
     /// Records, enums and fixed types, in the order of their definitions.
-    pub(super) named: Vec<Type>,
+    pub named: Vec<Type>,
     /// Compact JSON, without comments.
     pub text: String,
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Type {
+pub enum Type {
     Null,
     Boolean,
     Int,
@@ -45,10 +45,48 @@ pub(super) enum Type {
     Union(Vec<Type>),
     /// An index into [`Schema::named`].
     Named(usize),
+    /// It is encoded as the inner type.
+    Logical(Logical, Box<Type>),
+}
+
+/// The logical types that give a number or bytes another meaning.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Logical {
+    Date,
+    /// A local one shows a wall clock, and is no instant.
+    Timestamp {
+        ticks_a_second: i64,
+        is_local: bool,
+    },
+    Decimal {
+        precision: u8,
+        scale: u8,
+    },
+}
+
+/// As in Java, a logical type that is unknown or does not fit counts for nothing.
+fn with_logical_type(plain: Type, json: &Json) -> Type {
+    let name = json["logicalType"].as_str().unwrap_or_default();
+    let timestamp = |ticks_a_second| Some(Logical::Timestamp { ticks_a_second, is_local: name.starts_with("local-") });
+    let logical = match (name.trim_start_matches("local-"), &plain) {
+        ("date", Type::Int) => Some(Logical::Date),
+        ("timestamp-millis", Type::Long) => timestamp(1000),
+        ("timestamp-micros", Type::Long) => timestamp(1_000_000),
+        ("timestamp-nanos", Type::Long) => timestamp(1_000_000_000),
+        ("decimal", Type::Bytes | Type::Fixed(_)) => {
+            let [precision, scale] = ["precision", "scale"].map(|key| json[key].as_u64().unwrap_or(0).min(255) as u8);
+            (precision >= scale.max(1)).then_some(Logical::Decimal { precision, scale })
+        }
+        _ => None,
+    };
+    match logical {
+        Some(logical) => Type::Logical(logical, plain.into()),
+        None => plain,
+    }
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Field {
+pub struct Field {
     pub name: String,
     pub r#type: Type,
 }
@@ -120,7 +158,7 @@ impl Names {
             "array" => Ok(Type::Array(self.read(member(json, "items", Some)?, namespace)?.into())),
             "map" => Ok(Type::Map(self.read(member(json, "values", Some)?, namespace)?.into())),
             "record" | "error" | "enum" | "fixed" => self.define(kind, json, namespace),
-            name => self.find(name, namespace),
+            name => Ok(with_logical_type(self.find(name, namespace)?, json)),
         }
     }
 
@@ -163,7 +201,9 @@ impl Names {
         }
         self.types.push(Type::Null);
         self.types[index] = match kind {
-            "fixed" => Type::Fixed(member(json, "size", |size| size.as_u64()?.try_into().ok())?),
+            "fixed" => {
+                with_logical_type(Type::Fixed(member(json, "size", |size| size.as_u64()?.try_into().ok())?), json)
+            }
             "enum" => {
                 let symbols: Vec<String> = member(json, "symbols", |list| {
                     list.as_array()?.iter().map(|one| Some(one.as_str()?.to_owned())).collect()

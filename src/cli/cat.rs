@@ -11,7 +11,7 @@ use crate::store::is_hidden;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Files or directories, local or hdfs://. Names that begin with . or _ are skipped in directories
+    /// Files or directories, local, hdfs:// or s3a://. Names that begin with . or _ are skipped in directories
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<String>,
     /// Print each event as JSON, with the headers that the file keeps

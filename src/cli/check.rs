@@ -13,7 +13,7 @@ use super::table::{self, TableCheck};
 use crate::config::{Agent, Finding, Output, Sink};
 use crate::journal::Kind;
 use crate::sink;
-use crate::store::{self, RealStores, Stores, join_path, split_path};
+use crate::store::{self, RealStores, Stores, Writes, join_path, split_path};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,7 +24,7 @@ pub struct Args {
     /// Print the result as JSON
     #[arg(long)]
     pub json: bool,
-    /// Also log in, reach the NameNode, and write and delete a hidden file for each sink; and compare its Hive table
+    /// Also log in, reach the store, and write and delete a hidden file for each sink; and compare its Hive table
     #[arg(long)]
     pub connect: bool,
 }
@@ -267,6 +267,7 @@ fn draw(verdict: &Verdict) -> io::Result<()> {
             ))?;
             sink.example_in_use
                 .iter()
+                .filter(|path| Some(*path) != sink.example.as_ref())
                 .try_for_each(|path| say(format!("          in use as {}", split_path(path).1)))?;
             sink.partitions
                 .iter()
@@ -298,13 +299,22 @@ fn draw(verdict: &Verdict) -> io::Result<()> {
 async fn connect<'a>(stores: &RealStores, sink: &'a Sink, files: &sink::Settings) -> Connection<'a> {
     let store = stores.get(&store::Address { call_timeout: Duration::from_secs(10), ..files.store.clone() });
     let mut directory = files.directory.fixed.as_str();
+    let name = format!(".millpond-check-{:08x}", fastrand::u32(..));
     let probe = async {
+        let file_system = match store.writes() {
+            Writes::Files(file_system) => file_system,
+            Writes::Objects(objects) => {
+                let path = join_path(directory, &name);
+                store.stat(&path).await?;
+                return objects.probe(&path).await;
+            }
+        };
         // The nearest directory that exists, so that the check leaves none behind.
         while !matches!(directory, "" | "/") && store.stat(directory).await?.is_none() {
             directory = split_path(directory).0;
         }
-        let path = join_path(directory, &format!(".millpond-check-{:08x}", fastrand::u32(..)));
-        let mut writer = store.create(&path).await?;
+        let path = join_path(directory, &name);
+        let mut writer = file_system.create(&path).await?;
         let written = async { writer.write("\n".into()).await.and(writer.close().await) }.await;
         written.and(store.delete(&path).await)
     };

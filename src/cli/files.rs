@@ -4,13 +4,17 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
+use ::parquet::file::reader::{ChunkReader, Length};
 use anyhow::{Context, Result};
 use bytes::{Buf, Bytes};
+use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 
 use super::launch::Launch;
+use crate::format::parquet;
 use crate::format::read::{self, Reading, Visit};
 use crate::host;
+use crate::limits::{KIB, MIB};
 use crate::store::hadoop::{self, Location};
 use crate::store::{Address, Login, RealStores, Stat, Store, Stores, is_hidden, join_path, split_path};
 
@@ -108,27 +112,80 @@ impl Root {
 
     /// An error is the store's. What is wrong with the content is in the reading.
     pub fn read(&self, path: &str, visit: Visit) -> Result<Reading> {
-        let mut input = Input { root: self, path, offset: 0, chunk: Bytes::new(), error: None };
-        let reading = read::read(split_path(path).1, &mut input, visit);
-        input.error.map_or(Ok(reading), |error| Err(error.into()))
+        let error = Arc::<Mutex<Option<crate::store::Error>>>::default();
+        let file = Input {
+            runtime: self.runtime,
+            store: self.store.clone(),
+            path: path.to_owned(),
+            offset: 0,
+            chunk: Bytes::new(),
+            step: 8 * MIB,
+            error: error.clone(),
+        };
+        let start = self.runtime.block_on(self.store.read(path, 0, file.step))?;
+        let reading = if start.starts_with(parquet::START) && start.len() == file.step {
+            // Its footer comes first, and it may be too large for memory.
+            let len = self.runtime.block_on(self.store.stat(path))?.map_or(0, |stat| stat.len);
+            Reading::all_or_nothing(len, parquet::read(Ranges { file, len }, visit))
+        } else {
+            read::read(split_path(path).1, Input { offset: start.len() as u64, chunk: start, ..file }, visit)
+        };
+        error.lock().take().map_or(Ok(reading), |error| Err(error.into()))
     }
 }
 
-struct Input<'a> {
-    root: &'a Root,
-    path: &'a str,
+#[derive(Clone)]
+struct Input {
+    runtime: &'static Runtime,
+    store: Arc<dyn Store>,
+    path: String,
+    /// Of the end of `chunk`.
     offset: u64,
     chunk: Bytes,
-    error: Option<crate::store::Error>,
+    /// How much is read at a time.
+    step: usize,
+    /// The readers of formats would take it for damage.
+    error: Arc<Mutex<Option<crate::store::Error>>>,
 }
 
-impl Read for Input<'_> {
+impl Input {
+    fn fetch(&self, offset: u64, len: usize) -> io::Result<Bytes> {
+        let bytes = self.runtime.block_on(self.store.read(&self.path, offset, len));
+        bytes.map_err(|error| io::Error::other(self.error.lock().insert(error).clone()))
+    }
+}
+
+impl Read for Input {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         if self.chunk.is_empty() {
-            let chunk = self.root.runtime.block_on(self.root.store.read(self.path, self.offset, 8 << 20));
-            self.chunk = chunk.map_err(|error| io::Error::other(self.error.insert(error).clone()))?;
+            self.chunk = self.fetch(self.offset, self.step)?;
             self.offset += self.chunk.len() as u64;
         }
         (&mut self.chunk).reader().read(out)
+    }
+}
+
+/// A file that is read out of order.
+struct Ranges {
+    file: Input,
+    len: u64,
+}
+
+impl Length for Ranges {
+    fn len(&self) -> u64 {
+        self.len
+    }
+}
+
+impl ChunkReader for Ranges {
+    type T = Input;
+
+    /// It is asked for the header of a page.
+    fn get_read(&self, offset: u64) -> ::parquet::errors::Result<Input> {
+        Ok(Input { offset, step: 8 * KIB, ..self.file.clone() })
+    }
+
+    fn get_bytes(&self, offset: u64, len: usize) -> ::parquet::errors::Result<Bytes> {
+        Ok(self.file.fetch(offset, len)?)
     }
 }

@@ -151,7 +151,8 @@ async fn reason_to_skip(
     for name in files.keys().filter(|name| ![&marking.marker, &marking.manifest].contains(&&Some((*name).clone()))) {
         let in_use = match looks_in_use(name, &sink.naming) {
             Some(in_use) => in_use,
-            None => store.writing(&join_path(directory, name)).await? != Writing::Closed,
+            None if sink.store.is_object_store() => false,
+            None => store.files()?.writing(&join_path(directory, name)).await? != Writing::Closed,
         };
         if in_use {
             bail!(

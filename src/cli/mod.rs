@@ -10,6 +10,7 @@ mod mark;
 mod partitions;
 mod recover;
 mod rejects;
+mod schema;
 mod send;
 mod send_target;
 mod status;
@@ -59,6 +60,8 @@ enum Command {
     Retire(partitions::RetireArgs),
     /// Print the events of files that Millpond or Flume wrote
     Cat(cat::Args),
+    /// Print a parquet.schema and a CREATE TABLE that fit some sample lines
+    Schema(schema::Args),
     /// Finish the in-use files that Flume, or a collector without its journal, left behind
     Recover(recover::Args),
     /// Print a completion script for a shell
@@ -102,6 +105,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Mark(args) => mark::run(&args)?,
         Command::Retire(args) => partitions::retire(args)?,
         Command::Cat(args) => cat::run(args)?,
+        Command::Schema(args) => schema::run(&args)?,
         Command::Recover(args) => recover::run(&args)?,
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -109,6 +109,10 @@ pub fn run(args: &Args) -> Result<()> {
     );
     let (now_ms, mut tally) = (chrono::Utc::now().timestamp_millis(), Tally::default());
     for root in args.access.open(&args.paths)? {
+        ensure!(
+            !root.address.is_object_store(),
+            "there is nothing to recover in an object store, where each object is whole. If Flume has left one with an in-use name, rename it with the store's own tools"
+        );
         let mut files = Vec::new();
         // Jobs keep their own unfinished files in the last two.
         let wanted = |name: &str| name != STATE_DIR && name != "_temporary" && !name.starts_with(".hive-staging");
@@ -200,10 +204,11 @@ impl Tally {
 /// alive again, and only the writer's name tells that they are not.
 fn finish_all(root: &Root, mut files: Vec<InUse>, no_cut: bool, tally: &mut Tally) -> Result<()> {
     let (mut dead_writers, mut has_waited) = (BTreeSet::new(), root.address.cluster.is_none());
+    let file_system = root.store.files()?;
     loop {
         let (mut abandoned, mut held, mut renewed_unnamed) = (Vec::new(), Vec::new(), false);
         for file in files {
-            match root.runtime.block_on(root.store.writing(&file.path)) {
+            match root.runtime.block_on(file_system.writing(&file.path)) {
                 Ok(Writing::Leased { writer }) if writer.as_ref().is_none_or(|name| !dead_writers.contains(name)) => {
                     held.push(file)
                 }
@@ -220,7 +225,7 @@ fn finish_all(root: &Root, mut files: Vec<InUse>, no_cut: bool, tally: &mut Tall
             }
         }
         let lapses = std::time::Instant::now() + LEASE_LAPSES;
-        let fences = futures::stream::iter(&abandoned).map(|file| root.store.fence(&file.path)).buffered(64);
+        let fences = futures::stream::iter(&abandoned).map(|file| file_system.fence(&file.path)).buffered(64);
         for (file, fenced) in abandoned.iter().zip(root.runtime.block_on(fences.collect::<Vec<_>>())) {
             let finished =
                 fenced.map_err(Into::into).and_then(|()| finish(root, &file.path, &file.home, &file.name, no_cut));
@@ -245,7 +250,7 @@ fn finish_all(root: &Root, mut files: Vec<InUse>, no_cut: bool, tally: &mut Tall
 }
 
 fn finish(root: &Root, path: &str, directory: &str, name: &str, no_cut: bool) -> Result<String> {
-    let (store, runtime) = (&*root.store, root.runtime);
+    let (store, file_system, runtime) = (&*root.store, root.store.files()?, root.runtime);
     let Some(Stat { len, .. }) = runtime.block_on(store.stat(path))? else { bail!("someone else has moved it") };
     let (mut whole_len, mut trailer, mut remark) = (len, &[][..], String::new());
     if !no_cut {
@@ -266,21 +271,21 @@ fn finish(root: &Root, path: &str, directory: &str, name: &str, no_cut: bool) ->
             // Only the content tells the format, and a damaged length looks like a torn end. So no byte is destroyed.
             let torn = join_path(directory, &format!(".millpond-torn.{name}"));
             store.delete(&torn).await?;
-            store.copy(path, whole_len..len, &[], store.create(&torn).await?).await?;
+            store.copy(path, whole_len..len, &[], file_system.create(&torn).await?).await?;
             remark = format!("; its torn end of {} bytes is kept in {}", len - whole_len, split_path(&torn).1);
         }
         if whole_len == 0 {
             store.delete(path).await?;
             return Ok(format!("deleted, as it held no whole record{remark}"));
         }
-        if !trailer.is_empty() || whole_len < len && !store.truncate(path, whole_len).await? {
+        if !trailer.is_empty() || whole_len < len && !file_system.truncate(path, whole_len).await? {
             let copy = join_path(directory, &format!(".millpond-recover-{:08x}", crc32fast::hash(path.as_bytes())));
             store.delete(&copy).await?;
-            store.copy(path, 0..whole_len, trailer, store.create(&copy).await?).await?;
-            store.rename(&copy, path, true).await?;
+            store.copy(path, 0..whole_len, trailer, file_system.create(&copy).await?).await?;
+            file_system.rename(&copy, path, true).await?;
         }
         for name in (0..1000).map(|step| advanced(name, step)) {
-            match store.rename(path, &join_path(directory, &name), false).await {
+            match file_system.rename(path, &join_path(directory, &name), false).await {
                 Err(error) if error.kind == Kind::Exists => {}
                 result => return Ok(result.map(|()| format!("renamed to {name}{remark}"))?),
             }

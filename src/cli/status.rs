@@ -253,5 +253,10 @@ impl Page<'_> {
                 format!("PARKED: {} events for {}: {}", HumanCount(parked.events), parked.directory, parked.error)
             }),
         );
+        let dropped = view.dropped_fields.iter();
+        self.list(
+            dropped.len(),
+            dropped.map(|(field, count)| format!("field {field} has no column: dropped {} times", HumanCount(*count))),
+        );
     }
 }

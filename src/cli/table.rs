@@ -58,6 +58,7 @@ fn compare(table: &metastore::Table, sink: &Settings, directory: &str, hadoop: &
     let (format, stored_as) = match sink.layout.serializer {
         Serializer::Text { .. } => ("TextInputFormat", "TEXTFILE"),
         Serializer::Sequence { .. } => ("SequenceFileInputFormat", "SEQUENCEFILE"),
+        Serializer::Parquet(_) => ("ParquetInputFormat", "PARQUET"),
         Serializer::Avro { .. } => ("AvroContainerInputFormat", "AVRO"),
     };
     let found = table.input_format();

@@ -13,7 +13,7 @@ use crate::store::{is_hidden, join_path, split_path};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Directories, local or hdfs://. Every manifest below them is checked
+    /// Directories, local, hdfs:// or s3a://. Every manifest below them is checked
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<String>,
     /// The name in partition.manifest

@@ -1,4 +1,4 @@
-//! Every step that changes a file in a store.
+//! Every step that changes a file in a store. Those that only an object store needs are in `upload.rs`.
 //!
 //! The steps that create, truncate, delete and rename take a [`Saved`] entry, which only a save of the ledger makes.
 //! Each may be repeated after a crash, and after a call whose outcome is unknown.
@@ -14,12 +14,15 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::counters::Counters;
 use super::logins::Logins;
+use super::upload::{self, Uploader};
 use crate::journal::ledger::{
     Checkpoint, Closed, Counts, Empty, FileEntry, FileId, Fill, Saved, SavedFile, Stage, Unclosed,
 };
 use crate::journal::{Channel, Claim};
-use crate::limits::{CLOSING_FILES, COPIES_AT_ONCE, LONGEST_CALL};
-use crate::store::{Address, COPY_BYTES, Error, Kind, Result, Safety, Store, Writer, join_path, split_path};
+use crate::limits::{CLOSING_FILES, COPIES_AT_ONCE, LONGEST_CALL, UNSYNCED_AT_CLOSE};
+use crate::store::{
+    Address, COPY_BYTES, Error, Kind, Result, Safety, Store, Version, Writer, Writes, join_path, split_path,
+};
 
 /// A file that is being written. Its events count as delivered only once they are safe in it.
 ///
@@ -29,27 +32,40 @@ use crate::store::{Address, COPY_BYTES, Error, Kind, Result, Safety, Store, Writ
 pub struct PendingFile {
     channel: Arc<Channel>,
     id: FileId,
-    writer: Box<dyn Writer>,
+    target: Target,
+    /// The format's. The store may allow less.
+    safety: Safety,
     trailer: Vec<u8>,
     /// Of all that is written.
     len: u64,
     safe_len: u64,
+    synced_len: u64,
     fill: Fill,
     /// Written, and not yet safe.
     events: Claim,
     counts: Counts,
 }
 
+enum Target {
+    File(Box<dyn Writer>),
+    Object(Box<Uploader>),
+}
+
 impl PendingFile {
     /// Creates the file of an entry in the ledger, or goes on with one that an earlier writer left.
-    pub async fn begin(committer: &Committer, id: FileId) -> Result<Self> {
+    pub async fn begin(committer: &Committer, id: FileId, safety: Safety) -> Result<Self> {
         let cannot_append = || Error::refused(Kind::File, "it cannot be appended to");
         timeout(LONGEST_CALL, committer.may_touch(id)).await.map_err(|_| cannot_append())?;
-        let (writer, entry) = match committer.channel.save_file(id).await {
-            Some(SavedFile::Empty(file)) => (committer.create(&file).await?, file.clone()),
+        let (target, entry) = match committer.channel.save_file(id).await {
+            Some(SavedFile::Empty(file)) => match committer.store(&file.store).writes() {
+                Writes::Files(_) => (Target::File(committer.create(&file).await?), file.clone()),
+                Writes::Objects(objects) => {
+                    (Target::Object(Uploader::begin(&committer.channel, objects, &file).await?.into()), file.clone())
+                }
+            },
             Some(SavedFile::Unclosed(file)) if committer.truncate(&file).await? => {
-                let writer = committer.store(&file.store).append(&file.path).await;
-                (writer.map_err(|error| Error { kind: Kind::File, ..error })?, file.clone())
+                let writer = committer.store(&file.store).files()?.append(&file.path).await;
+                (Target::File(writer.map_err(|error| Error { kind: Kind::File, ..error })?), file.clone())
             }
             _ => return Err(cannot_append()),
         };
@@ -59,35 +75,66 @@ impl PendingFile {
             counts: Counts::default(),
             channel,
             id,
-            writer,
+            target,
+            safety,
             trailer,
             len: safe_len,
+            synced_len: safe_len,
             safe_len,
             fill,
         })
     }
 
     pub fn safety(&self) -> Safety {
-        self.writer.safety()
-    }
-
-    pub fn len(&self) -> u64 {
-        self.len
+        match &self.target {
+            Target::File(writer) if self.safety == Safety::BySync => writer.safety(),
+            _ => Safety::AtClose,
+        }
     }
 
     /// `unit` holds exactly these events, and the file is valid if it ends behind it. `fill` counts the whole file.
     pub async fn write(&mut self, unit: Bytes, events: Claim, counts: &Counts, fill: Fill) -> Result<()> {
+        self.holds(events, counts, fill);
+        self.put(unit).await
+    }
+
+    /// For a file that is safe only at its close. [`Self::holds`] must name the events before that.
+    pub async fn write_staged(&mut self, mut bytes: Bytes) -> Result<()> {
+        assert_eq!(self.safety(), Safety::AtClose, "a checkpoint would make these bytes safe without their events");
+        while !bytes.is_empty() {
+            self.put(bytes.split_to(bytes.len().min(UNSYNCED_AT_CLOSE))).await?;
+            // A write returns once it is queued, so a slow DataNode would let the whole file pile up in memory.
+            if let Target::File(writer) = &mut self.target
+                && self.len - self.synced_len >= UNSYNCED_AT_CLOSE as u64
+            {
+                writer.sync().await?;
+                self.synced_len = self.len;
+            }
+        }
+        Ok(())
+    }
+
+    /// These events are in what has been written.
+    pub fn holds(&mut self, events: Claim, counts: &Counts, fill: Fill) {
         self.events.absorb(events);
         self.counts.add(counts);
-        (self.len, self.fill) = (self.len + unit.len() as u64, fill);
-        self.writer.write(unit).await
+        self.fill = fill;
+    }
+
+    async fn put(&mut self, bytes: Bytes) -> Result<()> {
+        self.len += bytes.len() as u64;
+        match &mut self.target {
+            Target::File(writer) => writer.write(bytes).await,
+            Target::Object(uploader) => uploader.write(bytes).await,
+        }
     }
 
     /// Returns how many events have become safe.
     pub async fn checkpoint(&mut self) -> Result<u64> {
-        assert_eq!(self.safety(), Safety::BySync, "only such a file has safe prefixes");
-        self.writer.sync().await?;
-        Ok(self.deliver(false))
+        let (Safety::BySync, Target::File(writer)) = (self.safety(), &mut self.target) else { return Ok(0) };
+        writer.sync().await?;
+        let checkpoint = self.reach(self.len, false);
+        Ok(self.channel.stored(self.events.take(), self.id, checkpoint))
     }
 
     /// Such a file should get a checkpoint before its commit. A close that fails then leaves nothing to truncate, which on
@@ -96,23 +143,27 @@ impl PendingFile {
         (1..self.len).contains(&self.safe_len) && self.safety() == Safety::BySync
     }
 
-    /// Closes the file. Returns how many events have become safe.
+    /// Closes the file. Returns how many events have become safe, or are bound to its upload.
     pub async fn commit(&mut self) -> Result<u64> {
+        let len = self.len;
         if !self.trailer.is_empty() {
-            self.writer.write(self.trailer.clone().into()).await?;
+            self.put(self.trailer.clone().into()).await?;
         }
-        self.writer.close().await?;
-        Ok(self.deliver(true))
+        let parts = match &mut self.target {
+            Target::File(writer) => writer.close().await.map(|()| None)?,
+            Target::Object(uploader) => Some(uploader.close().await?),
+        };
+        let checkpoint = self.reach(len, true);
+        Ok(match parts {
+            None => self.channel.stored(self.events.take(), self.id, checkpoint),
+            Some(parts) => self.channel.bind(self.events.take(), self.id, checkpoint, parts),
+        })
     }
 
-    /// One transition of the ledger holds the safe length and the events within it.
-    fn deliver(&mut self, closed: bool) -> u64 {
-        self.safe_len = self.len;
-        self.channel.stored(
-            self.events.take(),
-            self.id,
-            Checkpoint { safe_len: self.len, fill: self.fill, counts: std::mem::take(&mut self.counts), closed },
-        )
+    /// For the one transition of the ledger that holds the safe length and the events within it.
+    fn reach(&mut self, safe_len: u64, closed: bool) -> Checkpoint {
+        self.safe_len = safe_len;
+        Checkpoint { safe_len, fill: self.fill, counts: std::mem::take(&mut self.counts), closed }
     }
 }
 
@@ -187,6 +238,14 @@ impl Committer {
     pub(super) async fn try_to_finish(&self, id: FileId) -> Result<Outcome> {
         let mut name_step = 1;
         while let Some(file) = self.channel.save_file(id).await {
+            if let Writes::Objects(objects) = self.store(&file.entry().store).writes() {
+                match file {
+                    SavedFile::Empty(file) => upload::abort(&self.channel, &objects, &file).await?,
+                    SavedFile::Closed(file) => upload::complete(&self.channel, &objects, &file).await?,
+                    SavedFile::Unclosed(_) => unreachable!("an object has no safe prefix"),
+                }
+                break;
+            }
             match file {
                 SavedFile::Empty(file) => return self.delete(&file).await,
                 SavedFile::Unclosed(file) if self.truncate(&file).await? => self.channel.ledger().file_truncated(id),
@@ -205,7 +264,7 @@ impl Committer {
     /// After an error the file is still in the ledger only if it may exist.
     async fn create(&self, file: &Saved<Empty>) -> Result<Box<dyn Writer>> {
         let store = self.store(&file.store);
-        let mut error = match store.create(&file.path).await {
+        let mut error = match store.files()?.create(&file.path).await {
             Ok(writer) => {
                 self.channel.ledger().file_created(file.id);
                 return Ok(writer);
@@ -239,11 +298,12 @@ impl Committer {
     /// Leaves the file closed at its safe length. False if others have removed or shortened it, which ends it here.
     async fn truncate(&self, file: &Saved<Unclosed>) -> Result<bool> {
         let (store, FileEntry { path, safe_len, trailer, .. }) = (self.store(&file.store), &**file);
+        let files = store.files()?;
         if let Some(copy) = &file.copy {
             // An earlier rename of it may still be on its way, and must find nothing.
             store.delete(copy).await?;
         }
-        let len = match store.fence(path).await {
+        let len = match files.fence(path).await {
             Ok(()) => store.stat(path).await?.map(|stat| stat.len),
             Err(error) if error.kind == Kind::Missing => None,
             Err(error) => return Err(error),
@@ -261,7 +321,7 @@ impl Committer {
         };
         let is_whole = len == safe_len + trailer.len() as u64
             && (trailer.is_empty() || store.read(path, *safe_len, trailer.len()).await? == trailer);
-        if is_whole || trailer.is_empty() && store.truncate(path, *safe_len).await? {
+        if is_whole || trailer.is_empty() && files.truncate(path, *safe_len).await? {
             return Ok(true);
         }
         // The store cannot truncate, so a copy of the safe part replaces the file.
@@ -270,7 +330,7 @@ impl Committer {
         self.channel.ledger().copy_planned(file.id, &copy.path);
         self.with_scratch(&copy, |writer| async {
             store.copy(path, 0..*safe_len, trailer, writer).await?;
-            store.rename(&copy.path, path, true).await
+            files.rename(&copy.path, path, true).await
         })
         .await
         .map(|()| true)
@@ -281,7 +341,8 @@ impl Committer {
         let (store, Some(name)) = (self.store(&file.store), file.name.as_ref().map(|name| name.path())) else {
             return Ok(true);
         };
-        let renamed = if name == file.path { Ok(()) } else { store.rename(&file.path, &name, false).await };
+        let files = store.files()?;
+        let renamed = if name == file.path { Ok(()) } else { files.rename(&file.path, &name, false).await };
         if let Err(error) = renamed {
             if !matches!(error.kind, Kind::Exists | Kind::Missing) {
                 return Err(error);
@@ -298,7 +359,7 @@ impl Committer {
         }
         // An append that was given up on can open the file again up to its rename.
         if file.reopen.is_some()
-            && let Err(error) = store.fence(&name).await
+            && let Err(error) = files.fence(&name).await
             && error.kind != Kind::Missing
         {
             return Err(error);
@@ -348,12 +409,27 @@ impl Committer {
     }
 
     /// Replaces a small file in one step. After an error that may still happen, until [`Self::has_scratch_in`] is false.
-    pub async fn publish(&self, address: &Address, path: &str, content: Bytes) -> Result<()> {
+    ///
+    /// An object is left alone if it no longer has the version `replaces`, since someone has then written a newer one.
+    pub async fn publish(
+        &self,
+        address: &Address,
+        path: &str,
+        content: Bytes,
+        replaces: Option<Version>,
+    ) -> Result<()> {
+        let files = match self.store(address).writes() {
+            Writes::Files(files) => files,
+            Writes::Objects(objects) => {
+                let result = objects.put(path, content, replaces.as_ref()).await;
+                return result.or_else(|error| if error.kind == Kind::Exists { Ok(()) } else { Err(error) });
+            }
+        };
         let draft = &self.plan_scratch(address, split_path(path).0, "draft");
         self.with_scratch(draft, |mut writer| async move {
             writer.write(content).await?;
             writer.close().await?;
-            self.store(address).rename(&draft.path, path, true).await
+            files.rename(&draft.path, path, true).await
         })
         .await
     }

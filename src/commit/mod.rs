@@ -4,6 +4,7 @@ mod counters;
 mod file;
 mod logins;
 mod recovery;
+mod upload;
 
 pub use file::PendingFile;
 pub use recovery::Recovery;

@@ -83,7 +83,7 @@ pub fn template(section: &Section, key: &str, text: &str) -> Option<Template> {
 
 /// The cluster, and the path on it.
 pub fn directory(section: &Section, key: &str, url: &str, context: &Context) -> Option<(Option<String>, Directory)> {
-    let remedy = "Write hdfs://HOST:PORT/PATH or file:///PATH. Hadoop's XML files come from -c DIR, HADOOP_CONF_DIR or HADOOP_HOME";
+    let remedy = "Write hdfs://HOST:PORT/PATH, s3a://BUCKET/PATH or file:///PATH. Hadoop's XML files come from -c DIR, HADOOP_CONF_DIR or HADOOP_HOME";
     let Location { cluster, path } = section.parsed(key, context.hadoop.locate(url), remedy)?;
     if cluster.is_none() && !url.to_lowercase().starts_with("file:") {
         section.warn(
@@ -100,15 +100,14 @@ pub fn directory(section: &Section, key: &str, url: &str, context: &Context) -> 
     Some((cluster, Directory::new(template(section, key, &(base + path))?)))
 }
 
-pub fn schemas(
-    options: &Section,
-    serializer: Option<Serializer>,
-    store: &Address,
-    context: &Context,
-) -> Option<SchemaSettings> {
-    let Some(Serializer::Avro { bodies: true, .. }) = serializer else { return None };
-    let default_cluster =
-        context.hadoop.locate("hdfs:///").ok().and_then(|location| location.cluster).or_else(|| store.cluster.clone());
+/// The cluster of a schema's `hdfs:///` URL.
+pub fn default_cluster(store: &Address, context: &Context) -> Option<String> {
+    context.hadoop.locate("hdfs:///").ok().and_then(|location| location.cluster).or_else(|| store.cluster.clone())
+}
+
+/// For a sink whose events have Avro bodies.
+pub fn schemas(options: &Section, store: &Address, context: &Context) -> SchemaSettings {
+    let default_cluster = default_cluster(store, context);
     let mut allowed: Vec<_> = options.list("allowedSchemaURLs").into_iter().map(str::to_owned).collect();
     if let (true, Some(cluster)) = (allowed.is_empty(), &store.cluster) {
         // The ways in which a URL can name the sink's own cluster.
@@ -121,5 +120,5 @@ pub fn schemas(
             .map(|prefix| if prefix == "hdfs:" { "hdfs:///" } else { prefix }.to_owned())
             .collect();
     }
-    Some(SchemaSettings { default_url: options.get("schemaURL").map(str::to_owned), allowed, default_cluster })
+    SchemaSettings { default_url: options.get("schemaURL").map(str::to_owned), allowed, default_cluster }
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::file_options::{Clock, directory, roll_after, roll_time, schemas, serializer, template};
 use super::input::Context;
-use super::partitions;
 use super::section::{ANY, POSITIVE, Section};
+use super::{parquet, partitions};
 use crate::format::{Codec, Layout, Serializer};
 use crate::host;
 use crate::limits::LONGEST_CALL;
@@ -15,6 +15,17 @@ use crate::store::{Address, Login};
 
 use crate::time::{Grain, Rounding, Zone};
 
+/// What applies where a key is not set.
+struct RollDefaults {
+    seconds: i64,
+    events: i64,
+    body_bytes: i64,
+}
+
+const FLUMES_ROLLS: RollDefaults = RollDefaults { seconds: 30, events: 10, body_bytes: 1024 };
+/// A gibibyte of JSON makes a file of about one HDFS block.
+const PARQUET_ROLLS: RollDefaults = RollDefaults { seconds: 600, events: 0, body_bytes: 1 << 30 };
+
 pub fn read(section: &Section, from_file_channel: bool, context: &Context, now_ms: i64) -> Option<Settings> {
     section.accept("hdfs.txnEventMax hdfs.threadsPoolSize hdfs.rollTimerPoolSize hdfs.closeTries hdfs.retryInterval hdfs.useRawLocalFileSystem");
     let place = section
@@ -22,15 +33,21 @@ pub fn read(section: &Section, from_file_channel: bool, context: &Context, now_m
         .and_then(|url| directory(section, "hdfs.path", url, context));
     let store = address(section, place.as_ref().and_then(|(cluster, _)| cluster.clone()));
     let layout = layout(section, from_file_channel);
-    let schemas = schemas(&section.child("serializer"), layout.map(|layout| layout.serializer), &store, context);
-    let (naming, clock, rolls) =
-        (naming(section, layout.and_then(|layout| layout.codec)), clock(section, context.zone.zone), rolls(section));
+    let is_parquet = section.get("hdfs.fileType").is_some_and(|name| name.eq_ignore_ascii_case("Parquet"));
+    let has_avro_bodies = match layout.map(|layout| layout.serializer) {
+        Some(Serializer::Avro { bodies, .. }) => bodies,
+        _ => is_parquet && parquet::has_avro_bodies(section),
+    };
+    let schemas = has_avro_bodies.then(|| schemas(&section.child("serializer"), &store, context));
+    let (naming, clock) = (naming(section, layout, &store), clock(section, context.zone.zone));
+    let rolls = if is_parquet { rolls(section, PARQUET_ROLLS) } else { flumes_rolls(section) };
     let local_time = section.flag("hdfs.useLocalTimeStamp", false);
     let max_open_files = section.number("hdfs.maxOpenFiles", ANY).unwrap_or(5000).max(1) as usize;
     let batch_size = section.number("hdfs.batchSize", POSITIVE).unwrap_or(100) as u64;
     let late = partitions::late(section, &store, context);
     let (Some((_, directory)), Some(naming), Some(layout)) = (place, naming, layout) else {
         section.child("partition").accept_all();
+        section.child("parquet").accept_all();
         return None;
     };
     let templates: Vec<_> =
@@ -45,6 +62,7 @@ pub fn read(section: &Section, from_file_channel: bool, context: &Context, now_m
         local_time,
         layout,
         schemas,
+        tables: None,
         rolls,
         max_open_files,
         batch_size,
@@ -54,9 +72,14 @@ pub fn read(section: &Section, from_file_channel: bool, context: &Context, now_m
     };
     check_hadoop(section, &settings, &context.hadoop);
     settings.partition = partitions::read(section, &settings, clock, context);
+    if is_parquet {
+        settings.tables = Some(parquet::tables(section, &settings, clock.zone, context)?);
+    } else {
+        parquet::warn_of_keys(section);
+    }
     let example = settings.example(now_ms).map_err(|why| why.to_string()).and_then(|Names { in_use, .. }| {
         match in_use.contains(':') && settings.store.cluster.is_some() {
-            true => Err(format!("HDFS allows no colon in a path, and it would be {in_use}")),
+            true => Err(format!("Hadoop allows no colon in a path, and it would be {in_use}")),
             false => Ok(()),
         }
     });
@@ -74,7 +97,16 @@ fn check_hadoop(section: &Section, sink: &Settings, hadoop: &hadoop::Conf) {
         let message = format!("{key} in Hadoop's XML is too small for readers to take Millpond's blocks");
         section.error("hdfs.codeC", message, "Remove that key, for the readers too, or choose another codec");
     }
-    if sink.store.cluster.is_none() {
+    if sink.store.is_object_store() {
+        for key in ["hdfs.proxyUser", "hdfs.kerberosPrincipal"].into_iter().filter(|key| section.get(key).is_some()) {
+            section.warn(
+                key,
+                "S3 knows only the credentials of fs.s3a.*, so this counts only for a metastore",
+                "Remove it if there is none",
+            );
+        }
+    }
+    if sink.store.cluster.is_none() || sink.store.is_object_store() {
         return;
     }
     if hadoop.number("dfs.client.socket-timeout").is_some_and(|ms| (1..=30_000).contains(&ms)) {
@@ -141,14 +173,31 @@ fn layout(section: &Section, from_file_channel: bool) -> Option<Layout> {
         Sequence,
         Data,
         Compressed,
+        Parquet,
     }
     let types = [
         ("SequenceFile", FileType::Sequence),
         ("DataStream", FileType::Data),
         ("CompressedStream", FileType::Compressed),
+        ("Parquet", FileType::Parquet),
     ];
     let file_type =
         section.get("hdfs.fileType").map_or(Some(FileType::Sequence), |_| section.choice("hdfs.fileType", &types));
+    if file_type == Some(FileType::Parquet) {
+        section.accept("hdfs.writeFormat");
+        if section.get("serializer").is_some() && !parquet::has_avro_bodies(section) {
+            section.warn(
+                "serializer",
+                "the files are Parquet, which uses no serializer",
+                "Say what the bodies are in parquet.input",
+            );
+        }
+        return Some(Layout {
+            serializer: Serializer::Parquet(parquet::options(section)?),
+            codec: None,
+            from_file_channel,
+        });
+    }
     let (codec, write_format) = (codec(section), section.get("hdfs.writeFormat").unwrap_or("Writable"));
     let serializer = if file_type == Some(FileType::Sequence) {
         section.child("serializer").accept_all();
@@ -205,7 +254,7 @@ fn codec(section: &Section) -> Option<Option<Codec>> {
     section.parsed("hdfs.codeC", codec, "Write gzip, default, deflate, bzip2, snappy, lz4, zstandard or lzop").map(Some)
 }
 
-fn naming(section: &Section, codec: Option<Codec>) -> Option<Naming> {
+fn naming(section: &Section, layout: Option<Layout>, store: &Address) -> Option<Naming> {
     let part = |key, default: &str| {
         let text = section.get(key).unwrap_or(default);
         let mut folders = text.split('/').rev().skip(1);
@@ -218,11 +267,19 @@ fn naming(section: &Section, codec: Option<Codec>) -> Option<Naming> {
         }
         text.to_owned()
     };
-    let (ending, in_use_prefix) =
-        (part("hdfs.fileSuffix", codec.map_or("", Codec::extension)), part("hdfs.inUsePrefix", ""));
-    let in_use_suffix = Some(part("hdfs.inUseSuffix", ".tmp"))
+    // A Parquet file that is in use has no footer, and would fail every query that sees it.
+    let (extension, hiding) = match layout {
+        Some(layout) if layout.has_footer() => (".parquet", "_"),
+        _ => (layout.and_then(|layout| layout.codec).map_or("", Codec::extension), ""),
+    };
+    let (ending, mut in_use_prefix) = (part("hdfs.fileSuffix", extension), part("hdfs.inUsePrefix", hiding));
+    let mut in_use_suffix = Some(part("hdfs.inUseSuffix", ".tmp"))
         .filter(|_| !section.flag("hdfs.emptyInUseSuffix", false))
         .unwrap_or_default();
+    if store.is_object_store() {
+        // An object appears whole, so it needs no other name before that.
+        (in_use_prefix, in_use_suffix) = Default::default();
+    }
     let prefix = template(section, "hdfs.filePrefix", section.get("hdfs.filePrefix").unwrap_or("FlumeData"))?;
     Some(Naming { prefix, numbering: Numbering::Clock, ending, in_use_prefix, in_use_suffix })
 }
@@ -268,7 +325,7 @@ fn clock(section: &Section, local: Zone) -> Clock {
     }
 }
 
-fn rolls(section: &Section) -> Rolls {
+fn flumes_rolls(section: &Section) -> Rolls {
     let defaults = [("hdfs.rollCount", "10 events"), ("hdfs.rollSize", "1024 bytes")];
     let (keys, sizes): (Vec<_>, Vec<_>) = defaults.into_iter().filter(|(key, _)| section.get(key).is_none()).unzip();
     if let Some(key) = keys.first() {
@@ -278,10 +335,14 @@ fn rolls(section: &Section) -> Rolls {
             format!("Set {} to 0, or to a large number", keys.join(" and ")),
         );
     }
+    rolls(section, FLUMES_ROLLS)
+}
+
+fn rolls(section: &Section, defaults: RollDefaults) -> Rolls {
     Rolls {
-        interval: roll_time(section, "hdfs.rollInterval", 30),
+        interval: roll_time(section, "hdfs.rollInterval", defaults.seconds),
         idle: roll_time(section, "hdfs.idleTimeout", 0),
-        count: roll_after(section, "hdfs.rollCount", 10),
-        body_bytes: roll_after(section, "hdfs.rollSize", 1024),
+        count: roll_after(section, "hdfs.rollCount", defaults.events),
+        body_bytes: roll_after(section, "hdfs.rollSize", defaults.body_bytes),
     }
 }

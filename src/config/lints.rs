@@ -95,7 +95,7 @@ fn check_times(section: &Section, sink: &Sink, files: &sink::Settings, agent: &A
 
 fn check_visibility(section: &Section, files: &sink::Settings) {
     let start = format!("{}{}", files.naming.in_use_prefix, files.naming.prefix);
-    if files.store.cluster.is_some() && !is_hidden(&start) {
+    if files.store.cluster.is_some() && !files.store.is_object_store() && !is_hidden(&start) {
         section.warn(
             "hdfs.path",
             "Hive and Spark see files that are in use, and a job fails when one is renamed under it",

@@ -10,6 +10,7 @@ mod input;
 mod interceptors;
 mod lints;
 mod metastore;
+mod parquet;
 mod partitions;
 pub mod properties;
 mod section;
@@ -26,6 +27,7 @@ use std::collections::BTreeSet;
 pub use agent::{Agent, Output, Sink};
 pub use finding::{Finding, Severity};
 pub use input::{Context, File};
+pub use parquet::delimiter;
 
 use section::{KINDS, Section, Table};
 

@@ -24,7 +24,7 @@ fn beside(section: &Section, key: &str, url: &str, store: &Address, context: &Co
     let (cluster, directory) = file_options::directory(section, key, &url, context)?;
     let fault = match () {
         () if cluster != store.cluster => Err("it is not on the file system of hdfs.path"),
-        () if cluster.is_some() && directory.to_string().contains(':') => Err("HDFS allows no colon in a path"),
+        () if cluster.is_some() && directory.to_string().contains(':') => Err("Hadoop allows no colon in a path"),
         () => Ok(directory),
     };
     section.parsed(key, fault.map_err(str::to_owned), "Write a path that begins with `/`")

@@ -57,7 +57,10 @@ pub fn parse(file: &File, findings: &mut Vec<Finding>) -> Vec<Entry> {
         }
         let mut dropped = None;
         let (key, value) = split(&text);
-        let (key, value) = (unescape(key, &mut None), unescape(value, &mut dropped));
+        // A tab or a control character would be trimmed away, so this value keeps its escapes.
+        let is_verbatim = key.ends_with(".parquet.delimiter");
+        let value = if is_verbatim { Some(value.to_owned()) } else { unescape(value, &mut dropped) };
+        let key = unescape(key, &mut None);
         let garbled = malformed && text.contains(char::REPLACEMENT_CHARACTER);
         let mut entry = Entry {
             key: trim(key.as_deref().unwrap_or_default()).to_owned(),

@@ -7,7 +7,7 @@ use super::file_options::{roll_time, schemas, serializer};
 use super::input::Context;
 use super::section::{POSITIVE, Section, is};
 use super::{hdfs_sink, way_out};
-use crate::format::Layout;
+use crate::format::{Layout, Serializer};
 use crate::journal;
 use crate::sink::{self, Late, Naming, Numbering, Rolls};
 use crate::store::Address;
@@ -64,7 +64,8 @@ fn file_roll(section: &Section, from_file_channel: bool, context: &Context) -> O
     let rolls = Rolls { interval: roll_time(section, "sink.rollInterval", 30), ..Rolls::default() };
     let batch_size = section.number("sink.batchSize", POSITIVE).unwrap_or(100) as u64;
     let (serializer, store) = (serializer(section, "sink.serializer"), Address::new(None));
-    let schemas = schemas(&section.child("sink.serializer"), serializer, &store, context);
+    let schemas = matches!(serializer, Some(Serializer::Avro { bodies: true, .. }))
+        .then(|| schemas(&section.child("sink.serializer"), &store, context));
     let directory = context.working_dir.join(section.required("sink.directory", "/var/log/events")?);
     Some(sink::Settings {
         store,
@@ -74,6 +75,7 @@ fn file_roll(section: &Section, from_file_channel: bool, context: &Context) -> O
         local_time: false,
         layout: Layout { serializer: serializer?, codec: None, from_file_channel },
         schemas,
+        tables: None,
         rolls,
         max_open_files: 5000,
         batch_size,

@@ -83,7 +83,7 @@ fn each_fault_has_its_severity_line_and_words() {
         ("K.channel = c9", Error, "no channel `c9`"),
         ("R.type = thrift", Error, "a1.sinks.millpond.type = avro"),
         ("R.interceptors.t.type = com.x.TimeInterceptor$Builder", Error, "event_time takes"),
-        ("K.hdfs.path = s3a://bucket/x", Error, "not to s3a:"),
+        ("K.hdfs.path = abfs://bucket/x", Error, "not to abfs:"),
         ("K.hdfs.path = hdfs://nn/%H:%M", Error, "no colon"),
         ("K.hdfs.codeC = gzip", Error, "cannot have a codec"),
         ("K.hdfs.writeFormat = text\nK.hdfs.fileType = SequenceFile", Error, "exactly that case"),

@@ -1,11 +1,13 @@
 //! Serializers, containers and codecs: events in, self-contained units of bytes out. No I/O.
 //!
-//! A file is valid after any of its units, once the layout's trailer follows.
+//! A file is valid after any of its units, once the layout's trailer follows. Parquet is the exception: its units are
+//! rows, from which an assembler makes the file.
 
 mod block;
 mod codec;
 mod container;
 mod input;
+pub mod parquet;
 pub mod read;
 mod sequence;
 #[cfg(test)]
@@ -16,6 +18,7 @@ use std::sync::Arc;
 use block::Block;
 pub use codec::Codec;
 pub use container::avro_codec;
+use parquet::{Assembler, Misfit, Row, Table};
 
 use crate::avro::{self, Schema};
 use crate::event::{Draft, Event, JavaMap, TIMESTAMP, excerpt, parse_long};
@@ -43,11 +46,33 @@ pub enum Serializer {
     Sequence {
         text: bool,
     },
+    Parquet(parquet::Options),
+}
+
+/// The schemas of one file's events.
+#[derive(Clone, Default)]
+pub struct Shape {
+    /// Of the bodies.
+    pub avro: Option<Arc<Schema>>,
+    pub table: Option<Arc<Table>>,
+}
+
+impl Shape {
+    /// Events with different texts cannot share a file.
+    pub fn text(&self) -> String {
+        let columns = self.table.as_ref().map(|table| table.columns().to_string()).unwrap_or_default();
+        columns + self.avro.as_ref().map_or("", |schema| &schema.text)
+    }
 }
 
 impl Layout {
     pub fn shows_headers(&self) -> bool {
         matches!(self.serializer, Serializer::Text { headers: true, .. } | Serializer::Avro { bodies: false, .. })
+    }
+
+    /// Whether a file is valid only once it is whole.
+    pub fn has_footer(&self) -> bool {
+        matches!(self.serializer, Serializer::Parquet(_))
     }
 
     /// Whether sealing a unit is work worth another thread.
@@ -84,6 +109,8 @@ pub enum Unwritable {
     Misfit(avro::Malformed),
     #[error(transparent)]
     Headers(crate::event::TooManyHeaders),
+    #[error(transparent)]
+    Row(Misfit),
 }
 
 /// Fills the units of one file.
@@ -94,20 +121,29 @@ pub struct Encoder {
 /// Plain data, and all that is needed to seal it on any thread.
 pub struct Unit {
     layout: Layout,
-    schema: Option<Arc<Schema>>,
+    shape: Shape,
     block: Block,
 }
 
 impl Encoder {
     /// `marker` is random, and separates the blocks of a container.
-    pub fn new(layout: Layout, schema: Option<Arc<Schema>>, marker: [u8; 16]) -> Self {
-        Self { unit: Unit { layout, schema, block: Block { marker, first: true, ..Block::default() } } }
+    pub fn new(layout: Layout, shape: Shape, marker: [u8; 16]) -> Self {
+        Self { unit: Unit { layout, shape, block: Block { marker, first: true, ..Block::default() } } }
     }
 
-    /// Whether the event can be written at all; if not, why.
+    /// For a file with a footer: what makes it of the units.
+    pub fn assembler(&self, row_group_bytes: usize) -> Option<Assembler> {
+        let Serializer::Parquet(options) = self.unit.layout.serializer else { return None };
+        Some(Assembler::new(self.unit.shape.table.clone()?, options, row_group_bytes))
+    }
+
+    /// Whether the event can be written at all; if not, why. For Parquet that takes making its `row`.
     #[inline]
-    pub fn check(layout: &Layout, schema: Option<&Schema>, event: Event) -> Result<(), Unwritable> {
-        match (layout.serializer, schema) {
+    pub fn check(layout: &Layout, shape: &Shape, event: Event, row: &mut Row) -> Result<(), Unwritable> {
+        if let Some(table) = &shape.table {
+            return table.fill(row, event, shape.avro.as_deref()).map_err(Unwritable::Row);
+        }
+        match (layout.serializer, &shape.avro) {
             (Serializer::Sequence { .. }, _) => match event.header(TIMESTAMP) {
                 Some(text) if parse_long(text).is_none() => Err(Unwritable::Key(excerpt(text))),
                 _ => Ok(()),
@@ -120,7 +156,7 @@ impl Encoder {
 
     /// The event must have passed [`Self::check`].
     #[inline]
-    pub fn append(&mut self, event: Event, received_ms: i64) {
+    pub fn append(&mut self, event: Event, row: &[u8], received_ms: i64) {
         let unit = &mut self.unit;
         unit.block.count += 1;
         match unit.layout.serializer {
@@ -133,6 +169,7 @@ impl Encoder {
                     unit.block.data.push(b'\n');
                 }
             }
+            Serializer::Parquet(_) => unit.block.data.extend_from_slice(row),
             Serializer::Avro { bodies: true, .. } => unit.block.data.extend_from_slice(event.body),
             Serializer::Avro { .. } => {
                 let draft = unit.headers(event);
@@ -164,7 +201,7 @@ impl Encoder {
         let fresh = Block { marker: self.unit.block.marker, data: Vec::with_capacity(next), ..Block::default() };
         Unit {
             layout: self.unit.layout,
-            schema: self.unit.schema.clone(),
+            shape: self.unit.shape.clone(),
             block: std::mem::replace(&mut self.unit.block, fresh),
         }
     }
@@ -180,8 +217,8 @@ impl Unit {
         let (codec, first) = (self.layout.codec, self.block.first);
         let plain = match self.layout.serializer {
             Serializer::Sequence { text } => return sequence::seal(self.block, codec, text),
-            Serializer::Avro { codec, .. } => container::seal(self.block, self.schema.as_deref(), codec)?,
-            Serializer::Text { .. } => self.block.data,
+            Serializer::Avro { codec, .. } => container::seal(self.block, self.shape.avro.as_deref(), codec)?,
+            Serializer::Text { .. } | Serializer::Parquet(_) => self.block.data,
         };
         let Some(codec) = codec else { return Ok(plain) };
         let mut out = if first { codec.header() } else { Vec::new() };

@@ -23,11 +23,12 @@ fn layouts() -> Vec<Layout> {
 
 /// The file's name and its units, one for each body.
 fn write(layout: Layout, bodies: &[Vec<u8>]) -> (String, Vec<Vec<u8>>) {
-    let (mut encoder, mut batch) = (Encoder::new(layout, None, *b"0123456789abcdef"), BatchBuilder::default());
+    let (mut encoder, mut batch) =
+        (Encoder::new(layout, Shape::default(), *b"0123456789abcdef"), BatchBuilder::default());
     bodies.iter().for_each(|body| batch.push(&[("timestamp", "1")], body));
     let batch = batch.finish();
     let units = batch.events().map(|event| {
-        encoder.append(event, 0);
+        encoder.append(event, &[], 0);
         encoder.take(0).seal().unwrap()
     });
     (format!("F.1{}.tmp", layout.codec.map_or("", Codec::extension)), units.collect())

@@ -4,7 +4,7 @@ use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use parking_lot::{Mutex, MutexGuard};
 use roaring::RoaringTreemap;
@@ -32,7 +32,8 @@ use crate::limits::{DISK_RETRY, LARGE_RECORD_IDLE};
 /// A channel keeps each event that it has appended until the ledger on disk says that the event is delivered.
 ///
 /// The way in is [`Self::admit`], [`Self::append`], and publishing or cancelling the [`Appended`] record. The way out
-/// is [`Self::take`], handing the events to a [`Claim`], and ending the claim in [`Self::stored`], [`Self::reject`] or
+/// is [`Self::take`], handing the events to a [`Claim`], and ending the claim in [`Self::stored`], [`Self::bind`],
+/// [`Self::reject`] or
 /// [`Self::discard`]. A caller may stop waiting at any point, and no method makes its caller's thread wait for the disk.
 pub struct Channel {
     pub name: String,
@@ -46,6 +47,8 @@ pub struct Channel {
     limits: Mutex<Limits>,
     /// Unset while a start with other channels would not find this journal.
     is_remembered: AtomicBool,
+    /// Of all staged files.
+    pub(super) staged_bytes: AtomicU64,
     ledger: SharedLedger,
     pub(super) delivery: Arc<SharedDelivery>,
     pub(super) log: Arc<SegmentLog>,
@@ -99,6 +102,14 @@ pub struct Overview {
     pub free_bytes: u64,
     /// Why delivery waits for the disk.
     pub disk_error: Option<String>,
+}
+
+/// Where the undelivered events are at one moment.
+pub struct Claims<'a> {
+    /// Every event below this number is in a claim or in a file of the ledger.
+    pub routed_until: u64,
+    pub periods: Vec<ClaimedPeriod>,
+    pub ledger: MutexGuard<'a, Ledger>,
 }
 
 /// The events of the last retry, and how many of them were rejected again.
@@ -362,6 +373,25 @@ impl Channel {
         events.len()
     }
 
+    /// The events are in these parts of the file's upload. The ledger holds them until [`Self::upload_completed`] or
+    /// [`Self::upload_lost`], also through a restart. Returns their number.
+    pub fn bind(&self, mut claim: Claim, file: FileId, checkpoint: Checkpoint, parts: Vec<String>) -> u64 {
+        let (count, events) = (claim.len(), std::mem::take(claim.numbers()));
+        self.ledger().bound(events, claim.period_end(), file, checkpoint, parts);
+        count
+    }
+
+    pub fn upload_completed(&self, file: FileId) {
+        self.stats.delivered.add(self.ledger().upload_completed(file));
+    }
+
+    pub fn upload_lost(&self, file: FileId) {
+        // Under one lock, so that no period sees the events in neither place.
+        let mut delivery = self.delivery.state.lock();
+        delivery.returned(&self.ledger().upload_lost(file));
+        self.delivery.changed.notify_waiters();
+    }
+
     /// For a sink that keeps nothing. Returns the number of events.
     pub fn discard(&self, mut claim: Claim) -> u64 {
         let events = std::mem::take(claim.numbers());
@@ -534,6 +564,7 @@ impl Channel {
             stats: Stats::default(),
             limits: Mutex::new(settings.limits),
             is_remembered: true.into(),
+            staged_bytes: 0.into(),
             ledger: parts.ledger,
             delivery: Arc::new(SharedDelivery { state: Mutex::new(parts.delivery), changed: Notify::new() }),
             log,
@@ -605,11 +636,10 @@ impl Channel {
         self.delivery.state.lock().routed_until() >= end
     }
 
-    /// The number below which every event is routed, and the periods that wait for claims, both of one moment. Events
-    /// move from claims to the ledger's files, so whoever looks at those afterwards misses none.
-    pub fn claims(&self) -> (u64, Vec<ClaimedPeriod>) {
+    pub fn claims(&self) -> Claims<'_> {
         let delivery = self.delivery.state.lock();
-        (delivery.routed_until(), delivery.claimed_periods().cloned().collect())
+        let periods = delivery.claimed_periods().cloned().collect();
+        Claims { routed_until: delivery.routed_until(), periods, ledger: self.ledger() }
     }
 
     /// Under disk pressure: the number below which events pin the oldest segment.
@@ -643,7 +673,7 @@ impl Channel {
     pub(super) fn usage(&self) -> Usage {
         Usage {
             backlog: self.backlog(),
-            bytes: self.log.bytes() + self.rejects.bytes(),
+            bytes: self.log.bytes() + self.rejects.bytes() + self.staged_bytes.load(Relaxed),
             free_bytes: self.log.free_bytes(),
         }
     }

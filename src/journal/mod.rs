@@ -16,13 +16,14 @@ mod replay;
 pub mod retry;
 mod segment;
 mod settings;
+mod staged;
 mod stamp;
 mod tail;
 #[cfg(test)]
 mod tests;
 mod upkeep;
 
-pub use channel::{Abandoned, AppendError, Appended, Channel, Overview, Stats};
+pub use channel::{Abandoned, AppendError, Appended, Channel, Claims, Overview, Stats};
 pub use claim::{Awaited, Claim, Taken};
 pub use delivery::ClaimedPeriod;
 pub use open::{Leftovers, id_in, leftovers_in, open, read_ledger};
@@ -30,4 +31,5 @@ pub use reject_lines::{Choice, Lines, Reject, RejectLine};
 pub use rejects::REJECT_FILE;
 pub use replay::Replay;
 pub use settings::{Full, JournalId, Kind, Limits, Settings};
+pub use staged::Staged;
 pub use stamp::NEW_ID;

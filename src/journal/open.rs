@@ -13,7 +13,7 @@ use super::rejects::RejectLog;
 use super::segment::{Cursor, Found};
 use super::settings::{JournalId, Kind, Settings};
 use super::stamp::{NEW_ID, Name, Stamp};
-use super::upkeep;
+use super::{staged, upkeep};
 use crate::disk::{Disk, Listed};
 use crate::env::Env;
 
@@ -24,6 +24,7 @@ pub fn open(env: &Env, settings: &Settings) -> io::Result<Arc<Channel>> {
     let listing = disk.list(dir)?;
 
     let name = Name::find(&listing)?;
+    staged::remove_leftovers(disk, dir, &listing)?;
     let mut reading = ledger::read(disk, dir)?;
     let broken = reading.broken.first().copied().filter(|_| reading.ledger.is_some());
     let is_lost = reading.ledger.is_none() && !segments_in(&listing).is_empty();
@@ -72,7 +73,7 @@ pub fn open(env: &Env, settings: &Settings) -> io::Result<Arc<Channel>> {
     directory.sync()?;
     ledger.belongs_to(stamp.id());
 
-    let mut delivery = Delivery::new(ledger.undelivered().clone(), env.sizes.records_in_memory);
+    let mut delivery = Delivery::new(ledger.unbound(), env.sizes.records_in_memory);
     if let Some(first) = ledger.undelivered().min()
         && let Ok(Some(record)) = record_at(&log, first)
     {

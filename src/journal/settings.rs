@@ -40,7 +40,7 @@ impl std::fmt::Display for JournalId {
 #[derive(Clone, Copy)]
 pub struct Usage {
     pub backlog: u64,
-    /// Of the segments and the reject file.
+    /// Of the segments, the reject file and the staged files.
     pub bytes: u64,
     pub free_bytes: u64,
 }

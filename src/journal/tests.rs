@@ -19,6 +19,8 @@ const LIMITS: Limits =
     Limits { capacity: 1000, keep_alive: Duration::from_secs(3), min_free_bytes: 0, max_bytes: None };
 
 const SIZES: Sizes = Sizes {
+    part: 0,
+    row_group: 0,
     segment: 200,
     ledger: 512,
     records_in_memory: 0,
@@ -269,10 +271,10 @@ fn every_handle_is_safe_to_drop() {
         taken.hand_next_to(&mut claim, Some(Awaited { period_end: 7, directory: &"/d".into() }));
         drop(taken);
         assert_eq!(deliver(&channel, |_| true).await.0, (1..49).collect::<Vec<_>>());
-        assert!(channel.routed_below(channel.end()) && channel.claims().1[0].end == 7);
+        assert!(channel.routed_below(channel.end()) && channel.claims().periods[0].end == 7);
         drop(claim);
         assert_eq!(deliver(&channel, |_| true).await.0, [0]);
-        assert!(channel.claims().1.is_empty());
+        assert!(channel.claims().periods.is_empty());
     });
 }
 

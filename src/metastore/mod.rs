@@ -1,4 +1,4 @@
-//! The Hive metastore, as far as adding a partition needs it. Its functions block.
+//! The Hive metastore, as far as reading a table and adding a partition need it. Its functions block.
 
 mod connection;
 mod gss;
@@ -74,6 +74,13 @@ impl Table {
 
     pub fn input_format(&self) -> String {
         self.fields.field(7).map(|storage| storage.text(3)).unwrap_or_default()
+    }
+
+    /// In Hive's words, without the keys of its partitions.
+    pub fn columns(&self) -> String {
+        let columns = self.fields.field(7).map(|storage| storage.items(1)).unwrap_or_default();
+        let words = columns.iter().map(|column| format!("`{}` {}", column.text(1).replace('`', "``"), column.text(2)));
+        words.collect::<Vec<_>>().join(", ")
     }
 
     /// The values of a directory for the table's keys, in their order.

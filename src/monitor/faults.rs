@@ -83,7 +83,9 @@ fn sink(SinkStatus { name, view, .. }: &SinkStatus) -> impl Iterator<Item = Faul
             ),
         )
     });
-    paused.into_iter().chain(parked)
+    let stale =
+        view.stale_schemas.first().map(|first| fault("STALE SCHEMA", format!("sink {name} cannot read {first}")));
+    paused.into_iter().chain(parked).chain(stale)
 }
 
 fn partitions(view: &partition::View) -> Vec<Fault> {

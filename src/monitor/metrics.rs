@@ -110,7 +110,7 @@ fn channel(families: &mut Families, channel: &ChannelStatus, now_ms: i64) {
         seconds(channel.oldest_ms.map_or(0, |ms| now_ms - ms)),
     );
     out.gauge("full", "1 while no batch is admitted.", channel.full.into());
-    out.gauge("journal_bytes", "Size of the journal, with the reject file.", channel.bytes as f64);
+    out.gauge("journal_bytes", "Size of the journal, with the reject file and the staged files.", channel.bytes as f64);
     out.gauge("journal_limit_bytes", "maxJournalBytes.", channel.max_bytes.map_or(f64::INFINITY, |bytes| bytes as f64));
     out.gauge("reject_file_bytes", "Size of the reject file.", channel.reject_bytes as f64);
     out.gauge("disk_free_bytes", "Free space on the journal's disk.", channel.free_bytes as f64);
@@ -148,6 +148,13 @@ fn sink(families: &mut Families, sink: &SinkStatus) {
     out.counter("opened_files", "Files opened.", stats.files_opened.get());
     out.counter("closed_files", "Files closed without an error.", stats.files_closed.get());
     out.counter("failed_files", "Files that ended in an error. Their events are written again.", stats.failures.get());
+    for (field, count) in &view.dropped_fields {
+        families.of("sink_", &[labels[0], ("field", field)]).counter(
+            "dropped_fields",
+            "Values that were left out of Parquet files for want of a column, for each of the first 100 fields.",
+            *count,
+        );
+    }
     for parked in view.parked.iter().take(MAX_NAMED_DIRECTORIES) {
         let labels = [labels[0], ("directory", &*parked.directory)];
         families.of("sink_", &labels).gauge(

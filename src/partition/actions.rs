@@ -8,7 +8,7 @@ use super::manifest::{self, Manifest};
 use super::settings::{Marking, Settings, Table};
 use crate::env::{Command, Machine, RunError};
 use crate::metastore::{self, Partition};
-use crate::store::{self, Kind, Store, join_path};
+use crate::store::{self, Store, join_path};
 use crate::time::{self, Period};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,12 +64,7 @@ impl Target<'_> {
         let Some(path) = self.marking.marker.as_ref().map(|marker| join_path(self.directory, marker)) else {
             return Ok(());
         };
-        match self.store.create(&path).await {
-            Ok(mut writer) => writer.close().await,
-            // Whoever made it may have died before the close.
-            Err(error) if matches!(error.kind, Kind::Exists | Kind::Leased) => self.store.fence(&path).await,
-            Err(error) => Err(error),
-        }
+        self.store.touch(&path).await
     }
 
     pub fn partition(&self, Table { metastore, name }: &Table) -> Result<Partition, Error> {

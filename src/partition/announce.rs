@@ -176,6 +176,8 @@ impl Announcer {
         for _ in 0..=MANIFEST_WRITES {
             // An earlier draft may still be renamed over it, until the recovery has deleted that.
             let has_draft = committer.has_scratch_in(target.directory);
+            // An object is replaced only if it has not changed since before the counts were read.
+            let version = target.store.version(&path).await?;
             let found = match target.store.read_whole(&path, manifest::MAX_BYTES).await {
                 Err(error) if error.kind == Kind::Missing => None,
                 found => Some(found?),
@@ -189,7 +191,7 @@ impl Announcer {
                 return Ok(manifest.all_events());
             }
             channel.ledger().manifest_is(self.announcement(target), true);
-            committer.publish(&target.settings.store, &path, json.into()).await?;
+            committer.publish(&target.settings.store, &path, json.into(), version).await?;
         }
         Err(store::Error::refused(Kind::File, "the files there keep changing. Look for another writer"))
     }

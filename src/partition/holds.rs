@@ -9,7 +9,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use crate::journal::ledger::{FileId, Stage};
-use crate::journal::{Channel, ClaimedPeriod};
+use crate::journal::{Channel, ClaimedPeriod, Claims};
 use crate::limits::HOLD_AFTER;
 use crate::time::Period;
 
@@ -34,7 +34,7 @@ pub struct Obstacles {
 
 impl Survey {
     pub fn of(channel: &Channel, stuck: &[FileId]) -> Self {
-        let ((routed_until, claims), ledger) = (channel.claims(), channel.ledger());
+        let Claims { routed_until, periods: claims, ledger } = channel.claims();
         let mut obstacles = BTreeMap::<Arc<str>, Obstacles>::new();
         let mut add = |directory, period_end: Option<i64>, is_failing, file: Option<FileId>| {
             let all = obstacles.entry(directory).or_default();

@@ -158,7 +158,7 @@ other. To go on here under a new id, run `touch {dir}/{NEW_ID}`; events that bot
                 let name = format!("{}-{}-{:08x}", channel.id(), taken[0], crc32fast::hash(&json));
                 self.recovery
                     .committer
-                    .publish(&settings.store, &counts::path(&self.marking.state_dir, period_end, &name), json)
+                    .publish(&settings.store, &counts::path(&self.marking.state_dir, period_end, &name), json, None)
                     .await?;
                 taken.into_iter().for_each(|serial| channel.ledger().published(serial));
             }

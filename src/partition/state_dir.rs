@@ -61,6 +61,6 @@ pub async fn note_marked(store: &(dyn Store + 'static), dir: &str, time: i64) ->
 }
 
 /// The file stays under another name until some collector has taken over its directories and its watermark.
-pub async fn retire(store: &dyn Store, file: &str) -> Result<()> {
-    store.rename(file, &format!("{}.retired", file.trim_end_matches(".json")), true).await
+pub async fn retire(store: &(dyn Store + 'static), file: &str) -> Result<()> {
+    store.move_small(file, &format!("{}.retired", file.trim_end_matches(".json")), MAX_STATE_BYTES).await
 }

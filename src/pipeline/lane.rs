@@ -269,12 +269,18 @@ impl Lane {
         } else if !sinks.iter().all(|sink| sink.handle.has_stopped()) {
             return None;
         }
-        let last_sinks = self.parts.lock().last_sinks.clone();
-        if !last_sinks.is_empty() && !self.channel.ledger().undelivered().is_empty() {
+        let (last_sinks, files_are_finished) = (self.parts.lock().last_sinks.clone(), self.files_are_finished());
+        // Events that are bound to an upload need no sink.
+        let has_events = if files_are_finished {
+            !self.channel.ledger().undelivered().is_empty()
+        } else {
+            self.channel.backlog() > 0
+        };
+        if !last_sinks.is_empty() && has_events {
             // A file failed at its close, or rejects are being retried.
             self.run(last_sinks).await;
             return None;
-        } else if !self.files_are_finished() {
+        } else if !files_are_finished {
             return None;
         } else if !sinks.is_empty() {
             self.run(Vec::new()).await;

@@ -18,6 +18,8 @@ pub enum Breakage {
     FileIsNotSynced,
     /// A period is complete before its files have their final names.
     FileIsRenamedLate,
+    /// The ledger forgets an upload that still holds parts.
+    UploadIsNotAborted,
 }
 
 fn assert_caught(breakage: Breakage) {
@@ -49,4 +51,9 @@ fn delivery_before_the_sync_is_caught() {
 #[test]
 fn a_marker_before_the_rename_is_caught() {
     assert_caught(Breakage::FileIsRenamedLate);
+}
+
+#[test]
+fn an_upload_that_is_left_is_caught() {
+    assert_caught(Breakage::UploadIsNotAborted);
 }

@@ -1,4 +1,5 @@
 //! Random configurations under random faults. `SEEDS=n` runs more, `SEED=n` replays one, and `TRACE=1` shows its steps.
+//! `STORE=hdfs` or `STORE=s3` keeps to one store.
 
 use std::fmt::Write;
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use futures::future::join_all;
 use tokio::time::sleep;
 
 use super::cluster::{Cluster, Node, Outcome, Selection, Sent};
+use super::objects::BUCKET;
 use super::{Breakage, World, manifests, simulate};
 use crate::journal::retry::retry;
 use crate::journal::{Choice, REJECT_FILE};
@@ -17,6 +19,7 @@ use crate::testing::{ms, seeds};
 
 const PERIOD_MS: i64 = 10_000;
 const DELAY_MS: i64 = 3000;
+const HDFS: &str = "hdfs://nn";
 
 /// What stays the same through reloads.
 struct Plan {
@@ -31,6 +34,7 @@ struct Plan {
     diverts: bool,
     selection: Selection,
     format: &'static str,
+    store: &'static str,
 }
 
 impl Plan {
@@ -69,10 +73,10 @@ impl Plan {
                 let [interval, count, idle, open] =
                     [[0, 2, 30], [0, 0, 7], [0, 0, 3], [3, 99, 99]].map(|choices| world.pick(&choices));
                 let mut settings = format!(
-                    "type=hdfs channel={channel} hdfs.path=hdfs://nn{root}%{{k}}/ds=%Y%m%d%H%M%S hdfs.round=true hdfs.roundValue=10 hdfs.rollSize=0 \
+                    "type=hdfs channel={channel} hdfs.path={}{root}%{{k}}/ds=%Y%m%d%H%M%S hdfs.round=true hdfs.roundValue=10 hdfs.rollSize=0 \
                      hdfs.rollInterval={interval} hdfs.rollCount={count} hdfs.idleTimeout={idle} hdfs.maxOpenFiles={open} hdfs.callTimeout=5000 {} \
                      partition.delay=3 partition.quiet=3 partition.maxDelay=20 partition.lateRollInterval=4",
-                    self.format
+                    self.store, self.format
                 );
                 settings += if self.marks { " partition.marker=_SUCCESS partition.command=hook" } else { "" };
                 if self.bills {
@@ -191,6 +195,10 @@ async fn weather(cluster: &Cluster, plan: &Plan, until_ms: i64) {
         let (down, forbidden) = (!plan.calm && world.one_in(6), world.one_in(4).then_some("/q"));
         world.note(("weather", down, forbidden));
         (cluster.hdfs.lock().down, cluster.hdfs.lock().forbidden) = (down, forbidden);
+        if !plan.calm && world.one_in(10) {
+            world.note("a lifecycle rule drops all uploads");
+            cluster.hdfs.lock().uploads.clear();
+        }
         world.pause(8000).await;
     }
     world.fault_rate.store(0, Relaxed);
@@ -198,7 +206,7 @@ async fn weather(cluster: &Cluster, plan: &Plan, until_ms: i64) {
 }
 
 /// Returns how many events were acknowledged.
-async fn run(world: Arc<World>) -> usize {
+async fn run(world: Arc<World>, stores: &[&'static str]) -> usize {
     let formats = [
         "hdfs.fileType=DataStream",
         "hdfs.fileType=DataStream",
@@ -207,6 +215,8 @@ async fn run(world: Arc<World>) -> usize {
         "hdfs.fileType=DataStream serializer=avro_event",
         "hdfs.fileType=CompressedStream hdfs.codeC=gzip",
         "hdfs.fileType=CompressedStream hdfs.codeC=lzop",
+        "hdfs.fileType=Parquet parquet.input=delimited parquet.schemaRefresh=5 hdfs.codeC=none",
+        "hdfs.fileType=Parquet parquet.input=delimited parquet.schema=n+string",
     ];
     let marks = world.one_in(3);
     let bills = marks && !world.one_in(3);
@@ -221,6 +231,7 @@ async fn run(world: Arc<World>) -> usize {
         calm: bills && world.one_in(3),
         diverts: world.one_in(2),
         format: world.pick(&formats),
+        store: world.pick(stores),
     };
     let short_of_memory = world.one_in(3);
     let sizes = Sizes {
@@ -232,6 +243,8 @@ async fn run(world: Arc<World>) -> usize {
         store_budget: if short_of_memory { 400 } else { 1 << 20 },
         file_buffers: if short_of_memory { 0 } else { 48 << 20 },
         open_files: world.pick(&[8, 64]),
+        part: world.pick(&[50, 4096]),
+        row_group: world.pick(&[50, 4096]),
     };
     let cluster = Cluster {
         sizes,
@@ -316,7 +329,11 @@ async fn run(world: Arc<World>) -> usize {
 pub fn run_seed(seed: u64, breakage: Option<Breakage>) -> (usize, u64) {
     simulate(seed, ms("2024-03-05T07:08:00Z"), async |world| {
         *world.breakage.lock() = breakage;
-        run(world).await
+        match std::env::var("STORE").as_deref() {
+            Ok("hdfs") => run(world, &[HDFS]).await,
+            Ok("s3") => run(world, &[BUCKET]).await,
+            _ => run(world, &[HDFS, HDFS, BUCKET]).await,
+        }
     })
 }
 
@@ -340,6 +357,7 @@ fn an_append_that_arrives_just_before_the_rename_leaves_no_file_open() {
             diverts: false,
             selection: Selection::All,
             format: "hdfs.fileType=DataStream",
+            store: HDFS,
         };
         let cluster = Cluster { appends: true, ..Cluster::new(world.clone(), 1) };
         cluster.start(0, &plan.text(&world, &[0]), i64::MAX).await;

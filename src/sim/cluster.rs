@@ -128,6 +128,8 @@ impl Cluster {
             large_record: 8 << 20,
             store_budget: 1 << 20,
             file_buffers: 48 << 20,
+            part: 100,
+            row_group: 100,
             open_files: 64,
             connections: 0,
         };
@@ -268,7 +270,13 @@ impl Cluster {
             assert_eq!(file.bytes.is_empty(), path.ends_with("_SUCCESS"), "{path}");
             numbers(path, &file.bytes).into_iter().for_each(|number| places[number].push(path.clone()));
         }
+        let uploads = &self.hdfs.lock().uploads;
+        assert!(uploads.values().all(|upload| upload.parts.is_empty()), "parts are left in {uploads:?}");
         for platter in self.nodes.iter().map(|node| node.platter.lock()) {
+            assert!(
+                platter.paths().iter().all(|path| path.extension().is_none_or(|own| own != "staged")),
+                "a staged file is left"
+            );
             for file in
                 platter.paths().iter().filter(|path| path.ends_with(REJECT_FILE)).filter_map(|path| platter.file(path))
             {
@@ -352,7 +360,11 @@ fn is_data(path: &str) -> bool {
 }
 
 fn number(body: &[u8]) -> usize {
-    String::from_utf8_lossy(body).parse().expect("a whole event")
+    String::from_utf8_lossy(body)
+        .trim_start_matches(r#"{"n":""#)
+        .trim_end_matches(r#""}"#)
+        .parse()
+        .expect("a whole event")
 }
 
 pub fn numbers(path: &str, bytes: &[u8]) -> Vec<usize> {

@@ -6,7 +6,9 @@ mod chaos;
 mod cluster;
 pub mod disk;
 mod manifests;
+mod objects;
 mod partitions;
+mod staging;
 mod store;
 mod story;
 mod troubles;
@@ -222,9 +224,24 @@ impl Machine for Process {
         })
     }
 
+    fn columns(&self, _: metastore::Settings, _: String) -> BoxFuture<'static, Result<String, metastore::Error>> {
+        let world = self.world.clone();
+        Box::pin(async move {
+            world.pause(50).await;
+            if world.fault() {
+                Err(metastore::Error::Refused("it is busy".to_owned()))
+            } else {
+                Ok("n string".to_owned())
+            }
+        })
+    }
+
     fn run(&self, command: Command) -> BoxFuture<'static, Result<(), RunError>> {
         let world = self.world.clone();
-        world.action_begins(command.words[1].trim_start_matches("hdfs://nn:8020"), Some(&command));
+        world.action_begins(
+            command.words[1].trim_start_matches("hdfs://nn:8020").trim_start_matches(objects::BUCKET),
+            Some(&command),
+        );
         Box::pin(async move {
             world.pause(if world.fault() { 600_000 } else { 500 }).await;
             let time = *world.command_time.lock();

@@ -8,19 +8,23 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
 
+use super::objects::{Bucket, Uploads};
 use super::{Breakage, Process, World};
 use crate::store::{
-    Address, Backend, Error, Kind, Result, Safety, Stat, Stats, Store, Stores, Timed, Writer, Writing, split_path,
+    Address, Backend, BackendWrites, Error, FileBackend, Kind, Result, Safety, Stat, Stats, Store, Stores, Timed,
+    Writer, Writing, split_path,
 };
 
 #[derive(Default)]
 pub struct Hdfs {
     pub files: BTreeMap<String, File>,
+    pub uploads: Uploads,
     /// For each marked directory: when, and what it held.
     pub marked: BTreeMap<String, (i64, BTreeMap<String, Vec<u8>>)>,
     /// What was wrong with a manifest when it got its name.
     pub bad_manifest: Option<String>,
     pub down: bool,
+    pub refused_call: Option<&'static str>,
     /// Directories with this in their name are not writable.
     pub forbidden: Option<&'static str>,
     /// Calls on the bytes of files with this in their path wait, as for a frozen DataNode.
@@ -46,12 +50,34 @@ pub struct File {
 /// The holder of a lease that is being recovered.
 const NAMENODE: u64 = 0;
 
+impl File {
+    pub fn whole(bytes: Vec<u8>, world: &World) -> Self {
+        Self { synced: bytes.len(), bytes, lease: None, modified_ms: world.now_ms() }
+    }
+}
+
 impl Hdfs {
+    /// Gives a file its name, and notes what a marker or a manifest claims at that moment.
+    pub fn appears(&mut self, path: &str, file: File, world: &World) {
+        match split_path(path) {
+            (dir, "_SUCCESS") => {
+                self.marked.insert(dir.to_owned(), (world.now_ms(), self.content_of(dir)));
+                let manifest = self.files.get(&format!("{dir}/_manifest.json"));
+                self.manifests_at_marking.extend(manifest.map(|file| (dir.to_owned(), file.bytes.clone())));
+            }
+            (dir, "_manifest.json") => {
+                self.bad_manifest = self.bad_manifest.take().or(super::manifests::fault_of(self, dir, &file.bytes));
+            }
+            _ => {}
+        }
+        self.files.insert(path.to_owned(), file);
+    }
+
     fn file(&mut self, path: &str) -> Result<&mut File> {
         self.files.get_mut(path).ok_or(Error::refused(Kind::Missing, "no such file"))
     }
 
-    fn writable(&self, path: &str) -> Result<()> {
+    pub fn writable(&self, path: &str) -> Result<()> {
         match self.forbidden {
             Some(part) if split_path(path).0.contains(part) => {
                 Err(Error::refused(Kind::Directory, "permission denied"))
@@ -81,7 +107,9 @@ pub struct Client(pub Arc<Mutex<Hdfs>>, pub Arc<Process>, pub Arc<Stats>);
 
 impl Stores for Client {
     fn get(&self, address: &Address) -> Arc<dyn Store> {
-        Arc::new(Timed::new(Arc::new(self.clone()), address.call_timeout, self.2.clone()))
+        let backend: Arc<dyn Backend> =
+            if address.is_object_store() { Arc::new(Bucket(self.clone())) } else { Arc::new(self.clone()) };
+        Arc::new(Timed::new(backend, address.call_timeout, self.2.clone()))
     }
 
     fn stats(&self) -> &Stats {
@@ -91,7 +119,7 @@ impl Stores for Client {
 
 impl Client {
     /// The effect is a task of its own, so it outlives a caller that gives up or dies.
-    async fn call<T: Send + 'static>(
+    pub async fn call<T: Send + 'static>(
         &self,
         name: &'static str,
         path: &str,
@@ -116,7 +144,7 @@ impl Client {
             let mut hdfs = hdfs.lock();
             hdfs.pending -= 1;
             let result = match fault {
-                _ if hdfs.down => Err(Error::refused(kind, "connection refused")),
+                _ if hdfs.down || hdfs.refused_call == Some(name) => Err(Error::refused(kind, "connection refused")),
                 2 => Err(Error::in_doubt(kind, "the request was lost")),
                 _ => effect(&mut hdfs, &path, &world),
             };
@@ -135,42 +163,6 @@ impl Client {
 
 #[async_trait]
 impl Backend for Client {
-    async fn create(&self, path: &str) -> Result<Box<dyn Writer>> {
-        let create = |hdfs: &mut Hdfs, path: &str, world: &World| {
-            hdfs.writable(path)?;
-            if let Some(file) = hdfs.files.get(path) {
-                return Err(Error::refused(
-                    if file.lease.is_some() { Kind::Leased } else { Kind::Exists },
-                    "it exists",
-                ));
-            }
-            if let (dir, "_SUCCESS") = split_path(path) {
-                hdfs.marked.insert(dir.to_owned(), (world.now_ms(), hdfs.content_of(dir)));
-                hdfs.manifests_at_marking.extend(
-                    hdfs.files.get(&format!("{dir}/_manifest.json")).map(|file| (dir.to_owned(), file.bytes.clone())),
-                );
-            }
-            hdfs.leases += 1;
-            hdfs.files.insert(
-                path.to_owned(),
-                File { lease: Some(hdfs.leases), modified_ms: world.now_ms(), ..File::default() },
-            );
-            Ok(hdfs.leases)
-        };
-        Ok(self.writer(path, self.call("create", path, create).await?))
-    }
-
-    async fn append(&self, path: &str) -> Result<Box<dyn Writer>> {
-        let append = |hdfs: &mut Hdfs, path: &str, _: &World| {
-            hdfs.leases += 1;
-            let lease = hdfs.leases;
-            Some(*hdfs.file(path)?.lease.get_or_insert(lease))
-                .filter(|holder| *holder == lease)
-                .ok_or(Error::refused(Kind::Leased, "it is being written"))
-        };
-        Ok(self.writer(path, self.call("append", path, append).await?))
-    }
-
     async fn stat(&self, path: &str) -> Result<Option<Stat>> {
         self.call("stat", path, |hdfs, path, _| Ok(hdfs.files.get(path).map(|file| Hdfs::stat(path, file)))).await
     }
@@ -195,6 +187,48 @@ impl Backend for Client {
         .await
     }
 
+    async fn suspect(&self, _: bool) -> &'static str {
+        "the weather"
+    }
+
+    async fn delete(&self, path: &str) -> Result<()> {
+        self.call("delete", path, |hdfs, path, _| hdfs.writable(path).map(|()| drop(hdfs.files.remove(path)))).await
+    }
+
+    fn writes(self: Arc<Self>) -> BackendWrites {
+        BackendWrites::Files(self)
+    }
+}
+
+#[async_trait]
+impl FileBackend for Client {
+    async fn create(&self, path: &str) -> Result<Box<dyn Writer>> {
+        let create = |hdfs: &mut Hdfs, path: &str, world: &World| {
+            hdfs.writable(path)?;
+            if let Some(file) = hdfs.files.get(path) {
+                return Err(Error::refused(
+                    if file.lease.is_some() { Kind::Leased } else { Kind::Exists },
+                    "it exists",
+                ));
+            }
+            hdfs.leases += 1;
+            hdfs.appears(path, File { lease: Some(hdfs.leases), ..File::whole(Vec::new(), world) }, world);
+            Ok(hdfs.leases)
+        };
+        Ok(self.writer(path, self.call("create", path, create).await?))
+    }
+
+    async fn append(&self, path: &str) -> Result<Box<dyn Writer>> {
+        let append = |hdfs: &mut Hdfs, path: &str, _: &World| {
+            hdfs.leases += 1;
+            let lease = hdfs.leases;
+            Some(*hdfs.file(path)?.lease.get_or_insert(lease))
+                .filter(|holder| *holder == lease)
+                .ok_or(Error::refused(Kind::Leased, "it is being written"))
+        };
+        Ok(self.writer(path, self.call("append", path, append).await?))
+    }
+
     async fn recover_lease(&self, path: &str) -> Result<bool> {
         let recover = |hdfs: &mut Hdfs, path: &str, world: &World| {
             let file = hdfs.file(path)?;
@@ -215,10 +249,6 @@ impl Backend for Client {
         self.call("writing", path, move |hdfs, path, _| hdfs.file(path).map(writing)).await
     }
 
-    async fn suspect(&self, _: bool) -> &'static str {
-        "the weather"
-    }
-
     async fn truncate(&self, path: &str, len: u64) -> Result<bool> {
         // Only the local store truncates, and its calls are never late.
         let mut hdfs = self.0.lock();
@@ -233,17 +263,14 @@ impl Backend for Client {
 
     async fn rename(&self, from: &str, to: &str, overwrite: bool) -> Result<()> {
         let to = to.to_owned();
-        let rename = move |hdfs: &mut Hdfs, from: &str, _: &World| {
+        let rename = move |hdfs: &mut Hdfs, from: &str, world: &World| {
             hdfs.writable(from)?;
             hdfs.file(from)?;
             if !overwrite && hdfs.files.contains_key(&to) {
                 return Err(Error::refused(Kind::Exists, "it exists"));
             }
             let file = hdfs.files.remove(from).unwrap_or_default();
-            if let (dir, "_manifest.json") = split_path(&to) {
-                hdfs.bad_manifest = hdfs.bad_manifest.take().or(super::manifests::fault_of(hdfs, dir, &file.bytes));
-            }
-            hdfs.files.insert(to, file);
+            hdfs.appears(&to, file, world);
             Ok(())
         };
         if self.1.world.has(Breakage::FileIsRenamedLate) && !overwrite {
@@ -255,10 +282,6 @@ impl Backend for Client {
             return Ok(());
         }
         self.call("rename", from, rename).await
-    }
-
-    async fn delete(&self, path: &str) -> Result<()> {
-        self.call("delete", path, |hdfs, path, _| hdfs.writable(path).map(|()| drop(hdfs.files.remove(path)))).await
     }
 }
 

@@ -5,16 +5,18 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::dropped::DroppedFields;
 use super::files::{NewFile, OpenFiles};
 use super::namer::Namer;
-use super::open_file::Context;
-use super::parking::{Obstacle, Parking};
+use super::parking::Parking;
+use super::pool::Context;
 use super::rejects::Rejects;
 use super::route::{Headers, Route, Router, Target};
 use super::settings::Settings;
 use crate::avro::Reader;
 use crate::event::Event;
-use crate::format::Encoder;
+use crate::format::parquet::Row;
+use crate::format::{Encoder, Shape};
 use crate::journal::Taken;
 use crate::journal::ledger::{FileEntry, FileId};
 use crate::limits::{MIB, ROUTE_CACHE_LIFE};
@@ -31,6 +33,9 @@ pub struct Dispatcher {
     pub files: OpenFiles,
     pub parking: Parking,
     pub rejects: Rejects,
+    pub dropped: DroppedFields,
+    /// Of the event in hand, if the files are Parquet.
+    row: Row,
     settings: Arc<Settings>,
     context: Arc<Context>,
     tracker: Option<Arc<PartitionTracker>>,
@@ -72,6 +77,8 @@ impl Dispatcher {
             rejects: Rejects::new(&context.channel, &context.handle.name),
             namer: Namer::new(settings.clone(), context.clone(), tracker.clone()),
             swept: Instant::now(),
+            dropped: DroppedFields::default(),
+            row: Row::default(),
             settings,
             context,
             tracker,
@@ -112,6 +119,7 @@ impl Dispatcher {
             }
             record.offset += event.raw.len();
         }
+        self.row.shrink();
         context.handle.stats.late.add(step.late_events);
         step.touched.into_iter().for_each(|key| self.files.settle(key, now));
     }
@@ -139,18 +147,18 @@ impl Dispatcher {
         let index = match &route.target {
             Target::Bucket(index) => *index,
             Target::Reject(why) => return self.reject(event, record, why.to_string()),
-            Target::Fetch { url, directory } => {
+            Target::Fetch { name, obstacle, directory } => {
                 // So that the directory can be held, and holds up no other.
                 let tracker = self.tracker.as_ref().filter(|_| route.period_end.is_some());
                 if let Some(announcement) = tracker.and_then(|tracker| tracker.announcement(directory, route.time_ms)) {
                     self.context.channel.ledger().directory_awaits_marker(announcement);
                 }
-                self.parking.block(url, Obstacle::Schema, None, step.now);
-                return self.parking.catch(url, &mut record.taken, route.awaited(directory), record.replayed);
+                self.parking.block(name, *obstacle, None, step.now);
+                return self.parking.catch(name, &mut record.taken, route.awaited(directory), record.replayed);
             }
         };
         let bucket = &mut self.router.buckets[index];
-        if let Err(why) = Encoder::check(&self.settings.layout, bucket.schema.as_deref(), event) {
+        if let Err(why) = Encoder::check(&self.settings.layout, &bucket.shape, event, &mut self.row) {
             return self.reject(event, record, why.to_string());
         }
 
@@ -176,9 +184,10 @@ impl Dispatcher {
         }
         let file = self.files.touch(key).expect("a bucket's file takes events");
         step.late_events += u64::from(bucket.late);
-        if file.append(event, &mut record.taken, awaited, step.unit_bytes) {
+        if file.append(event, self.row.cells(), &mut record.taken, awaited, step.unit_bytes) {
             step.touched.push(key);
         }
+        self.row.dropped().for_each(|field| self.dropped.count(&self.context.handle.name, field));
         if let Some(marking) = step.counting {
             file.count(route.time_ms, marking.sender_header.as_ref().map(|_| sender_name(sender)).as_deref());
         }
@@ -208,11 +217,11 @@ impl Dispatcher {
     pub fn reopen(&mut self, id: FileId) {
         let entry = self.context.channel.ledger().files().get(&id).cloned();
         let Some(FileEntry { name: Some(name), fill, opened_ms, .. }) = entry else { return };
-        let bucket = self.router.bucket(name.stem, false, None);
+        let bucket = self.router.bucket(name.stem, false, Shape::default());
         if self.files.key_of(bucket).is_some() || self.settings.rolls.is_full(fill) {
             return self.context.recovery.committer.finish(id);
         }
-        let key = self.files.open(NewFile { id, bucket, counter: name.counter, late: false, schema: None });
+        let key = self.files.open(NewFile { id, bucket, counter: name.counter, late: false, shape: Shape::default() });
         if let Some(file) = self.files.touch(key) {
             (file.fill, file.age_before) =
                 (fill, Duration::from_millis((self.context.channel.env.now_ms() - opened_ms).max(0) as u64));

@@ -9,11 +9,12 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::budget::Budget;
-use super::open_file::{Context, Ended, OpenFile, Progress};
+use super::open_file::OpenFile;
 use super::policy::{self, Facts, MemoryShare, Pressure};
+use super::pool::Context;
 use super::settings::Settings;
-use crate::avro::Schema;
-use crate::format::Encoder;
+use super::writer::{Ended, Progress};
+use crate::format::{Encoder, Shape};
 use crate::journal::Claim;
 use crate::journal::ledger::FileId;
 use crate::limits::CLOSING_FILES;
@@ -59,7 +60,7 @@ pub struct NewFile {
     pub bucket: usize,
     pub counter: i64,
     pub late: bool,
-    pub schema: Option<Arc<Schema>>,
+    pub shape: Shape,
 }
 
 impl OpenFiles {
@@ -153,13 +154,14 @@ impl OpenFiles {
     }
 
     /// Starts the task of a file that is in the ledger, and returns its key.
-    pub fn open(&mut self, NewFile { id, bucket, counter, late, schema }: NewFile) -> usize {
+    pub fn open(&mut self, NewFile { id, bucket, counter, late, shape }: NewFile) -> usize {
         assert!(self.key_of(bucket).is_none(), "a bucket has one open file");
         let channel = &self.context.channel;
         let marker =
             (u128::from(channel.env.machine.random()) << 64 | u128::from(channel.env.machine.random())).to_le_bytes();
-        let encoder = Encoder::new(self.settings.layout, schema, marker);
-        let (file, writer) = OpenFile::new(&self.context, id, encoder, self.budget.open_account(), late);
+        let encoder = Encoder::new(self.settings.layout, shape, marker);
+        let (file, writer) =
+            OpenFile::new(&self.context, id, encoder, self.budget.open_account(), late, self.settings.safety());
         let directory = channel.ledger().filed(id).map(|filed| filed.directory.directory.clone());
         let key = self.files.insert(File {
             id,
@@ -191,8 +193,8 @@ impl OpenFiles {
         file.counter
     }
 
-    pub fn close_all(&mut self) {
-        let open: Vec<_> = self.facts().map(|(key, _)| key).collect();
+    pub fn close_where(&mut self, is_chosen: impl Fn(&File) -> bool) {
+        let open: Vec<_> = self.files.iter().filter(|(_, file)| is_chosen(file)).map(|(key, _)| key).collect();
         for key in open {
             self.close(key);
         }
@@ -267,7 +269,10 @@ impl OpenFiles {
         }
         for key in policy::to_relieve(self.facts(), limit) {
             match &mut self.files[key].open {
-                Some(file) if file.facts().safety == Safety::BySync => file.sync(),
+                // A staged file frees its memory by staging its unit, unless the journal's disk is short of space.
+                Some(file) if file.facts().safety == Safety::BySync || file.facts().dirty_since.is_some() => {
+                    file.sync()
+                }
                 _ => _ = self.close(key),
             }
         }

@@ -1,5 +1,6 @@
 //! A running sink of any type, as the rest of the process sees it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -44,6 +45,12 @@ pub struct View {
     pub parked_events: u64,
     /// The first few of them.
     pub parked: Vec<ParkedView>,
+    /// How often each field was left out of a Parquet file.
+    #[serde(default)]
+    pub dropped_fields: BTreeMap<String, u64>,
+    /// The first few schemas that cannot be read again, each with its error.
+    #[serde(default)]
+    pub stale_schemas: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

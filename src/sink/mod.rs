@@ -1,12 +1,13 @@
 //! Sinks: from a channel's records to files.
 //!
 //! A sink's `task` takes records and has `dispatch` put each event into one of the `files`, the `parking` or the
-//! `rejects`. Each `open_file` has a task of its own that waits for the store. What to do when is decided in `policy`
+//! `rejects`. Each `open_file` has a `writer`, a task that waits for the store. What to do when is decided in `policy`
 //! and `faults`, which do no I/O.
 
 mod budget;
 pub mod discard;
 mod dispatch;
+mod dropped;
 mod faults;
 mod files;
 mod handle;
@@ -21,8 +22,10 @@ mod rejects;
 mod route;
 mod schema;
 mod settings;
+mod tables;
 mod tap;
 mod task;
+mod writer;
 
 pub use handle::{Handle, Stats, View};
 pub use naming::{Names, Naming, Numbering, without_journal_id};
@@ -30,5 +33,6 @@ pub use policy::Rolls;
 pub use pool::Pool;
 pub use schema::SchemaSettings;
 pub use settings::{Late, Settings};
+pub use tables::{ColumnSource, TableSettings};
 pub use tap::Sample;
 pub use task::start;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::files::NewFile;
 use super::naming::{Numbering, opening_time};
-use super::open_file::Context;
+use super::pool::Context;
 use super::route::{Bucket, Route};
 use super::settings::Settings;
 use crate::journal::ledger::{Counts, FileEntry, Filed};
@@ -44,7 +44,7 @@ impl Namer {
             Numbering::Series => (in_series.clone(), self.files),
             Numbering::OpeningTime(zone) => (format!("{}{}-", bucket.stem, opening_time(zone, now_ms)), self.files),
         };
-        let mut names = naming.names(&stem, counter, channel.id(), bucket.late);
+        let mut names = naming.names(&stem, counter, channel.id(), bucket.late && !settings.store.is_object_store());
         if let Numbering::OpeningTime(_) = naming.numbering {
             // Two starts within a second would repeat an in-use name.
             names.in_use = naming.names(&in_series, counter, channel.id(), false).in_use;
@@ -83,6 +83,6 @@ impl Namer {
         };
         let id = ledger.file_planned(entry);
         filed.into_iter().for_each(|filed| ledger.file_belongs_to(id, filed));
-        NewFile { id, bucket: index, counter, late: bucket.late, schema: bucket.schema.clone() }
+        NewFile { id, bucket: index, counter, late: bucket.late, shape: bucket.shape.clone() }
     }
 }

@@ -1,46 +1,25 @@
-//! One open file. The sink fills units with events, and the file's own task writes them and waits for the store.
+//! One open file. The sink fills units with events, and hands them to the file's own task, in `writer.rs`.
 //!
 //! An event's claim travels with its bytes: from the unit that is being filled, through the queue, into the pending file.
 //! Wherever that way breaks off, the claim is dropped, and the event waits for another file.
 
-use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
 use super::budget::{Account, Charge};
-use super::handle::Handle;
 use super::policy::Facts;
-use super::pool::Pool;
-use crate::commit::{PendingFile, Recovery};
+use super::pool::Context;
+use super::writer::{FileWriter, Progress, QueuedUnit, Work};
 use crate::env::Turn;
 use crate::event::Event;
 use crate::format::Encoder;
 use crate::journal::ledger::{Counts, FileId, Fill};
-use crate::journal::{Awaited, Channel, Claim, Taken};
-use crate::limits::{FILE_STALLED, MIB};
-use crate::store::{Error, Kind, Result, Safety};
-
-/// What the client buffers for a file that it cannot sync: a stripe of an erasure code.
-const STRIPE: usize = 6 * MIB;
-
-/// What a sink and its tasks have in common.
-pub struct Context {
-    pub channel: Arc<Channel>,
-    pub recovery: Arc<Recovery>,
-    pub pool: Arc<Pool>,
-    pub handle: Arc<Handle>,
-}
-
-/// How a file's task has ended.
-pub struct Ended {
-    pub error: Option<Error>,
-    pub stored_any: bool,
-}
+use crate::journal::{Awaited, Claim, Taken};
+use crate::store::Safety;
 
 /// The sink's end of the file. After [`Self::append`] for the events of a record, [`Self::settle`] must follow.
 pub struct OpenFile {
@@ -69,48 +48,6 @@ pub struct OpenFile {
     progress: Arc<Progress>,
 }
 
-/// The task's end of the file.
-pub struct FileWriter {
-    context: Arc<Context>,
-    id: FileId,
-    queue: mpsc::UnboundedReceiver<Work>,
-    progress: Arc<Progress>,
-    pending: Option<PendingFile>,
-    stored_any: bool,
-}
-
-enum Work {
-    Write(Box<QueuedUnit>),
-    Sync,
-}
-
-struct QueuedUnit {
-    /// Units are compressed side by side, and written in order.
-    bytes: oneshot::Receiver<io::Result<Vec<u8>>>,
-    memory: Charge,
-    events: Claim,
-    counts: Counts,
-    /// Of the whole file, with this unit.
-    fill: Fill,
-}
-
-/// What the task tells the sink while it runs.
-pub struct Progress {
-    account: Arc<Account>,
-    /// When the task began the step that it is in. `None` while it has no work.
-    step_began: Mutex<Option<Instant>>,
-    queued: AtomicU32,
-    syncing: AtomicBool,
-    safe_only_at_close: AtomicBool,
-}
-
-impl Progress {
-    /// The file's memory, if the store has kept it waiting for so long that other files should not wait too.
-    pub fn stalled_memory(&self, now: Instant) -> Option<usize> {
-        self.step_began.lock().filter(|began| now >= *began + FILE_STALLED).map(|_| self.account.held())
-    }
-}
-
 impl OpenFile {
     /// For a file that is in the ledger. The caller runs the writer.
     pub fn new(
@@ -119,15 +56,17 @@ impl OpenFile {
         encoder: Encoder,
         account: Arc<Account>,
         late: bool,
+        safety: Safety,
     ) -> (Self, FileWriter) {
         let ((sender, receiver), now) = (mpsc::unbounded_channel(), Instant::now());
-        let progress = Arc::new(Progress {
-            account,
-            step_began: Some(now).into(),
-            queued: 0.into(),
-            syncing: false.into(),
-            safe_only_at_close: false.into(),
-        });
+        let progress = Progress::new(account, safety, now);
+        let writer = FileWriter::new(
+            context,
+            id,
+            receiver,
+            progress.clone(),
+            encoder.assembler(context.channel.env.sizes.row_group),
+        );
         let file = Self {
             fill: Fill::default(),
             age_before: Duration::ZERO,
@@ -139,7 +78,8 @@ impl OpenFile {
             queued_unsynced: 0,
             first_number: u64::MAX,
             period_end: context.channel.ledger().files().get(&id).and_then(|entry| entry.period_end),
-            has_queued: false,
+            // A staged file learns nothing from an early write.
+            has_queued: safety == Safety::AtClose,
             unsettled: false,
             encoder,
             encoder_memory: progress.account.charge(0),
@@ -147,20 +87,28 @@ impl OpenFile {
             events: context.channel.empty_claim(),
             counts: Counts::default(),
             queue: sender,
-            progress: progress.clone(),
+            progress,
         };
-        (file, FileWriter { context: context.clone(), id, queue: receiver, progress, pending: None, stored_any: false })
+        (file, writer)
     }
 
-    /// `event` is the next of `taken`. Returns true for the first event since [`Self::settle`].
+    /// `event` is the next of `taken`, and `row` its row if the file is Parquet. Returns true for the first event since [`Self::settle`].
     #[inline]
-    pub fn append(&mut self, event: Event, taken: &mut Taken, awaited: Option<Awaited>, unit_bytes: usize) -> bool {
+    pub fn append(
+        &mut self,
+        event: Event,
+        row: &[u8],
+        taken: &mut Taken,
+        awaited: Option<Awaited>,
+        unit_bytes: usize,
+    ) -> bool {
         let period_end = awaited.map(|awaited| awaited.period_end);
-        if self.encoder.len() + event.raw.len() + 32 > unit_bytes {
+        let len = event.raw.len().max(row.len());
+        if self.encoder.len() + len + 32 > unit_bytes {
             self.queue_unit(unit_bytes);
-            self.turn = taken.turn().filter(|_| event.raw.len() > unit_bytes).cloned();
+            self.turn = taken.turn().filter(|_| len > unit_bytes).cloned();
         }
-        self.encoder.append(event, taken.received_ms());
+        self.encoder.append(event, row, taken.received_ms());
         self.first_number = self.first_number.min(taken.hand_next_to(&mut self.events, awaited));
         // A path that repeats can bring events of an earlier period than the file began with.
         if period_end.is_some_and(|end| self.period_end.is_none_or(|own| end < own)) {
@@ -215,7 +163,8 @@ impl OpenFile {
             first_number: self.first_number,
             dirty_since: self.dirty_since,
             unsynced_bytes: self.queued_unsynced + self.encoder.len(),
-            safety: if self.progress.safe_only_at_close.load(Relaxed) { Safety::AtClose } else { Safety::BySync },
+            safety: self.progress.safety(),
+            staged_bytes: self.progress.staged_bytes.load(Relaxed),
             writing: self.progress.queued.load(Relaxed) > 0,
             syncing: self.progress.syncing.load(Relaxed),
             memory: self.progress.account.held(),
@@ -248,61 +197,5 @@ impl OpenFile {
         self.progress.queued.fetch_add(1, Relaxed);
         // If the task has failed, the events go back to waiting here, and its report is on its way.
         let _ = self.queue.send(work);
-    }
-}
-
-impl FileWriter {
-    /// Ends with the commit, or at the first error.
-    pub async fn run(mut self, report: impl FnOnce(Ended)) {
-        let url = self.context.channel.ledger().files().get(&self.id).map(|entry| entry.url()).unwrap_or_default();
-        let error = self.write().await.err().map(|error| Error { message: format!("{url}: {error}"), ..error });
-        // The sink hears of an error before the events are waiting again, so it does not repeat the mistake with them.
-        report(Ended { error, stored_any: self.stored_any });
-        self.progress.account.close();
-    }
-
-    async fn write(&mut self) -> Result<()> {
-        let Context { recovery, pool, handle, .. } = &*self.context;
-        let pending = self.pending.insert(PendingFile::begin(&recovery.committer, self.id).await?);
-        handle.stats.files_opened.add(1);
-        let mut count_stored = |events: u64| {
-            self.stored_any |= events > 0;
-            handle.stats.stored.add(events);
-        };
-        let mut stripe = self.progress.account.charge(0);
-        while let Some(work) = self.queue.recv().await {
-            *self.progress.step_began.lock() = Some(Instant::now());
-            match work {
-                Work::Write(unit) => {
-                    let QueuedUnit { bytes, memory, events, counts, fill } = *unit;
-                    let bytes = bytes.await.unwrap_or_else(|closed| Err(io::Error::other(closed)));
-                    let bytes =
-                        bytes.map_err(|error| Error::refused(Kind::File, format!("cannot compress: {error}")))?;
-                    handle.stats.bytes.add(bytes.len() as u64);
-                    pending.write(memory.attach(bytes), events, &counts, fill).await?;
-                }
-                Work::Sync => {
-                    if pending.safety() == Safety::BySync {
-                        count_stored(pending.checkpoint().await?);
-                        handle.stats.syncs.add(1);
-                    }
-                    self.progress.syncing.store(false, Relaxed);
-                }
-            }
-            if pending.safety() == Safety::AtClose {
-                self.progress.safe_only_at_close.store(true, Relaxed);
-                stripe.resize(STRIPE.min(pending.len() as usize));
-            }
-            self.progress.queued.fetch_sub(1, Relaxed);
-            *self.progress.step_began.lock() = None;
-        }
-        *self.progress.step_began.lock() = Some(Instant::now());
-        if pending.is_partly_safe() {
-            count_stored(pending.checkpoint().await?);
-        }
-        let _turn = pool.closes.acquire().await;
-        count_stored(pending.commit().await?);
-        handle.stats.files_closed.add(1);
-        Ok(())
     }
 }

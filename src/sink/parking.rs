@@ -14,7 +14,10 @@ use crate::limits::{PARKED_DIRECTORIES, PROBES_AT_ONCE, back_off};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Obstacle {
     Directory,
+    /// Of Avro bodies.
     Schema,
+    /// The columns of Parquet files.
+    Table,
     RejectFile,
 }
 
@@ -26,7 +29,7 @@ pub struct Probe {
 pub struct Parking {
     channel: Arc<Channel>,
     pub replay: Replay,
-    /// By directory, schema URL or reject file.
+    /// By directory, schema or reject file.
     parked: BTreeMap<String, Parked>,
     weight: usize,
     probes: usize,
@@ -145,7 +148,11 @@ impl Parking {
     pub fn blocked(&self, url: impl Fn(&str) -> String) -> (usize, Vec<ParkedView>) {
         let blocked = || self.parked.iter().filter_map(|(name, parked)| Some((name, parked, parked.error.as_ref()?)));
         let view = |(name, parked, error): (&String, &Parked, &String)| ParkedView {
-            directory: if parked.obstacle == Obstacle::Directory { url(name) } else { name.clone() },
+            directory: if parked.obstacle == Obstacle::Directory {
+                url(name)
+            } else {
+                crate::log::without_logins(name).into_owned()
+            },
             events: parked.events.len(),
             error: error.clone(),
         };

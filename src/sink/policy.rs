@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::journal::ledger::Fill;
-use crate::limits::{KIB, SYNC_AFTER, SYNC_STARVED};
+use crate::limits::{KIB, LARGEST_STAGED, SYNC_AFTER, SYNC_STARVED};
 use crate::store::Safety;
 
 /// However many files share the buffers, a unit that is smaller compresses badly.
@@ -36,6 +36,7 @@ pub struct Facts {
     pub dirty_since: Option<Instant>,
     pub unsynced_bytes: usize,
     pub safety: Safety,
+    pub staged_bytes: u64,
     /// Its task has work, and will free memory by itself.
     pub writing: bool,
     pub syncing: bool,
@@ -59,6 +60,7 @@ pub enum RollReason {
     Late,
     PeriodEnded,
     PinsJournal,
+    TooLarge,
 }
 
 impl Rolls {
@@ -78,6 +80,8 @@ impl Rolls {
             Some(RollReason::Late)
         } else if pressure.period_ended {
             Some(RollReason::PeriodEnded)
+        } else if file.staged_bytes >= LARGEST_STAGED {
+            Some(RollReason::TooLarge)
         } else {
             (file.safety == Safety::AtClose && file.first_number < pressure.pinned_below)
                 .then_some(RollReason::PinsJournal)
@@ -155,6 +159,7 @@ mod tests {
             unsynced_bytes: 1,
             safety: Safety::BySync,
             writing: false,
+            staged_bytes: 0,
             syncing: false,
             memory: 0,
         }
@@ -177,6 +182,7 @@ mod tests {
             (usual, Pressure { period_ended: true, ..calm }, 0, Some(RollReason::PeriodEnded)),
             (Facts { safety: Safety::AtClose, ..usual }, calm, 0, Some(RollReason::PinsJournal)),
             (Facts { safety: Safety::AtClose, first_number: 6, ..usual }, calm, 0, None),
+            (Facts { staged_bytes: LARGEST_STAGED, ..usual }, calm, 0, Some(RollReason::TooLarge)),
         ] {
             assert_eq!(rolls.due(&file, pressure, start + seconds * SECOND), reason, "{file:?}");
         }

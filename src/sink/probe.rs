@@ -5,12 +5,15 @@ use bytes::Bytes;
 use super::faults::StoreProbe;
 use super::settings::Settings;
 use crate::commit::Recovery;
-use crate::store::{Address, Error, Kind, Result};
+use crate::store::{Address, Error, Kind, Result, Writes, join_path};
 
 /// It writes a byte, as a space quota is checked only for a block.
 pub async fn directory(recovery: &Recovery, address: &Address, directory: &str) -> Result<()> {
     if let Some(error) = recovery.error_in(directory) {
         return Err(error);
+    }
+    if let Writes::Objects(objects) = recovery.committer.channel.env.stores.get(address).writes() {
+        return objects.probe(&join_path(directory, ".millpond-probe")).await;
     }
     let (committer, scratch) = (&recovery.committer, &recovery.committer.plan_scratch(address, directory, "probe"));
     committer

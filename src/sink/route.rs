@@ -5,10 +5,13 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use slab::Slab;
 
+use super::parking::Obstacle;
 use super::schema::{LITERAL_HEADER, Lookup, NoSchema, Schemas, URL_HEADER};
 use super::settings::{Destination, Settings};
-use crate::avro::{Malformed, Reader, Schema};
+use super::tables::{NoTable, Tables};
+use crate::avro::{Malformed, Reader};
 use crate::event::{Event, TIMESTAMP, excerpt, parse_long};
+use crate::format::Shape;
 use crate::journal::Awaited;
 use crate::limits::ROUTE_CACHE;
 use crate::partition::Closed;
@@ -22,7 +25,7 @@ pub struct Bucket {
     /// The expanded `hdfs.path`, which is where a marker goes.
     pub directory: Arc<str>,
     pub late: bool,
-    pub schema: Option<Arc<Schema>>,
+    pub shape: Shape,
 
     /// The counter of the last file, if that was closed for being full. The next then continues from it, as in Flume.
     pub previous: Option<i64>,
@@ -34,7 +37,7 @@ pub struct Bucket {
 struct BucketKey {
     stem: String,
     late: bool,
-    schema_text: Option<String>,
+    shape: String,
 }
 
 /// Why an event has no bucket.
@@ -50,6 +53,8 @@ pub enum NoRoute {
     Path(#[from] BadPath),
     #[error(transparent)]
     Schema(#[from] NoSchema),
+    #[error(transparent)]
+    Table(#[from] NoTable),
 }
 
 pub struct Route {
@@ -69,9 +74,10 @@ impl Route {
 pub enum Target {
     Bucket(usize),
     Reject(Box<NoRoute>),
-    /// The schema at this URL has to be fetched first.
+    /// A schema has to be fetched first. Its name is the one in the parking.
     Fetch {
-        url: String,
+        name: String,
+        obstacle: Obstacle,
         directory: Arc<str>,
     },
 }
@@ -80,6 +86,7 @@ pub struct Router {
     settings: Arc<Settings>,
     pub buckets: Slab<Bucket>,
     pub schemas: Schemas,
+    pub tables: Tables,
     by_key: HashMap<BucketKey, usize>,
     /// The headers that decide the route.
     names: Vec<String>,
@@ -105,6 +112,7 @@ impl Router {
         let mut names: Vec<_> = settings.directory.rest.headers().chain(settings.naming.prefix.headers()).collect();
         names.extend(settings.late.divert_to.iter().flat_map(|directory| directory.rest.headers()));
         names.extend(settings.schemas.iter().flat_map(|_| [URL_HEADER, LITERAL_HEADER]));
+        names.extend(settings.tables.iter().flat_map(|tables| tables.columns.headers()));
         names.sort_unstable();
         names.dedup();
         Self {
@@ -114,6 +122,7 @@ impl Router {
             settings,
             buckets: Slab::new(),
             schemas: Schemas::default(),
+            tables: Tables::default(),
             by_key: HashMap::default(),
             cache: HashMap::default(),
             cache_bytes: 0,
@@ -222,21 +231,30 @@ impl Router {
             .as_ref()
             .map(|rules| self.schemas.find(rules, header(URL_HEADER), header(LITERAL_HEADER)))
         {
-            Some(Lookup::Fetch(url)) => return Ok(Target::Fetch { url, directory: directory.into() }),
+            Some(Lookup::Fetch(name)) => {
+                return Ok(Target::Fetch { name, obstacle: Obstacle::Schema, directory: directory.into() });
+            }
             Some(Lookup::Known(verdict)) => Some(verdict?),
             None => None,
         };
-        self.cache_bytes += schema.as_ref().map_or(0, |schema| schema.text.len());
-        let index = self.bucket(stem, late, schema);
+        let table = match settings.tables.as_ref().map(|rules| self.tables.find(rules, &header, schema.as_deref())) {
+            Some(Lookup::Fetch(name)) => {
+                return Ok(Target::Fetch { name, obstacle: Obstacle::Table, directory: directory.into() });
+            }
+            Some(Lookup::Known(verdict)) => Some(verdict?),
+            None => None,
+        };
+        let shape = Shape { avro: schema, table };
+        self.cache_bytes += shape.text().len();
+        let index = self.bucket(stem, late, shape);
         self.buckets[index].directory = directory.into();
         Ok(Target::Bucket(index))
     }
 
-    pub fn bucket(&mut self, stem: String, late: bool, schema: Option<Arc<Schema>>) -> usize {
-        let key =
-            BucketKey { stem: stem.clone(), late, schema_text: schema.as_ref().map(|schema| schema.text.clone()) };
+    pub fn bucket(&mut self, stem: String, late: bool, shape: Shape) -> usize {
+        let key = BucketKey { stem: stem.clone(), late, shape: shape.text() };
         let bucket = || {
-            self.buckets.insert(Bucket { stem, directory: Arc::default(), late, schema, previous: None, failures: 0 })
+            self.buckets.insert(Bucket { stem, directory: Arc::default(), late, shape, previous: None, failures: 0 })
         };
         *self.by_key.entry(key).or_insert_with(bucket)
     }

@@ -71,8 +71,8 @@ pub enum FetchError {
     Store(store::Error),
 }
 
-pub enum Lookup {
-    Known(Verdict),
+pub enum Lookup<V = Verdict> {
+    Known(V),
     Fetch(String),
 }
 
@@ -133,16 +133,19 @@ impl SchemaSettings {
 }
 
 pub async fn fetch(env: &Env, store: &Address, settings: &SchemaSettings, url: &str) -> Fetched {
-    match read(env, store, settings, url).await?.and_then(|text| Schema::parse(&text).map_err(Unusable::Content)) {
+    match read(env, store, settings.default_cluster.as_deref(), url)
+        .await?
+        .and_then(|text| Schema::parse(&text).map_err(Unusable::Content))
+    {
         Err(why) if settings.default_url.as_deref() == Some(url) => Err(FetchError::OwnUrl(why)),
         verdict => Ok(verdict.map(Arc::new).map_err(|why| NoSchema::Unusable { url: excerpt(url.as_bytes()), why })),
     }
 }
 
 /// At most a little more than `MAX_BYTES`.
-type Text = Result<Vec<u8>, Unusable>;
+pub type Text = Result<Vec<u8>, Unusable>;
 
-async fn read(env: &Env, store: &Address, settings: &SchemaSettings, url: &str) -> Result<Text, FetchError> {
+pub async fn read(env: &Env, store: &Address, default_cluster: Option<&str>, url: &str) -> Result<Text, FetchError> {
     let (scheme, rest) = url.split_once(':').unwrap_or_default();
     if matches!(scheme, "http" | "https") {
         return tokio::time::timeout(DOWNLOAD_LIMIT, download(url))
@@ -154,7 +157,7 @@ async fn read(env: &Env, store: &Address, settings: &SchemaSettings, url: &str) 
         rest.strip_prefix("//").map_or(("", rest), |rest| rest.split_at(rest.find('/').unwrap_or(rest.len())));
     let address = match (scheme, authority) {
         ("file", _) => Address::new(None),
-        (_, "") => Address { cluster: settings.default_cluster.clone(), ..store.clone() },
+        (_, "") => Address { cluster: default_cluster.map(str::to_owned), ..store.clone() },
         _ => Address { cluster: Some(format!("{scheme}://{authority}")), ..store.clone() },
     };
     let store = env.stores.get(&address);

@@ -5,15 +5,17 @@ use std::time::Duration;
 use super::naming::{Names, Naming, Numbering, opening_time};
 use super::policy::Rolls;
 use super::schema::SchemaSettings;
+use super::tables::TableSettings;
 use crate::format::Layout;
 use crate::journal::JournalId;
 use crate::partition;
-use crate::store::Address;
+use crate::store::{Address, Safety};
 use crate::template::{self, BadPath, Directory, Moment};
 use crate::time::Calendar;
 
 /// Leaves room for any name within Linux's 4,096 bytes.
 const MAX_LOCAL_STEM: usize = 3800;
+const MAX_OBJECT_KEY: usize = 1024;
 
 /// A sink that writes files.
 #[derive(Clone, Debug, PartialEq)]
@@ -26,6 +28,8 @@ pub struct Settings {
     pub local_time: bool,
     pub layout: Layout,
     pub schemas: Option<SchemaSettings>,
+    /// Set for Parquet.
+    pub tables: Option<TableSettings>,
     pub rolls: Rolls,
     pub max_open_files: usize,
     /// Only the batch counters of Flume's JSON use it.
@@ -56,6 +60,11 @@ impl Settings {
         self.store.url(&self.directory.to_string())
     }
 
+    /// As far as it is known before a file is written.
+    pub fn safety(&self) -> Safety {
+        if self.layout.has_footer() || self.store.is_object_store() { Safety::AtClose } else { Safety::BySync }
+    }
+
     pub fn marking(&self) -> Option<&partition::Marking> {
         self.partition.as_ref()?.marking.as_ref()
     }
@@ -81,7 +90,7 @@ impl Settings {
 
     /// What a file must have been begun with for this sink to append to it. `None` if it appends to none.
     pub(super) fn description(&self) -> Option<String> {
-        let format = self.layout.reopens_as().filter(|_| self.reopen)?;
+        let format = self.layout.reopens_as().filter(|_| self.reopen && self.safety() == Safety::BySync)?;
         Some(format!("{format} {}/{} {}", self.path(), self.naming.prefix, self.naming.ending))
     }
 
@@ -99,6 +108,12 @@ impl Settings {
             template::stem(&directory, &(self.naming.prefix.expand(moment, header)? + dot), self.naming.overhead())?;
         if self.store.cluster.is_none() && stem.len() > MAX_LOCAL_STEM {
             return Err(BadPath::TooLongForLocalDisk { start: crate::event::excerpt(stem.as_bytes()) });
+        }
+        if self.store.is_object_store()
+            && (stem.len() + self.naming.overhead() > MAX_OBJECT_KEY
+                || stem.contains(|letter: char| letter.is_ascii_control()))
+        {
+            return Err(BadPath::NoKey { start: crate::event::excerpt(stem.as_bytes()) });
         }
         Ok(Destination { directory, stem })
     }

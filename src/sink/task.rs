@@ -12,12 +12,12 @@ use super::dispatch::{Dispatcher, Dispatching};
 use super::faults::{Failure, Faults, Response};
 use super::files::{FileReport, OpenFiles};
 use super::handle::{Handle, View};
-use super::open_file::Context;
+
 use super::parking::{Obstacle, Probe};
-use super::pool::Pool;
+use super::pool::{Context, Pool};
 use super::rejects::RejectWrite;
 use super::settings::Settings;
-use super::{probe, schema};
+use super::{probe, schema, tables};
 use crate::commit::Recovery;
 use crate::journal::Claim;
 use crate::limits::{LARGE_RECORD_IDLE, SINK_TICK};
@@ -59,6 +59,12 @@ enum JobReport {
         url: String,
         result: schema::Fetched,
     },
+    /// `is_refresh` unless events are parked for it.
+    TableFetched {
+        name: String,
+        is_refresh: bool,
+        result: tables::Fetched,
+    },
     /// The claim still holds the events if they could not be written.
     RejectsWritten {
         events: Claim,
@@ -75,7 +81,7 @@ pub fn start(
 ) {
     pool.sinks.fetch_add(1, Relaxed);
     let (settings, channel) = (Arc::new(settings), recovery.committer.channel.clone());
-    let context = Arc::new(Context { channel: channel.clone(), recovery, pool, handle });
+    let context = Context::new(recovery, pool, handle);
     let ((report_file, file_reports), (report_job, job_reports)) =
         (mpsc::unbounded_channel(), mpsc::unbounded_channel());
     let files = OpenFiles::new(settings.clone(), context.clone(), report_file);
@@ -150,8 +156,12 @@ impl Sink {
     }
 
     fn is_idle(&self) -> bool {
-        let Dispatcher { files, parking, rejects, .. } = &self.dispatcher;
-        files.is_empty() && parking.is_empty() && rejects.is_empty() && self.record.is_none()
+        let Dispatcher { files, parking, rejects, router, .. } = &self.dispatcher;
+        router.tables.is_empty()
+            && files.is_empty()
+            && parking.is_empty()
+            && rejects.is_empty()
+            && self.record.is_none()
     }
 
     fn may_dispatch(&self) -> bool {
@@ -220,11 +230,15 @@ impl Sink {
         files.sync(now);
         self.write_rejects();
         self.start_probes(now);
+        let refresh = self.settings.tables.as_ref().map(|tables| tables.refresh);
+        if let Some(name) = refresh.and_then(|refresh| self.dispatcher.router.tables.due(refresh, now)) {
+            self.fetch_table(name, true);
+        }
         self.show();
     }
 
     fn show(&self) {
-        let Dispatcher { files, parking, .. } = &self.dispatcher;
+        let Dispatcher { files, parking, dropped, router, .. } = &self.dispatcher;
         let (parked_directories, parked) = parking.blocked(|path| self.settings.store.url(path));
         let paused =
             self.faults.paused().or(parking.is_full().then_some("too many directories are parked. Mend some of them"));
@@ -235,6 +249,8 @@ impl Sink {
             parked_directories,
             parked_events: parking.events() + files.held_back_events(),
             parked,
+            dropped_fields: dropped.0.clone(),
+            stale_schemas: router.tables.stale(),
         });
     }
 
@@ -271,6 +287,10 @@ impl Sink {
             return;
         }
         for Probe { name, obstacle } in self.dispatcher.parking.due(now) {
+            if obstacle == Obstacle::Table {
+                self.fetch_table(name, false);
+                continue;
+            }
             let (context, settings) = (context.clone(), settings.clone());
             self.start_job(async move {
                 match (obstacle, &settings.schemas) {
@@ -286,6 +306,36 @@ impl Sink {
                     _ => JobReport::ObstacleProbed { name, result: Ok(()) },
                 }
             });
+        }
+    }
+
+    fn fetch_table(&mut self, name: String, is_refresh: bool) {
+        let (env, store) = (self.context.channel.env.clone(), self.settings.store.clone());
+        let Some(settings) = self.settings.tables.clone() else { return };
+        self.start_job(async move {
+            JobReport::TableFetched { result: tables::fetch(&env, &store, &settings, &name).await, name, is_refresh }
+        });
+    }
+
+    fn table_fetched(&mut self, name: &str, is_refresh: bool, result: tables::Fetched, now: Instant) {
+        let (sink, Dispatcher { router, parking, files, .. }) = (&self.context.handle.name, &mut self.dispatcher);
+        let error = result.as_ref().err().map(tables::FetchError::to_string);
+        if let Some(old) = result.ok().and_then(|verdict| router.tables.fetched(name, verdict, now)) {
+            tracing::info!(sink, "{name} have changed, so new files begin");
+            let has_old =
+                |bucket: usize| router.buckets[bucket].shape.table.as_ref().is_some_and(|own| Arc::ptr_eq(own, &old));
+            files.close_where(|file| has_old(file.bucket));
+            router.sweep(&files.buckets());
+        }
+        if let Some(error) = &error {
+            let effect =
+                if is_refresh { "the last ones stay in use" } else { "their events are parked in the journal" };
+            tracing::error!(sink, "cannot read {name}, so {effect}: {error}");
+        }
+        match error {
+            _ if !is_refresh => parking.probed(name, error, now),
+            Some(error) => router.tables.refresh_failed(name, error, now),
+            None => {}
         }
     }
 
@@ -314,6 +364,7 @@ impl Sink {
                 tracing::error!(sink, url, "cannot fetch a schema, so its events are parked in the journal: {error}");
                 parking.probed(&url, Some(error.to_string()), now);
             }
+            JobReport::TableFetched { name, is_refresh, result } => self.table_fetched(&name, is_refresh, result, now),
             JobReport::RejectsWritten { events, result } => {
                 rejects.writing = false;
                 if let Err(error) = result {
@@ -379,7 +430,7 @@ impl Sink {
 
     async fn finish(mut self) {
         self.record = None;
-        self.dispatcher.files.close_all();
+        self.dispatcher.files.close_where(|_| true);
         loop {
             self.write_rejects();
             if self.dispatcher.files.is_empty() && self.jobs == 0 {

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use rustix::fs::{CWD, RenameFlags};
 use tokio::sync::Semaphore;
 
-use super::{Backend, Error, Kind, Result, Safety, Stat, Writer, Writing};
+use super::{Backend, BackendWrites, Error, FileBackend, Kind, Result, Safety, Stat, Writer, Writing};
 use crate::disk::{create_dirs, sync_parent};
 use crate::limits::LOCAL_CALLS;
 
@@ -86,26 +86,6 @@ fn is_open_here(path: &Path) -> io::Result<bool> {
 
 #[async_trait]
 impl Backend for Local {
-    async fn create(&self, path: &str) -> Result<Box<dyn Writer>> {
-        let allowed = !self.umask;
-        let file = on(path, move |path| {
-            path.parent().map_or(Ok(()), |dir| create_dirs(dir, 0o777 & allowed)).map_err(|error| {
-                match error.kind() {
-                    ErrorKind::AlreadyExists | ErrorKind::NotFound => ErrorKind::NotADirectory.into(),
-                    _ => error,
-                }
-            })?;
-            OpenOptions::new().write(true).create_new(true).mode(0o666 & allowed).open(path)
-        })
-        .await?;
-        let made = on(path, |path| sync_parent(path).and_then(|()| writer(file))).await;
-        made.map_err(|error| Error { in_doubt: true, ..error })
-    }
-
-    async fn append(&self, path: &str) -> Result<Box<dyn Writer>> {
-        on(path, |path| writer(OpenOptions::new().append(true).open(path)?)).await
-    }
-
     async fn stat(&self, path: &str) -> Result<Option<Stat>> {
         on(path, stat).await
     }
@@ -134,6 +114,44 @@ impl Backend for Local {
         .await
     }
 
+    async fn suspect(&self, _on_data: bool) -> &'static str {
+        "the disk or the mount"
+    }
+
+    async fn delete(&self, path: &str) -> Result<()> {
+        match on(path, |path| fs::remove_file(path).and_then(|()| sync_parent(path))).await {
+            Err(error) if error.kind == Kind::Missing => Ok(()),
+            result => result,
+        }
+    }
+
+    fn writes(self: Arc<Self>) -> BackendWrites {
+        BackendWrites::Files(self)
+    }
+}
+
+#[async_trait]
+impl FileBackend for Local {
+    async fn create(&self, path: &str) -> Result<Box<dyn Writer>> {
+        let allowed = !self.umask;
+        let file = on(path, move |path| {
+            path.parent().map_or(Ok(()), |dir| create_dirs(dir, 0o777 & allowed)).map_err(|error| {
+                match error.kind() {
+                    ErrorKind::AlreadyExists | ErrorKind::NotFound => ErrorKind::NotADirectory.into(),
+                    _ => error,
+                }
+            })?;
+            OpenOptions::new().write(true).create_new(true).mode(0o666 & allowed).open(path)
+        })
+        .await?;
+        let made = on(path, |path| sync_parent(path).and_then(|()| writer(file))).await;
+        made.map_err(|error| Error { in_doubt: true, ..error })
+    }
+
+    async fn append(&self, path: &str) -> Result<Box<dyn Writer>> {
+        on(path, |path| writer(OpenOptions::new().append(true).open(path)?)).await
+    }
+
     async fn recover_lease(&self, path: &str) -> Result<bool> {
         // A write that was given up on still holds the lock, and may still lengthen the file.
         on(path, |path| Ok(!matches!(File::open(path)?.try_lock(), Err(fs::TryLockError::WouldBlock)))).await
@@ -142,10 +160,6 @@ impl Backend for Local {
     async fn writing(&self, path: &str) -> Result<Writing> {
         let open = !self.recover_lease(path).await? || on(path, is_open_here).await?;
         Ok(if open { Writing::Leased { writer: None } } else { Writing::Closed })
-    }
-
-    async fn suspect(&self, _on_data: bool) -> &'static str {
-        "the disk or the mount"
     }
 
     async fn truncate(&self, path: &str, len: u64) -> Result<bool> {
@@ -170,13 +184,6 @@ impl Backend for Local {
             sync_parent(to)
         })
         .await
-    }
-
-    async fn delete(&self, path: &str) -> Result<()> {
-        match on(path, |path| fs::remove_file(path).and_then(|()| sync_parent(path))).await {
-            Err(error) if error.kind == Kind::Missing => Ok(()),
-            result => result,
-        }
     }
 }
 

@@ -1,8 +1,10 @@
-//! The file system that events end up in: HDFS or local disk, behind one narrow trait.
+//! Where events end up: HDFS, the local disk or S3. All are read alike, and written as files or as objects.
 
+mod backend;
 pub mod hadoop;
 mod hdfs;
 mod local;
+mod s3;
 mod timed;
 
 use std::collections::HashMap;
@@ -16,8 +18,9 @@ use parking_lot::Mutex;
 
 use tokio::time::Instant;
 
+pub use backend::{Backend, BackendWrites, FileBackend, ObjectBackend};
 pub use hdfs::tasks as client_tasks;
-pub use timed::{Backend, Timed};
+pub use timed::{Files, Objects, Timed};
 
 use crate::counter::Counter;
 
@@ -81,24 +84,30 @@ pub enum Writing {
     },
 }
 
+/// An object as it is now.
+pub struct Object {
+    pub len: u64,
+    pub version: Version,
+}
+
+/// It changes whenever an object gets other content.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Version(pub String);
+
 #[async_trait]
 pub trait Store: Send + Sync {
-    /// Creates a file and its parents. Never overwrites.
-    async fn create(&self, path: &str) -> Result<Box<dyn Writer>>;
-    async fn append(&self, path: &str) -> Result<Box<dyn Writer>>;
     async fn stat(&self, path: &str) -> Result<Option<Stat>>;
     async fn list(&self, dir: &str) -> Result<Vec<Stat>>;
     /// At most `len` bytes, and fewer only at the end of the file.
     async fn read(&self, path: &str, offset: u64, len: usize) -> Result<Bytes>;
-    /// Takes the file from its writer. Returns once it is closed and its length is final.
-    async fn fence(&self, path: &str) -> Result<()>;
-    /// Finds out whether someone else still writes the file.
-    async fn writing(&self, path: &str) -> Result<Writing>;
-    /// False if the store cannot shorten a file.
-    async fn truncate(&self, path: &str, len: u64) -> Result<bool>;
-    async fn rename(&self, from: &str, to: &str, overwrite: bool) -> Result<()>;
     /// Succeeds also if there is no such file.
     async fn delete(&self, path: &str) -> Result<()>;
+    fn writes(&self) -> Writes;
+}
+
+pub enum Writes {
+    Files(Files),
+    Objects(Objects),
 }
 
 /// When the bytes of a file survive the death of its writer.
@@ -127,6 +136,13 @@ const COPY_STEP: u64 = 2 << 20;
 pub const COPY_BYTES: u64 = 4 * COPY_STEP;
 
 impl dyn Store {
+    pub fn files(&self) -> Result<Files> {
+        match self.writes() {
+            Writes::Files(files) => Ok(files),
+            Writes::Objects(_) => Err(Error::refused(Kind::Directory, "an object store has no files in use")),
+        }
+    }
+
     /// Reads a file that is expected to be small.
     pub async fn read_whole(&self, path: &str, limit: usize) -> Result<Bytes> {
         let bytes = self.read(path, 0, limit + 1).await?;
@@ -157,21 +173,58 @@ impl dyn Store {
         to.close().await
     }
 
+    /// `None` if there is no such object, and always on a file system.
+    pub async fn version(&self, path: &str) -> Result<Option<Version>> {
+        match self.writes() {
+            Writes::Files(_) => Ok(None),
+            Writes::Objects(objects) => Ok(objects.head(path).await?.map(|object| object.version)),
+        }
+    }
+
     /// Replaces a small file in one step. Only one writer may use a path.
     pub async fn publish(&self, path: &str, content: Bytes) -> Result<()> {
+        let files = match self.writes() {
+            Writes::Files(files) => files,
+            Writes::Objects(objects) => return objects.put(path, content, self.version(path).await?.as_ref()).await,
+        };
         let draft = format!("{path}.new");
         self.delete(&draft).await?;
-        let mut writer = self.create(&draft).await?;
+        let mut writer = files.create(&draft).await?;
         writer.write(content).await?;
         writer.close().await?;
-        self.rename(&draft, path, true).await
+        files.rename(&draft, path, true).await
+    }
+
+    /// Gives a small file another name. In an object store it has both for a moment.
+    pub async fn move_small(&self, from: &str, to: &str, limit: usize) -> Result<()> {
+        if let Writes::Files(files) = self.writes() {
+            return files.rename(from, to, true).await;
+        }
+        self.publish(to, self.read_whole(from, limit).await?).await?;
+        self.delete(from).await
+    }
+
+    /// Makes an empty file, unless there is one.
+    pub async fn touch(&self, path: &str) -> Result<()> {
+        match self.writes() {
+            Writes::Files(files) => match files.create(path).await {
+                Ok(mut writer) => writer.close().await,
+                // Whoever made it may have died before the close.
+                Err(error) if matches!(error.kind, Kind::Exists | Kind::Leased) => files.fence(path).await,
+                Err(error) => Err(error),
+            },
+            Writes::Objects(objects) => match objects.put(path, Bytes::new(), None).await {
+                Err(error) if error.kind == Kind::Exists => Ok(()),
+                result => result,
+            },
+        }
     }
 }
 
 /// Which store, and as whom. The ledger keeps it with each file, so that a file outlives the sink that began it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Address {
-    /// Such as `hdfs://namenode:8020`; `None` is the local disk.
+    /// Such as `hdfs://namenode:8020` or `s3a://bucket`; `None` is the local disk.
     pub cluster: Option<String>,
     pub login: Option<Login>,
     pub proxy_user: Option<String>,
@@ -188,6 +241,10 @@ pub struct Login {
 impl Address {
     pub fn new(cluster: Option<String>) -> Self {
         Self { cluster, login: None, proxy_user: None, call_timeout: Duration::from_secs(30), min_replicas: None }
+    }
+
+    pub fn is_object_store(&self) -> bool {
+        self.cluster.as_deref().and_then(hadoop::bucket_of).is_some()
     }
 
     /// An absolute path on this store, for Hadoop.
@@ -261,6 +318,9 @@ impl Stores for RealStores {
     fn get(&self, address: &Address) -> Arc<dyn Store> {
         let open = || {
             let store: Arc<dyn Backend> = match &address.cluster {
+                Some(cluster) if let Some(bucket) = hadoop::bucket_of(cluster) => {
+                    Arc::new(s3::S3::new(&self.hadoop, bucket))
+                }
                 Some(cluster) => Arc::new(hdfs::Hdfs::new(cluster, address, self.hadoop.clone(), self.stats.clone())),
                 None => Arc::new(local::Local { umask: self.hadoop.umask }),
             };

@@ -10,34 +10,11 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::FutureExt;
 
-use super::{Error, Kind, Result, Safety, Stat, Stats, Store, Writer, Writing};
+use super::{
+    Backend, BackendWrites, Error, FileBackend, Kind, Object, ObjectBackend, Result, Safety, Stat, Stats, Store,
+    Version, Writer, Writes, Writing,
+};
 use crate::limits::{LONGEST_CALL, back_off};
-
-/// What a kind of store implements: single calls, which may hang. [`Timed`] makes a [`Store`] of it.
-#[async_trait]
-pub trait Backend: Send + Sync {
-    async fn create(&self, path: &str) -> Result<Box<dyn Writer>>;
-    async fn append(&self, path: &str) -> Result<Box<dyn Writer>>;
-    async fn stat(&self, path: &str) -> Result<Option<Stat>>;
-    async fn list(&self, dir: &str) -> Result<Vec<Stat>>;
-    async fn read(&self, path: &str, offset: u64, len: usize) -> Result<Bytes>;
-    /// One step of [`Store::fence`]. True once the file is closed.
-    async fn recover_lease(&self, path: &str) -> Result<bool>;
-    async fn writing(&self, path: &str) -> Result<Writing>;
-    async fn truncate(&self, _path: &str, _len: u64) -> Result<bool> {
-        Ok(false)
-    }
-    async fn rename(&self, from: &str, to: &str, overwrite: bool) -> Result<()>;
-    async fn delete(&self, path: &str) -> Result<()>;
-    /// How many stalls it may take to find a server that answers.
-    fn servers(&self) -> usize {
-        1
-    }
-    /// A call that began at `_started` got no answer in time.
-    fn stalled(&self, _started: tokio::time::Instant) {}
-    /// What the operator should check after a timeout. `on_data` is set if the call moved a file's bytes.
-    async fn suspect(&self, on_data: bool) -> &'static str;
-}
 
 #[derive(Clone, Copy, Debug)]
 enum Call {
@@ -50,6 +27,11 @@ enum Call {
     Truncate,
     Rename,
     Delete,
+    Put,
+    BeginUpload,
+    PutPart,
+    CompleteUpload,
+    AbortUpload,
     Write,
     Sync,
     Close,
@@ -91,7 +73,7 @@ impl Timed {
             }
             Ok(Err(_)) => {
                 shared.store.stalled(started);
-                Err(Error::in_doubt(kind, format!("the HDFS client broke down in {call:?}; a new one takes over")))
+                Err(Error::in_doubt(kind, format!("the store's client broke down in {call:?}")))
             }
             Err(_) => {
                 shared.stats.timeouts.add(1);
@@ -128,14 +110,6 @@ impl Timed {
 
 #[async_trait]
 impl Store for Timed {
-    async fn create(&self, path: &str) -> Result<Box<dyn Writer>> {
-        Ok(self.wrap(self.call(Call::Create, self.0.store.create(path)).await?))
-    }
-
-    async fn append(&self, path: &str) -> Result<Box<dyn Writer>> {
-        Ok(self.wrap(self.call(Call::Append, self.0.store.append(path)).await?))
-    }
-
     async fn stat(&self, path: &str) -> Result<Option<Stat>> {
         self.ask(Call::Stat, || self.0.store.stat(path)).await
     }
@@ -148,33 +122,104 @@ impl Store for Timed {
         self.call(Call::Read, self.0.store.read(path, offset, len)).await
     }
 
-    async fn fence(&self, path: &str) -> Result<()> {
+    async fn delete(&self, path: &str) -> Result<()> {
+        self.call(Call::Delete, self.0.store.delete(path)).await
+    }
+
+    fn writes(&self) -> Writes {
+        match self.0.store.clone().writes() {
+            BackendWrites::Files(backend) => Writes::Files(Files { timed: self.clone(), backend }),
+            BackendWrites::Objects(backend) => Writes::Objects(Objects { timed: self.clone(), backend }),
+        }
+    }
+}
+
+/// Writing to a file system, where a file grows under one name and can then be given another.
+pub struct Files {
+    timed: Timed,
+    backend: Arc<dyn FileBackend>,
+}
+
+impl Files {
+    /// Creates a file and its parents. Never overwrites.
+    pub async fn create(&self, path: &str) -> Result<Box<dyn Writer>> {
+        Ok(self.timed.wrap(self.timed.call(Call::Create, self.backend.create(path)).await?))
+    }
+
+    pub async fn append(&self, path: &str) -> Result<Box<dyn Writer>> {
+        Ok(self.timed.wrap(self.timed.call(Call::Append, self.backend.append(path)).await?))
+    }
+
+    /// Takes the file from its writer. Returns once it is closed and its length is final.
+    pub async fn fence(&self, path: &str) -> Result<()> {
         for tries in 2..18 {
-            if self.call(Call::RecoverLease, self.0.store.recover_lease(path)).await? {
+            if self.timed.call(Call::RecoverLease, self.backend.recover_lease(path)).await? {
                 return Ok(());
             }
             tokio::time::sleep(back_off(tries)).await;
         }
         Err(Error::refused(
             Kind::File,
-            format!("it is still held by its last writer. Check {}", self.0.store.suspect(true).await),
+            format!("it is still held by its last writer. Check {}", self.timed.0.store.suspect(true).await),
         ))
     }
 
-    async fn writing(&self, path: &str) -> Result<Writing> {
-        self.call(Call::Append, self.0.store.writing(path)).await
+    /// Finds out whether someone else still writes the file.
+    pub async fn writing(&self, path: &str) -> Result<Writing> {
+        self.timed.call(Call::Append, self.backend.writing(path)).await
     }
 
-    async fn truncate(&self, path: &str, len: u64) -> Result<bool> {
-        self.call(Call::Truncate, self.0.store.truncate(path, len)).await
+    /// False if the store cannot shorten a file.
+    pub async fn truncate(&self, path: &str, len: u64) -> Result<bool> {
+        self.timed.call(Call::Truncate, self.backend.truncate(path, len)).await
     }
 
-    async fn rename(&self, from: &str, to: &str, overwrite: bool) -> Result<()> {
-        self.call(Call::Rename, self.0.store.rename(from, to, overwrite)).await
+    pub async fn rename(&self, from: &str, to: &str, overwrite: bool) -> Result<()> {
+        self.timed.call(Call::Rename, self.backend.rename(from, to, overwrite)).await
+    }
+}
+
+/// Writing to an object store, where an object appears whole or not at all, and keeps its name.
+pub struct Objects {
+    timed: Timed,
+    backend: Arc<dyn ObjectBackend>,
+}
+
+impl Objects {
+    pub async fn head(&self, path: &str) -> Result<Option<Object>> {
+        self.timed.call(Call::Stat, self.backend.head(path)).await
     }
 
-    async fn delete(&self, path: &str) -> Result<()> {
-        self.call(Call::Delete, self.0.store.delete(path)).await
+    /// For a small object. It fails with [`Kind::Exists`] unless the path has the version `replaces`, or with `None`,
+    /// is free. So a call that arrives late cannot undo a newer one.
+    pub async fn put(&self, path: &str, content: Bytes, replaces: Option<&Version>) -> Result<()> {
+        self.timed.call(Call::Put, self.backend.put(path, content, replaces)).await
+    }
+
+    /// Returns the upload's id. No reader sees it until it is completed.
+    pub async fn begin_upload(&self, path: &str) -> Result<String> {
+        self.timed.call(Call::BeginUpload, self.backend.begin_upload(path)).await
+    }
+
+    /// Returns the part's tag. All parts but the last must have the same size.
+    pub async fn put_part(&self, path: &str, upload: &str, index: usize, content: Vec<Bytes>) -> Result<String> {
+        self.timed.call(Call::PutPart, self.backend.put_part(path, upload, index, content)).await
+    }
+
+    /// Makes the object appear. [`Kind::Missing`] means that the upload has ended before, in one way or the other, or
+    /// has lost a part.
+    pub async fn complete(&self, path: &str, upload: &str, parts: &[String]) -> Result<()> {
+        self.timed.call(Call::CompleteUpload, self.backend.complete(path, upload, parts)).await
+    }
+
+    /// Succeeds also if the upload has ended before.
+    pub async fn abort(&self, path: &str, upload: &str) -> Result<()> {
+        self.timed.call(Call::AbortUpload, self.backend.abort(path, upload)).await
+    }
+
+    /// Whether an object may be written there. It leaves none.
+    pub async fn probe(&self, path: &str) -> Result<()> {
+        self.abort(path, &self.begin_upload(path).await?).await
     }
 }
 

@@ -39,6 +39,8 @@ pub enum BadPath {
     NameTooLong { start: String },
     #[error("the path would start with {start} and be too long for a local disk")]
     TooLongForLocalDisk { start: String },
+    #[error("the key would start with {start}, and have a control character or more than 1024 bytes")]
+    NoKey { start: String },
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -9,7 +9,7 @@ mod zone;
 pub use calendar::{Calendar, Grain, Period, Rounding, Slots};
 pub use machine::MachineZone;
 pub use pattern::Pattern;
-pub use spellings::Spelling;
+pub use spellings::{Spelling, read_micros};
 pub use zone::Zone;
 
 /// An instant for people to read.

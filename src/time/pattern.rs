@@ -49,7 +49,7 @@ struct Fields {
     afternoon: bool,
     minute: u32,
     second: u32,
-    milli: u32,
+    micro: u32,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -207,6 +207,11 @@ impl Scanned<'_> {
         Some(())
     }
 
+    /// What [`Self::instant`] leaves out.
+    pub fn nanos_past_the_millisecond(&self) -> u32 {
+        self.local.and_utc().timestamp_subsec_nanos() % 1_000_000
+    }
+
     /// `zone` applies if the text names none, and has the first claim to an abbreviation.
     pub fn instant(&self, zone: Zone) -> Option<i64> {
         let named = |name| zone.abbreviated(name, self.local).or_else(|| named_zone(name));
@@ -239,7 +244,7 @@ impl Fields {
             b'h' | b'K' => self.half_day_hour = Some(Some(value).filter(|hour| *hour <= 12)? % 12),
             b'm' => self.minute = value,
             b's' => self.second = value,
-            _ => self.milli = (u64::from(value) * 1000 / 10u64.pow(digits.len() as u32)) as u32,
+            _ => self.micro = (u64::from(value) * 1_000_000 / 10u64.pow(digits.len() as u32)) as u32,
         }
         Some(())
     }
@@ -252,7 +257,7 @@ impl Fields {
             None => NaiveDate::from_ymd_opt(year, self.month.unwrap_or(1), self.day.unwrap_or(1))?,
         };
         let hour = self.half_day_hour.map_or(self.hour, |hour| hour + if self.afternoon { 12 } else { 0 });
-        date.and_hms_milli_opt(hour, self.minute, self.second, self.milli)
+        date.and_hms_micro_opt(hour, self.minute, self.second, self.micro)
     }
 }
 

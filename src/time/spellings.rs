@@ -45,23 +45,37 @@ pub enum Spelling {
 impl Spelling {
     /// `zone` is for a text that names none. A pattern without a year takes the one nearest to `now_ms`.
     pub fn read(&self, text: &str, zone: Zone, now_ms: i64) -> Option<i64> {
-        static ISO: LazyLock<Vec<Pattern>> = LazyLock::new(|| patterns(&ISO_8601));
-        static OTHERS: LazyLock<Vec<Pattern>> = LazyLock::new(|| patterns(&LOGGERS));
-        let iso = || match DateTime::parse_from_rfc3339(text) {
-            Ok(time) => Some(time.timestamp_millis()),
-            Err(_) => read_loosely(&ISO, text, zone),
-        };
         match self {
             Self::Seconds => to_millis(nanos(text, 1_000_000_000)?),
             Self::Millis => to_millis(nanos(text, 1_000_000)?),
             Self::Micros => to_millis(nanos(text, 1000)?),
             Self::Nanos => to_millis(nanos(text, 1)?),
-            Self::Iso => iso(),
-            Self::Auto => {
-                by_size(text).or_else(iso).or_else(|| dot_net_date(text)).or_else(|| read_loosely(&OTHERS, text, zone))
-            }
+            Self::Iso => to_millis(iso(text, zone)?),
+            Self::Auto => to_millis(auto(text, zone)?),
             Self::Pattern(pattern) => read_pattern(pattern, text, zone, now_ms),
         }
+    }
+}
+
+/// [`Spelling::Auto`], in microseconds.
+pub fn read_micros(text: &str, zone: Zone) -> Option<i64> {
+    auto(text, zone)?.div_euclid(1000).try_into().ok()
+}
+
+/// This and the spellings that it tries give nanoseconds.
+fn auto(text: &str, zone: Zone) -> Option<i128> {
+    static OTHERS: LazyLock<Vec<Pattern>> = LazyLock::new(|| patterns(&LOGGERS));
+    by_size(text)
+        .or_else(|| iso(text, zone))
+        .or_else(|| dot_net_date(text))
+        .or_else(|| read_loosely(&OTHERS, text, zone))
+}
+
+fn iso(text: &str, zone: Zone) -> Option<i128> {
+    static ISO: LazyLock<Vec<Pattern>> = LazyLock::new(|| patterns(&ISO_8601));
+    match DateTime::parse_from_rfc3339(text) {
+        Ok(time) => Some(i128::from(time.timestamp_micros()) * 1000),
+        Err(_) => read_loosely(&ISO, text, zone),
     }
 }
 
@@ -70,14 +84,14 @@ fn patterns(texts: &[&str]) -> Vec<Pattern> {
 }
 
 /// Each bound is in the year 5138 for the larger unit, and in 1973 for the smaller.
-fn by_size(text: &str) -> Option<i64> {
+fn by_size(text: &str) -> Option<i128> {
     let unit = match nanos(text, 1)?.unsigned_abs() {
         ..100_000_000_000 => 1_000_000_000,
         100_000_000_000..100_000_000_000_000 => 1_000_000,
         100_000_000_000_000..100_000_000_000_000_000 => 1000,
         _ => 1,
     };
-    to_millis(nanos(text, unit)?)
+    nanos(text, unit)
 }
 
 /// A number of units, each of so many nanoseconds.
@@ -98,12 +112,12 @@ fn to_millis(nanos: i128) -> Option<i64> {
 }
 
 /// `/Date(1709622489123+0800)/`. The number is in UTC, whatever the offset says.
-fn dot_net_date(text: &str) -> Option<i64> {
+fn dot_net_date(text: &str) -> Option<i128> {
     let inner = text.trim_matches(['/', '\\']).strip_prefix("Date(")?.strip_suffix(')')?;
-    inner[..inner.rfind(['+', '-']).filter(|sign| *sign > 0).unwrap_or(inner.len())].parse().ok()
+    nanos(&inner[..inner.rfind(['+', '-']).filter(|sign| *sign > 0).unwrap_or(inner.len())], 1_000_000)
 }
 
-fn read_loosely(patterns: &[Pattern], text: &str, zone: Zone) -> Option<i64> {
+fn read_loosely(patterns: &[Pattern], text: &str, zone: Zone) -> Option<i128> {
     // Access logs put the time in brackets.
     let text = text.strip_prefix('[').and_then(|text| text.strip_suffix(']')).unwrap_or(text);
     patterns.iter().find_map(|pattern| {
@@ -123,7 +137,8 @@ fn read_loosely(patterns: &[Pattern], text: &str, zone: Zone) -> Option<i64> {
             scanned.take_zone()?;
             scanned.rest = scanned.rest.strip_prefix([']', ')'])?;
         }
-        is_remark(scanned.rest).then(|| scanned.instant(zone))?
+        let ms = is_remark(scanned.rest).then(|| scanned.instant(zone))??;
+        Some(i128::from(ms) * 1_000_000 + i128::from(scanned.nanos_past_the_millisecond()))
     })
 }
 

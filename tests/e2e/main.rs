@@ -4,6 +4,7 @@ mod commands;
 mod delivery;
 mod machine;
 mod operation;
+mod parquet;
 mod partitions;
 mod rejects;
 mod status;

@@ -5,6 +5,7 @@ import org.apache.hadoop.hive.metastore.conf.MetastoreConf;
 
 /**
  * `create ROOT TABLE...` makes external text tables in the database `logs`, partitioned by `ds` and `hour`.
+ * `add TABLE NAME TYPE` gives a table another column.
  * `list TABLE...` prints the table, values, location and input format of each partition.
  */
 public class Tables {
@@ -13,6 +14,12 @@ public class Tables {
     boolean creates = arguments[0].equals("create");
     if (!client.getAllDatabases().contains("logs")) {
       client.createDatabase(new Database("logs", "", null, new HashMap<>()));
+    }
+    if (arguments[0].equals("add")) {
+      Table table = client.getTable("logs", arguments[1]);
+      table.getSd().addToCols(new FieldSchema(arguments[2], arguments[3], null));
+      client.alter_table("logs", arguments[1], table);
+      System.exit(0);
     }
     for (String name : Arrays.copyOfRange(arguments, creates ? 2 : 1, arguments.length)) {
       if (creates) {

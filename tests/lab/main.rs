@@ -1,9 +1,11 @@
-//! The second tier, against real HDFS and real Flume: `tests/second-tier`. The full sizes: `tests/soak`.
+//! The second tier, against real servers and real Flume: `tests/second-tier`. The full sizes: `tests/soak`.
 
 mod compare;
 mod faults;
 mod hadoop;
+mod parquet;
 mod partitions;
+mod s3;
 mod security;
 mod senders;
 mod shipping;

@@ -110,3 +110,9 @@ fn events_of_60_mib_are_rejected_and_stored_by_two_channels_in_256_mib() {
         assert!(collector.peak_mib() <= 256.0);
     }
 }
+
+#[test]
+#[ignore = "long: tests/soak"]
+fn two_hundred_parquet_directories_with_twenty_million_events() {
+    println!("200 Parquet directories: peak {:.0} MiB", crate::parquet::busy_directories(100_000));
+}

@@ -1,12 +1,11 @@
 //! Jars from Maven Central, and real Flume.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
-use std::sync::Mutex;
 
 use tempfile::TempDir;
 
-use super::{Daemon, free_port, http, listens, output, properties, wait_for};
+use super::{Daemon, fetched, free_port, http, listens, output, properties, wait_for};
 
 pub const HDFS: &str = "hdfs";
 pub const HDFS_2_7: &str = "hdfs-2.7";
@@ -48,12 +47,7 @@ fn coordinates(set: &str) -> &'static str {
 
 /// A class path entry for the set, which is fetched at its first use.
 pub fn jars(set: &str) -> String {
-    static FETCHING: Mutex<()> = Mutex::new(());
-    let _turn = FETCHING.lock();
-    let dir = std::env::var_os("LAB_CACHE")
-        .map_or_else(|| std::env::home_dir().unwrap().join(".cache/millpond-lab"), PathBuf::from)
-        .join(set);
-    if std::fs::read(dir.join("done")).unwrap_or_default() != coordinates(set).as_bytes() {
+    let dir = fetched(set, coordinates(set), |dir| {
         // Of these two, only the jars themselves are needed.
         let alone = if set == KMS || set == MORPHLINE {
             "<exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions>"
@@ -67,8 +61,7 @@ pub fn jars(set: &str) -> String {
         }).collect();
         let project =
             "<modelVersion>4.0.0</modelVersion><groupId>lab</groupId><artifactId>lab</artifactId><version>1</version>";
-        let _ = std::fs::remove_dir_all(&dir);
-        std::fs::create_dir_all(&dir).unwrap();
+
         std::fs::write(
             dir.join("pom.xml"),
             format!("<project>{project}<dependencies>{dependencies}</dependencies></project>"),
@@ -77,10 +70,9 @@ pub fn jars(set: &str) -> String {
         output(
             Command::new("mvn")
                 .args(["-q", "-B", "dependency:copy-dependencies", "-DoutputDirectory=lib"])
-                .current_dir(&dir),
+                .current_dir(dir),
         );
-        std::fs::write(dir.join("done"), coordinates(set)).unwrap();
-    }
+    });
     format!("{}/lib/*", dir.display())
 }
 

@@ -5,6 +5,8 @@ pub mod collector;
 pub mod hdfs;
 pub mod java;
 pub mod metastore;
+pub mod readers;
+pub mod s3;
 pub mod secured;
 pub mod sender;
 
@@ -77,6 +79,20 @@ pub fn output(command: &mut Command) -> String {
 
 pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// Runs `fetch` on an empty folder of the cache, unless that has succeeded for this `recipe` before.
+pub fn fetched(name: &str, recipe: &str, fetch: impl FnOnce(&Path)) -> PathBuf {
+    static FETCHING: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    let (_turn, root) = (FETCHING.lock(), std::env::var_os("LAB_CACHE").map(PathBuf::from));
+    let dir = root.unwrap_or_else(|| std::env::home_dir().unwrap().join(".cache/millpond-lab")).join(name);
+    if std::fs::read(dir.join("done")).unwrap_or_default() != recipe.as_bytes() {
+        let _ = std::fs::remove_dir_all(&dir);
+        std::fs::create_dir_all(&dir).unwrap();
+        fetch(&dir);
+        std::fs::write(dir.join("done"), recipe).unwrap();
+    }
+    dir
 }
 
 /// Every file below a directory.

@@ -9,7 +9,7 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 
 use super::codec::{Checksums, TELLING_BYTES};
 use super::input::MAX_UNIT;
-use super::{Codec, container, sequence};
+use super::{Codec, container, parquet, sequence};
 use crate::avro::Datum;
 use crate::event::{Event, JsonEvent};
 
@@ -19,13 +19,16 @@ pub enum Item<'a> {
     Keyed(i64, &'a [u8]),
     Event(Event<'a>),
     Datum(Datum<'a>),
+    /// As JSON.
+    Row(&'a str),
 }
 
 impl Item<'_> {
-    /// The body; or for an Avro datum, its JSON.
+    /// The body; or for an Avro datum and a row, its JSON.
     pub fn text(&self) -> Cow<'_, [u8]> {
         match self {
             Self::Body(body) | Self::Keyed(_, body) | Self::Event(Event { body, .. }) => (*body).into(),
+            Self::Row(json) => json.as_bytes().into(),
             Self::Datum(datum) => datum.to_json().to_string().into_bytes().into(),
         }
     }
@@ -53,6 +56,11 @@ pub struct Reading {
 }
 
 impl Reading {
+    /// Of a file that is valid only as a whole.
+    pub fn all_or_nothing(len: u64, result: io::Result<()>) -> Self {
+        Self { whole_len: if result.is_ok() { len } else { 0 }, trailer: &[], stopped: result.err(), undecoded: None }
+    }
+
     /// Whether the file ends inside a record. Nothing else is a reason to truncate it.
     pub fn is_torn(&self) -> bool {
         self.stopped.as_ref().is_some_and(|error| error.kind() == ErrorKind::UnexpectedEof)
@@ -65,6 +73,11 @@ pub fn read(name: &str, input: impl Read, visit: Visit) -> Reading {
     let result = sniff(name, input).and_then(|Sniffed { content, input }| {
         let mut input = Counted { inner: input, position: &progress.position };
         let codec = match content {
+            Content::Parquet => {
+                let mut whole = Vec::new();
+                input.read_to_end(&mut whole)?;
+                return parquet::read(bytes::Bytes::from(whole), output.visit);
+            }
             Content::Plain => return read_plain(&mut input, &mut output),
             Content::Binary => return read_lines(&mut input, &mut output, true),
             Content::Compressed(codec) => codec,
@@ -137,6 +150,7 @@ enum Content {
     /// Bodies that only look like a compressed stream, as those of log4j's appender do if it gzips each one.
     Binary,
     Compressed(Codec),
+    Parquet,
 }
 
 struct Sniffed<R> {
@@ -150,6 +164,7 @@ fn sniff<R: Read>(name: &str, input: R) -> io::Result<Sniffed<R>> {
     (&mut recorder).take(TELLING_BYTES as u64).read_to_end(&mut start)?;
     let container = start.starts_with(container::MAGIC) || start.starts_with(sequence::MAGIC);
     let content = match Codec::of_file(name, &start).filter(|_| !container && !start.is_empty()) {
+        _ if start.starts_with(parquet::START) => Content::Parquet,
         Some(codec) if codec.ends_with_events() => {
             let mut trial = BufReader::new(start.as_slice().chain(&mut recorder));
             let is_a_body = match codec.read_unit(&mut trial, Default::default()) {

@@ -1,6 +1,9 @@
 //! What the ledger says of one file, of the reject file, and of a state file.
 
 use std::ops::Range;
+use std::sync::Arc;
+
+use roaring::RoaringTreemap;
 
 use crate::store::Address;
 use crate::time::Period;
@@ -15,7 +18,7 @@ pub struct FileEntry {
     /// `None` for a probe or a copy, which gets no final name.
     pub name: Option<FinalName>,
     pub stage: Stage,
-    /// Up to here the file holds only events that count as delivered.
+    /// Up to here the file holds only events that count as delivered, or that are bound to its upload.
     pub safe_len: u64,
     /// What the format needs after the last unit.
     pub trailer: Vec<u8>,
@@ -30,6 +33,18 @@ pub struct FileEntry {
     pub announce: Option<Announcement>,
     /// Set if a sink with this format may append to the file after its recovery.
     pub reopen: Option<String>,
+    /// In an object store, from the begin of the upload.
+    pub upload: Option<Upload>,
+}
+
+/// An upload in parts. Its completion takes the place of a file's rename.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Upload {
+    pub id: String,
+    /// The tags of all parts, once the entry is closed.
+    pub parts: Vec<String>,
+    /// They are undelivered until the object has appeared, and no sink gets them while it still may.
+    pub events: Arc<RoaringTreemap>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -104,6 +119,7 @@ impl FileEntry {
             period_end: None,
             announce: None,
             reopen: None,
+            upload: None,
         }
     }
 

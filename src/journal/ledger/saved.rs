@@ -36,6 +36,16 @@ pub enum SavedFile {
     Closed(Saved<Closed>),
 }
 
+impl SavedFile {
+    pub fn entry(&self) -> &FileEntry {
+        match self {
+            Self::Empty(file) => file,
+            Self::Unclosed(file) => file,
+            Self::Closed(file) => file,
+        }
+    }
+}
+
 impl<Step> std::ops::Deref for Saved<Step> {
     type Target = FileEntry;
 

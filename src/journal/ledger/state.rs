@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::sync::Arc;
 
 use roaring::RoaringTreemap;
 
-use super::entries::{Announcement, FileEntry, FileId, Fill, RejectChange, Stage, Tokens};
+use super::entries::{Announcement, FileEntry, FileId, Fill, RejectChange, Stage, Tokens, Upload};
 use super::periods::{
     Causes, CountedFile, Counts, Directory, Fact, Filed, Heard, Hold, OTHER_SENDERS, Periods, Unpublished,
 };
@@ -167,13 +168,59 @@ impl Ledger {
         id: FileId,
         checkpoint: Checkpoint,
     ) {
+        self.grew(period_end, id, checkpoint);
+        self.deliver(events);
+    }
+
+    /// All parts of the upload are in the store, and hold these events. The store may still drop them, so the events
+    /// stay undelivered.
+    pub(in crate::journal) fn bound(
+        &mut self,
+        events: RoaringTreemap,
+        period_end: Option<i64>,
+        id: FileId,
+        checkpoint: Checkpoint,
+        parts: Vec<String>,
+    ) {
+        self.grew(period_end, id, checkpoint);
+        let upload = self.file_mut(id).and_then(|file| file.upload.as_mut()).expect("its upload has begun");
+        (upload.parts, upload.events) = (parts, Arc::new(events));
+    }
+
+    /// The object has appeared. Returns the number of its events.
+    pub(in crate::journal) fn upload_completed(&mut self, id: FileId) -> u64 {
+        let events = self.bound_to(id);
+        self.deliver(&events);
+        self.file_ended(id);
+        events.len()
+    }
+
+    /// The object will never appear. Returns its events, which need another file.
+    pub(in crate::journal) fn upload_lost(&mut self, id: FileId) -> RoaringTreemap {
+        let events = self.bound_to(id);
+        self.file_mut(id).into_iter().for_each(|file| file.safe_len = 0);
+        self.file_ended(id);
+        events
+    }
+
+    fn bound_to(&self, id: FileId) -> RoaringTreemap {
+        let upload = self.files().get(&id).and_then(|file| file.upload.as_ref());
+        upload.map(|upload| &*upload.events & self.undelivered()).unwrap_or_default()
+    }
+
+    /// What waits for a sink at a start.
+    pub(in crate::journal) fn unbound(&self) -> RoaringTreemap {
+        let uploads = self.files().values().filter_map(|file| file.upload.as_ref());
+        uploads.fold(self.undelivered().clone(), |rest, upload| rest - &*upload.events)
+    }
+
+    fn grew(&mut self, period_end: Option<i64>, id: FileId, checkpoint: Checkpoint) {
         let file = self.file_mut(id).expect("a file stays in the ledger while it is written");
         assert!(file.stage == Stage::Open && checkpoint.safe_len >= file.safe_len, "only an open file grows");
         (file.safe_len, file.fill) = (checkpoint.safe_len, checkpoint.fill);
         file.stage = if checkpoint.closed { Stage::Closed } else { Stage::Open };
         file.period_end = file.period_end.into_iter().chain(period_end).min();
         self.count(id, checkpoint.counts);
-        self.deliver(events);
     }
 
     fn count(&mut self, id: FileId, mut new: Counts) {
@@ -252,6 +299,12 @@ impl Ledger {
     pub fn file_created(&mut self, id: FileId) {
         if let Some(file) = self.file_mut(id) {
             file.stage = Stage::Open;
+        }
+    }
+
+    pub fn upload_begun(&mut self, id: FileId, upload: String) {
+        if let Some(file) = self.file_mut(id) {
+            (file.stage, file.upload) = (Stage::Open, Some(Upload { id: upload, ..Upload::default() }));
         }
     }
 

@@ -156,6 +156,7 @@ impl From<FileEntry> for entries::FileEntry {
                 period: period.into(),
             }),
             reopen: stored.reopen,
+            upload: None,
         }
     }
 }

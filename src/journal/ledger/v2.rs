@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::sync::Arc;
 
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
@@ -31,6 +32,15 @@ pub struct Change {
     /// To be added to the counts of files that are not in `filed`.
     counted: BTreeMap<u64, Counts>,
     unpublished: Changes<u64, Unpublished>,
+    /// Of those among `files` that have one.
+    uploads: BTreeMap<u64, Upload>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Upload {
+    id: String,
+    parts: Vec<String>,
+    events: Arc<RoaringTreemap>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -142,8 +152,13 @@ impl Change {
             };
             (path.clone(), stored)
         });
+        let uploads = unsaved.files.iter().filter_map(|file| {
+            let entries::Upload { id, parts, events } = content.files.get(file)?.upload.clone()?;
+            Some((*file, Upload { id, parts, events }))
+        });
         Self {
             periods: periods.collect(),
+            uploads: uploads.collect(),
             next: content.next,
             acknowledged_below: content.acknowledged_below,
             appended: unsaved.appended,
@@ -183,6 +198,9 @@ impl Change {
         content.undelivered |= self.appended;
         content.undelivered -= self.delivered;
         apply_each(self.files, &mut content.files);
+        for (file, Upload { id, parts, events }) in self.uploads {
+            content.files.entry(file).and_modify(|file| file.upload = Some(entries::Upload { id, parts, events }));
+        }
         apply_each(self.filed, &mut content.filed);
         apply_each(self.unpublished, &mut content.unpublished);
         for (id, added) in self.counted {

@@ -1,6 +1,7 @@
 //! Hadoop's configuration: what its keys mean to a client, and where a path leads.
 
 mod mounts;
+pub mod s3;
 mod xml;
 
 use std::collections::BTreeMap;
@@ -35,13 +36,13 @@ pub enum BadUrl {
     HostInFile(String),
     #[error("it names no NameNode, and fs.defaultFS gives none")]
     NoNameNode,
-    #[error("escapes cannot choose the NameNode")]
+    #[error("escapes cannot choose the NameNode or the bucket")]
     EscapeInHost,
     #[error("`{0}` is not a host and port")]
     Authority(String),
     #[error("the name service {0} has no dfs.namenode.rpc-address in Hadoop's XML")]
     NoAddress(String),
-    #[error("Millpond writes to hdfs:, viewfs: and file: paths, and not to {0}:")]
+    #[error("Millpond writes to hdfs:, viewfs:, s3a: and file: paths, and not to {0}:")]
     Scheme(String),
     #[error(
         "Hadoop's XML sets {key} to {class}, which Millpond cannot follow. Give it XML without that key, and name the real path"
@@ -51,6 +52,14 @@ pub enum BadUrl {
     NotMounted(String),
     #[error("it may lead through {0}, and Millpond follows only plain links to hdfs:. Name the real path")]
     Mount(String),
+    #[error("it names no bucket")]
+    NoBucket,
+    #[error(
+        "it has keys before the bucket, and they would show in every message. Put them in fs.s3a.access.key and fs.s3a.secret.key"
+    )]
+    KeysInUrl,
+    #[error(transparent)]
+    S3(#[from] s3::BadSetting),
 }
 
 /// Where a URL leads.
@@ -61,12 +70,15 @@ pub struct Location<'a> {
     pub path: &'a str,
 }
 
-#[derive(Debug, Clone)]
+/// It holds secrets, and so has no `Debug`.
+#[derive(Clone)]
 pub struct Conf {
     /// Under their current names, expanded and trimmed, and none of them empty.
     pub values: BTreeMap<String, String>,
     /// Where they come from.
     pub files: Vec<PathBuf>,
+    /// The variables that begin with `AWS_`.
+    pub aws: BTreeMap<String, String>,
     pub replication: u32,
     pub block_size: u64,
     pub umask: u32,
@@ -74,7 +86,14 @@ pub struct Conf {
 
 impl Default for Conf {
     fn default() -> Self {
-        Self { values: BTreeMap::new(), files: Vec::new(), replication: 3, block_size: 128 << 20, umask: 0o022 }
+        Self {
+            values: BTreeMap::new(),
+            files: Vec::new(),
+            aws: BTreeMap::new(),
+            replication: 3,
+            block_size: 128 << 20,
+            umask: 0o022,
+        }
     }
 }
 
@@ -88,7 +107,9 @@ impl Conf {
     /// Each file comes from the first directory that has it, as on a class path.
     pub fn load(class_path: &[PathBuf], variables: &Variables) -> Result<Self, ConfError> {
         let xml::Loaded { values, files } = xml::load(class_path, variables)?;
-        Ok(Self { files, ..Self::new(values)? })
+        let mut aws = variables.environment.clone();
+        aws.retain(|name, value| name.starts_with("AWS_") && !value.is_empty());
+        Ok(Self { files, aws, ..Self::new(values)? })
     }
 
     pub fn new(values: BTreeMap<String, String>) -> Result<Self, ConfError> {
@@ -148,6 +169,7 @@ impl Conf {
             ("file", None | Some("localhost")) => None,
             ("file", Some(host)) => return Err(BadUrl::HostInFile(host.to_owned())),
             ("hdfs", None) => return Err(BadUrl::NoNameNode),
+            ("s3a" | "s3n" | "s3", Some(bucket)) if bucket.contains([':', '@']) => return Err(BadUrl::KeysInUrl),
             (_, Some(host)) if host.contains('%') => return Err(BadUrl::EscapeInHost),
             ("hdfs", Some(host)) => Some(format!("hdfs://{}", self.namenode(host, inherited)?)),
             ("viewfs", table) => {
@@ -155,6 +177,11 @@ impl Conf {
                 self.check_classes("hdfs")?;
                 MountTable::read(self, table).check(path)?;
                 Some(format!("viewfs://{table}"))
+            }
+            ("s3a" | "s3n" | "s3", bucket) => {
+                let bucket = bucket.filter(|_| path.starts_with('/')).ok_or(BadUrl::NoBucket)?;
+                s3::Settings::read(self, bucket)?;
+                Some(format!("{scheme}://{bucket}"))
             }
             _ => return Err(BadUrl::Scheme(scheme)),
         };
@@ -196,6 +223,11 @@ impl Conf {
             (_, None) => Ok(with_port(default.filter(same_host).unwrap_or(host))),
         }
     }
+}
+
+/// `None` unless the cluster is in an object store.
+pub fn bucket_of(cluster: &str) -> Option<&str> {
+    ["s3a://", "s3n://", "s3://"].into_iter().find_map(|scheme| cluster.strip_prefix(scheme))
 }
 
 /// A NameNode's address as `host:port`, however the XML spells it.
@@ -282,11 +314,14 @@ mod tests {
             ("a/b", Some("hdfs://main:9000"), "a/b"),
             ("file:///a", None, "/a"),
             ("file:/a", None, "/a"),
+            ("S3A://bucket/a", Some("s3a://bucket"), "/a"),
+            ("s3://bucket", Some("s3://bucket"), "/"),
         ] {
             assert_eq!(site.locate(url), Ok(Location { cluster: cluster.map(str::to_owned), path }), "{url}");
         }
         assert_eq!(conf(&[]).locate("/a"), Ok(Location { cluster: None, path: "/a" }));
-        assert!(site.locate("s3a://bucket/a").unwrap_err().to_string().contains("not to s3a:"));
+        assert!(site.locate("abfs://bucket/a").unwrap_err().to_string().contains("not to abfs:"));
+        assert_eq!(site.locate("s3n://KEY:SE/CRET@bucket/a"), Err(BadUrl::KeysInUrl));
         assert_eq!(site.locate("hdfs://empty/a"), Err(BadUrl::NoAddress("empty".into())));
         let overloaded = conf(&[("fs.hdfs.impl", "org.apache.hadoop.fs.viewfs.ViewFileSystemOverloadScheme")]);
         assert!(

@@ -24,7 +24,9 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::hadoop::Conf;
-use super::{Address, Backend, Error, Kind, Result, Stat, Stats, Writer, Writing, split_path};
+use super::{
+    Address, Backend, BackendWrites, Error, FileBackend, Kind, Result, Stat, Stats, Writer, Writing, split_path,
+};
 pub use clients::tasks;
 use clients::{Client, Clients};
 use replicas::Ladder;
@@ -242,6 +244,62 @@ fn stat(status: FileStatus) -> Stat {
 
 #[async_trait]
 impl Backend for Hdfs {
+    async fn stat(&self, path: &str) -> Result<Option<Stat>> {
+        match self.0.call(async |client| client.get_file_info(path).await).await {
+            Ok(status) => Ok(Some(stat(status))),
+            Err(error) if error.kind == Kind::Missing || error.message.contains("is not a directory") => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn list(&self, dir: &str) -> Result<Vec<Stat>> {
+        Ok(self.0.call(async |client| client.list_status(dir, false).await).await?.into_iter().map(stat).collect())
+    }
+
+    async fn read(&self, path: &str, offset: u64, len: usize) -> Result<Bytes> {
+        let Opened { file: reader, client } = self.0.open(|client| async move { client.read(path).await }).await?;
+        let len = len.min(reader.file_length().saturating_sub(offset as usize));
+        if len == 0 {
+            return Ok(Bytes::new());
+        }
+        let bytes = self.0.on(&client, Kind::File, reader.read_range(offset as usize, len)).await?;
+        self.0.sweep_after(client, reader);
+        Ok(bytes)
+    }
+
+    async fn delete(&self, path: &str) -> Result<()> {
+        // DataNodes hear of a deleted open block only at their next block report, hours later.
+        if self.0.abandoned.lock().contains_key(path) {
+            let _ = self.0.begin_recovery(path).await;
+        }
+        self.0.call(async |client| client.delete(path, false).await).await?;
+        self.0.gone(path);
+        Ok(())
+    }
+
+    fn servers(&self) -> usize {
+        settings::namenodes(&self.0.conf)
+    }
+
+    async fn suspect(&self, on_data: bool) -> &'static str {
+        // A write, a sync and a close also wait for the NameNode.
+        match self.0.client() {
+            Ok(client) if on_data && Shared::namenode_answers(&client).await => "the DataNodes and the network",
+            _ => "the NameNode and the network",
+        }
+    }
+
+    fn stalled(&self, started: Instant) {
+        self.0.clients.lock().stalled(started);
+    }
+
+    fn writes(self: Arc<Self>) -> BackendWrites {
+        BackendWrites::Files(self)
+    }
+}
+
+#[async_trait]
+impl FileBackend for Hdfs {
     async fn create(&self, path: &str) -> Result<Box<dyn Writer>> {
         let shared = &self.0;
         let replicas = shared.ladder.lock().replicas(Instant::now());
@@ -288,29 +346,6 @@ impl Backend for Hdfs {
         }
     }
 
-    async fn stat(&self, path: &str) -> Result<Option<Stat>> {
-        match self.0.call(async |client| client.get_file_info(path).await).await {
-            Ok(status) => Ok(Some(stat(status))),
-            Err(error) if error.kind == Kind::Missing || error.message.contains("is not a directory") => Ok(None),
-            Err(error) => Err(error),
-        }
-    }
-
-    async fn list(&self, dir: &str) -> Result<Vec<Stat>> {
-        Ok(self.0.call(async |client| client.list_status(dir, false).await).await?.into_iter().map(stat).collect())
-    }
-
-    async fn read(&self, path: &str, offset: u64, len: usize) -> Result<Bytes> {
-        let Opened { file: reader, client } = self.0.open(|client| async move { client.read(path).await }).await?;
-        let len = len.min(reader.file_length().saturating_sub(offset as usize));
-        if len == 0 {
-            return Ok(Bytes::new());
-        }
-        let bytes = self.0.on(&client, Kind::File, reader.read_range(offset as usize, len)).await?;
-        self.0.sweep_after(client, reader);
-        Ok(bytes)
-    }
-
     async fn recover_lease(&self, path: &str) -> Result<bool> {
         if !self.0.begin_recovery(path).await? {
             return Ok(false);
@@ -324,31 +359,5 @@ impl Backend for Hdfs {
 
     async fn rename(&self, from: &str, to: &str, overwrite: bool) -> Result<()> {
         self.0.call(async |client| client.rename(from, to, overwrite).await).await
-    }
-
-    async fn delete(&self, path: &str) -> Result<()> {
-        // DataNodes hear of a deleted open block only at their next block report, hours later.
-        if self.0.abandoned.lock().contains_key(path) {
-            let _ = self.0.begin_recovery(path).await;
-        }
-        self.0.call(async |client| client.delete(path, false).await).await?;
-        self.0.gone(path);
-        Ok(())
-    }
-
-    fn servers(&self) -> usize {
-        settings::namenodes(&self.0.conf)
-    }
-
-    async fn suspect(&self, on_data: bool) -> &'static str {
-        // A write, a sync and a close also wait for the NameNode.
-        match self.0.client() {
-            Ok(client) if on_data && Shared::namenode_answers(&client).await => "the DataNodes and the network",
-            _ => "the NameNode and the network",
-        }
-    }
-
-    fn stalled(&self, started: Instant) {
-        self.0.clients.lock().stalled(started);
     }
 }

@@ -1,0 +1,142 @@
+//! The steps that put a file into an object store. Each may be repeated after a crash, and after a call whose outcome
+//! is unknown.
+//!
+//! Every file is an upload in parts, however small. A single PUT that has timed out can be neither stopped nor repeated
+//! without the same bytes. The completion of an upload can be repeated at any time, by its id alone.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio::time::{Instant, sleep};
+
+use crate::journal::Channel;
+use crate::journal::ledger::{Closed, Empty, FileId, Saved};
+use crate::limits::{UPLOAD_SETTLES, UPLOAD_STALE};
+use crate::store::{Error, Kind, Objects, Result};
+
+/// Sends the parts of one object. No reader sees them until [`complete`].
+pub struct Uploader {
+    channel: Arc<Channel>,
+    objects: Objects,
+    file: FileId,
+    path: String,
+    id: String,
+    begun: Instant,
+    /// Less than a part.
+    unsent: VecDeque<Bytes>,
+    unsent_len: usize,
+    parts: Vec<String>,
+}
+
+impl Uploader {
+    /// It begins long before the first byte, so that a forbidden prefix shows at once.
+    pub async fn begin(channel: &Arc<Channel>, objects: Objects, file: &Saved<Empty>) -> Result<Self> {
+        let id = begin(channel, &objects, file.id, &file.path).await?;
+        Ok(Self {
+            channel: channel.clone(),
+            objects,
+            file: file.id,
+            path: file.path.clone(),
+            id,
+            begun: Instant::now(),
+            unsent: VecDeque::new(),
+            unsent_len: 0,
+            parts: Vec::new(),
+        })
+    }
+
+    pub async fn write(&mut self, bytes: Bytes) -> Result<()> {
+        self.unsent_len += bytes.len();
+        self.unsent.push_back(bytes);
+        while self.unsent_len >= self.channel.env.sizes.part {
+            self.send(self.channel.env.sizes.part).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns the tags of all parts.
+    pub async fn close(&mut self) -> Result<Vec<String>> {
+        if self.unsent_len > 0 {
+            self.send(self.unsent_len).await?;
+        }
+        Ok(std::mem::take(&mut self.parts))
+    }
+
+    async fn send(&mut self, len: usize) -> Result<()> {
+        if self.parts.is_empty() && self.begun.elapsed() > UPLOAD_STALE {
+            self.objects.abort(&self.path, &self.id).await?;
+            self.id = begin(&self.channel, &self.objects, self.file, &self.path).await?;
+        }
+        let (mut part, mut missing) = (Vec::new(), len);
+        while missing > 0
+            && let Some(next) = self.unsent.front_mut()
+        {
+            let piece = next.split_to(missing.min(next.len()));
+            missing -= piece.len();
+            part.push(piece);
+            self.unsent.pop_front_if(|rest| rest.is_empty());
+        }
+        self.unsent_len -= len;
+        self.parts.push(self.objects.put_part(&self.path, &self.id, self.parts.len(), part).await?);
+        Ok(())
+    }
+}
+
+/// The id is on disk before any part is sent. So an upload that the ledger does not know holds nothing.
+async fn begin(channel: &Channel, objects: &Objects, file: FileId, path: &str) -> Result<String> {
+    let id = objects.begin_upload(path).await?;
+    channel.ledger().upload_begun(file, id.clone());
+    channel.save().await;
+    Ok(id)
+}
+
+/// For an upload to which no event is bound. Nobody has asked for its completion.
+pub async fn abort(channel: &Channel, objects: &Objects, file: &Saved<Empty>) -> Result<()> {
+    if let Some(upload) = &file.upload {
+        objects.abort(&file.path, &upload.id).await?;
+    }
+    channel.ledger().file_ended(file.id);
+    Ok(())
+}
+
+/// Makes the object appear, and only then counts its events as delivered. They go back to waiting only if the upload
+/// has ended without it.
+pub async fn complete(channel: &Channel, objects: &Objects, file: &Saved<Closed>) -> Result<()> {
+    let (path, Some(upload)) = (&file.path, &file.upload) else {
+        return Err(Error::refused(Kind::File, "the ledger has no upload for it"));
+    };
+    // A completion would replace whatever has the name.
+    let mut found = objects.head(path).await?;
+    if found.is_none() {
+        match objects.complete(path, &upload.id, &upload.parts).await {
+            Ok(()) => {
+                channel.upload_completed(file.id);
+                return Ok(());
+            }
+            Err(error) if error.kind == Kind::Missing => {}
+            Err(error) => return Err(error),
+        }
+    }
+    objects.abort(path, &upload.id).await?;
+    if found.is_none() {
+        // The server may still be working on an earlier completion.
+        sleep(UPLOAD_SETTLES).await;
+        found = objects.head(path).await?;
+    }
+    if found.as_ref().is_some_and(|object| object.len == file.safe_len + file.trailer.len() as u64) {
+        channel.upload_completed(file.id);
+    } else {
+        let why = match found {
+            Some(_) => "another writer has its name",
+            None => "the store has dropped its upload, or someone has moved the object away at once",
+        };
+        tracing::warn!(
+            file = file.url(),
+            events = file.fill.events,
+            "an object's events are written again, because {why}"
+        );
+        channel.upload_lost(file.id);
+    }
+    Ok(())
+}

@@ -1,0 +1,162 @@
+//! Columns that fit some sample lines.
+
+use super::columns::{Columns, MAX_DEPTH, MAX_LEAVES, Scalar, Type};
+use super::row::{Misfit, json_body, split, without_line_end};
+use super::scalar::{micros, plain_date, scaled};
+use super::value::{Member, Value};
+use crate::time::Zone;
+
+/// An object with more names than this in all samples is a map, whose keys are data.
+const MAX_FIELDS: usize = 200;
+
+#[derive(Default)]
+pub struct Survey {
+    fields: Fields,
+}
+
+/// In the order of their first appearance.
+#[derive(Default)]
+struct Fields {
+    names: Columns,
+    kinds: Vec<Kind>,
+}
+
+/// The narrowest type that takes all values so far.
+#[derive(Default)]
+enum Kind {
+    #[default]
+    Unknown,
+    Scalar(Scalar),
+    Array(Box<Kind>),
+    Struct(Fields),
+    Map(Box<Kind>),
+}
+
+const BIGINT: Scalar = Scalar::Integer { bits: 64 };
+const WIDE_INTEGER: Scalar = Scalar::Decimal { precision: 38, scale: 0 };
+
+impl Survey {
+    pub fn add_json(&mut self, line: &[u8]) -> Result<(), Misfit> {
+        json_body(line).map(|members| self.fields.add(members, 0))
+    }
+
+    /// A field without a name gets Hive's.
+    pub fn add_delimited(&mut self, line: &[u8], delimiter: &str, names: &[String]) {
+        let members =
+            split(without_line_end(line), delimiter).take(MAX_LEAVES).enumerate().map(|(index, text)| Member {
+                name: names.get(index).cloned().unwrap_or_else(|| format!("_c{index}")).into(),
+                value: if text.is_empty() { Value::Null } else { Value::delimited(text, 2) },
+            });
+        self.fields.add(members.collect(), 0);
+    }
+
+    pub fn columns(self) -> Columns {
+        self.fields.columns()
+    }
+}
+
+impl Fields {
+    fn add(&mut self, members: Vec<Member>, depth: usize) {
+        members.into_iter().for_each(|Member { name, value }| self.merge(&name, Kind::of(value, depth)));
+    }
+
+    fn merge(&mut self, name: &str, kind: Kind) {
+        match self.names.find(name, 0) {
+            Some(index) => self.kinds[index] = std::mem::take(&mut self.kinds[index]).or(kind),
+            None if self.kinds.len() > MAX_LEAVES => {}
+            None => self.kinds.extend(self.names.push(name, Type::Scalar(Scalar::String)).map(|_| kind)),
+        }
+    }
+
+    fn columns(self) -> Columns {
+        let mut columns = Columns::default();
+        for (column, kind) in self.names.list().iter().zip(self.kinds) {
+            // The names are distinct already.
+            let _ = columns.push(&column.name, kind.into_type());
+        }
+        columns
+    }
+
+    /// Hive takes only plain words as the names in a struct.
+    fn into_kind(self) -> Kind {
+        let is_word = |name: &str| {
+            name.starts_with(|first: char| !first.is_ascii_digit())
+                && name.chars().all(|own| own.is_alphanumeric() || own == '_')
+        };
+        if self.kinds.len() <= MAX_FIELDS && self.names.list().iter().all(|column| is_word(&column.name)) {
+            return Kind::Struct(self);
+        }
+        Kind::Map(self.kinds.into_iter().fold(Kind::Unknown, Kind::or).into())
+    }
+}
+
+impl Kind {
+    fn of(value: Value, depth: usize) -> Self {
+        if let (Value::Json(_), true) = (value, depth < MAX_DEPTH) {
+            if let Some(items) = value.items() {
+                return Self::Array(
+                    items.into_iter().map(|item| Self::of(item, depth + 1)).fold(Self::Unknown, Self::or).into(),
+                );
+            } else if let Some(members) = value.members() {
+                let mut fields = Fields::default();
+                fields.add(members, depth + 1);
+                return fields.into_kind();
+            }
+        }
+        let is_quoted = matches!(value, Value::Json(text) if text.starts_with('"'));
+        value.text().map_or(Self::Unknown, |text| Self::Scalar(scalar_of(&text, is_quoted)))
+    }
+
+    fn or(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Unknown, known) | (known, Self::Unknown) => known,
+            (Self::Scalar(one), Self::Scalar(other)) => {
+                Self::Scalar(wider(one, other).or(wider(other, one)).unwrap_or(Scalar::String))
+            }
+            (Self::Array(one), Self::Array(other)) => Self::Array(one.or(*other).into()),
+            (Self::Map(one), Self::Map(other)) => Self::Map(one.or(*other).into()),
+            (Self::Map(values), Self::Struct(fields)) | (Self::Struct(fields), Self::Map(values)) => {
+                Self::Map(fields.kinds.into_iter().fold(*values, Self::or).into())
+            }
+            (Self::Struct(mut fields), Self::Struct(other)) => {
+                other.names.list().iter().zip(other.kinds).for_each(|(column, kind)| fields.merge(&column.name, kind));
+                fields.into_kind()
+            }
+            // A string takes any value.
+            _ => Self::Scalar(Scalar::String),
+        }
+    }
+
+    fn into_type(self) -> Type {
+        match self {
+            Self::Unknown => Type::Scalar(Scalar::String),
+            Self::Scalar(scalar) => Type::Scalar(scalar),
+            Self::Array(item) => Type::Array(item.into_type().into()),
+            Self::Struct(fields) if fields.kinds.is_empty() => Self::Map(Box::default()).into_type(),
+            Self::Struct(fields) => Type::Struct(fields.columns()),
+            Self::Map(value) => Type::Map { key: Scalar::String, value: value.into_type().into() },
+        }
+    }
+}
+
+/// Digits in quotes, or behind a zero, may be a postcode or an id. So they stay text.
+fn scalar_of(text: &str, is_quoted: bool) -> Scalar {
+    let is_number = text.parse::<f64>().is_ok();
+    let is_json_number = !is_quoted && serde_json::from_str::<serde_json::Number>(text).is_ok();
+    match () {
+        () if !is_quoted && ["true", "false"].iter().any(|word| word.eq_ignore_ascii_case(text)) => Scalar::Boolean,
+        () if is_json_number && text.parse::<i64>().is_ok() => BIGINT,
+        () if is_json_number && text.contains(['.', 'e', 'E']) => Scalar::Double,
+        () if is_json_number && scaled(text, 0).is_some_and(|own| own.units.unsigned_abs() < 10u128.pow(38)) => {
+            WIDE_INTEGER
+        }
+        () if is_number || micros(text, Zone::UTC).is_none() => Scalar::String,
+        () if plain_date(text).is_some() => Scalar::Date,
+        () => Scalar::Timestamp,
+    }
+}
+
+fn wider(one: Scalar, other: Scalar) -> Option<Scalar> {
+    let takes = matches!((one, other), (Scalar::Double | WIDE_INTEGER, BIGINT) | (Scalar::Timestamp, Scalar::Date));
+    (takes || one == other).then_some(one)
+}

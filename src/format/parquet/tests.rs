@@ -1,0 +1,226 @@
+use std::sync::Arc;
+
+use super::*;
+use crate::avro::{self, Schema};
+use crate::event::BatchBuilder;
+use crate::testing::{mutate, seeds};
+use crate::time::Zone;
+
+const OPTIONS: Options = Options { compression: Compression::Snappy, int96: false };
+
+fn mapping(input: Input) -> Mapping {
+    Mapping { input, headers: Vec::new(), rest: None, zone: Zone::parse("GMT+8").unwrap() }
+}
+
+fn row_of(table: &Table, body: &[u8], schema: Option<&Schema>) -> Result<Row, Misfit> {
+    let (mut batch, mut row) = (BatchBuilder::default(), Row::default());
+    batch.push(&[("Host", "web1"), ("timestamp", "1709622489123")], body);
+    table.fill(&mut row, batch.finish().events().next().unwrap(), schema).map(|()| row)
+}
+
+fn file_of(table: &Arc<Table>, rows: &[Row]) -> Vec<u8> {
+    let mut assembler = Assembler::new(table.clone(), OPTIONS, 200);
+    let mut file: Vec<_> = rows.iter().flat_map(|row| assembler.add(row.cells()).unwrap()).collect();
+    file.extend(assembler.finish().unwrap());
+    file
+}
+
+fn lines_of(file: &[u8]) -> Vec<String> {
+    let mut lines = Vec::new();
+    let reading = crate::format::read::read("f", file, &mut |item| {
+        lines.push(String::from_utf8_lossy(&item.text()).into_owned());
+        Ok(())
+    });
+    assert!(reading.stopped.is_none(), "{reading:?}");
+    lines
+}
+
+/// What a file gives back for one body, or why the body is rejected.
+fn stored(columns: &str, mapping: &Mapping, body: &[u8], schema: Option<&Schema>) -> String {
+    let table = Arc::new(Table::new(Columns::parse(columns).unwrap(), mapping));
+    row_of(&table, body, schema).map_or_else(|why| why.to_string(), |row| lines_of(&file_of(&table, &[row])).concat())
+}
+
+#[test]
+fn each_type_takes_what_fits_and_names_what_does_not() {
+    for (r#type, value, expected) in [
+        ("bigint", "9223372036854775807", Some("9223372036854775807")),
+        ("bigint", r#"" -9007199254740993""#, Some("-9007199254740993")),
+        ("bigint", "1.20e3", Some("1200")),
+        ("bigint", "9223372036854775808", None),
+        ("bigint", "1.5", None),
+        ("bigint", "1e999999999", None),
+        ("bigint", r#""""#, None),
+        ("tinyint", "-128", Some("-128")),
+        ("tinyint", "128", None),
+        ("smallint", "true", None),
+        ("decimal(38,2)", "123456789012345678901234567890123456.78", Some("123456789012345678901234567890123456.78")),
+        ("decimal(4,2)", r#""-19.995""#, Some("-20.00")),
+        ("decimal(4,2)", "5e-3", Some("0.01")),
+        ("decimal(4,2)", "5e-4", Some("0.00")),
+        ("decimal(2)", "-99", Some("-99")),
+        ("decimal(4,2)", "99.995", None),
+        ("float", "0.1", Some("0.1")),
+        ("float", "1e39", None),
+        ("double", r#""-Infinity""#, Some(r#""-Infinity""#)),
+        ("boolean", r#""TRUE""#, Some("true")),
+        ("boolean", "0", Some("false")),
+        ("boolean", "2", None),
+        ("string", r#""a\u00e9\n""#, Some(r#""aé\n""#)),
+        ("varchar(2)", r#"{"a": 1.10}"#, Some(r#""{\"a\": 1.10}""#)),
+        ("string", r#""\ud800""#, None),
+        ("binary", r#""AP8=""#, Some(r#""AP8=""#)),
+        ("binary", r#""?""#, None),
+        ("date", r#""0001-01-01""#, Some(r#""0001-01-01""#)),
+        ("date", "20240305", Some(r#""2024-03-05""#)),
+        ("date", r#""2024-03-04T23:00:00Z""#, Some(r#""2024-03-05""#)),
+        ("date", "19787", None),
+        ("date", r#""2024-02-30""#, None),
+        ("timestamp", r#""2024-03-05 15:08:09.1234567""#, Some(r#""2024-03-05T07:08:09.123456Z""#)),
+        ("timestamp", r#""1899-12-31T23:59:59.000001Z""#, Some(r#""1899-12-31T23:59:59.000001Z""#)),
+        ("timestamp", r#""9999-12-31 23:59:59 UTC""#, Some(r#""9999-12-31T23:59:59Z""#)),
+        ("timestamp", "1709622489.123456", Some(r#""2024-03-05T07:08:09.123456Z""#)),
+        ("timestamp", "1709622489123456789", Some(r#""2024-03-05T07:08:09.123456Z""#)),
+        ("timestamp", r#""2024-03-05""#, Some(r#""2024-03-04T16:00:00Z""#)),
+        ("timestamp", r#""yesterday""#, None),
+        ("array<int>", "[1,null,3]", Some("[1,null,3]")),
+        ("array<array<int>>", "[[],null,[1,2],[null]]", Some("[[],null,[1,2],[null]]")),
+        ("array<int>", "1", None),
+        ("map<int,array<string>>", r#"{"1":["a"],"2":[],"01":["b","c"]}"#, Some(r#"{"2":[],"1":["b","c"]}"#)),
+        ("map<int,int>", r#"{"x":1}"#, None),
+        (
+            "array<struct<a:int,b:string>>",
+            r#"[{"B":"x"},null,{"a":1,"a":2}]"#,
+            Some(r#"[{"a":null,"b":"x"},null,{"a":2,"b":null}]"#),
+        ),
+        ("struct<a:int>", r#"{"a":"x"}"#, None),
+    ] {
+        let found =
+            stored(&format!("c {type}"), &mapping(Input::Json), format!(r#"{{"C": {value} }}"#).as_bytes(), None);
+        match expected {
+            Some(json) => assert_eq!(found, format!(r#"{{"c":{json}}}"#), "{type}"),
+            None => assert!(found.starts_with("column c"), "{type} took {value} as {found}"),
+        }
+    }
+    let why = stored("a array<struct<n:int>>", &mapping(Input::Json), br#"{"a":[{},{"n":"x"}]}"#, None);
+    assert_eq!(why, r#"column a[1].n is int, and "x" is not a whole number of 32 bits"#);
+}
+
+#[test]
+fn headers_and_the_rest_have_their_columns_and_other_fields_are_named() {
+    let headers = [("host", "host"), ("at", "timestamp")]
+        .map(|(column, header)| HeaderColumn { column: column.into(), header: header.into() });
+    let (columns, body) = (
+        "rest string, at timestamp, geo array<struct<x:int>>",
+        "\u{feff}{\"at\":1, \"n\": 1.10, \"geo\":[{\"y\":[2]}]}\r\n",
+    );
+    let with_rest = Mapping { headers: headers.into(), rest: Some("REST".into()), ..mapping(Input::Json) };
+    assert_eq!(
+        stored(columns, &with_rest, body.as_bytes(), None),
+        r#"{"rest":"{\"at\":1,\"n\":1.10,\"geo[0].y\":[2]}","at":"2024-03-05T07:08:09.123Z","geo":[{"x":null}],"host":"web1"}"#
+    );
+    let table = Table::new(Columns::parse(columns).unwrap(), &mapping(Input::Json));
+    assert_eq!(row_of(&table, body.as_bytes(), None).unwrap().dropped().collect::<Vec<_>>(), ["n", "geo.y"]);
+    for body in [&b"[1]"[..], b"{} {}", b"", b"{\"a\":\"\xff\"}"] {
+        assert!(matches!(row_of(&table, body, None), Err(Misfit::NotJson { .. })));
+    }
+}
+
+#[test]
+fn delimited_lines_are_read_as_by_hive() {
+    let with_rest = Mapping { rest: Some("rest".into()), ..mapping(Input::Delimited("||".into())) };
+    let columns = "a int, b string, c string, d array<int>, m map<string,int>, s struct<x:int,y:string>";
+    for (line, expected) in [
+        ("||\\N||\r\n", r#"{"a":null,"b":null,"c":"","d":null,"m":null,"s":null,"rest":null}"#),
+        (
+            "1||x|y||z||1\x02\\N||k\x037\x02l||5\x02t||more",
+            r#"{"a":1,"b":"x|y","c":"z","d":[1,null],"m":{"k":7,"l":null},"s":{"x":5,"y":"t"},"rest":"{\"_c6\":\"more\"}"}"#,
+        ),
+    ] {
+        assert_eq!(stored(columns, &with_rest, line.as_bytes(), None), expected);
+    }
+}
+
+#[test]
+fn avros_logical_types_keep_their_meaning() {
+    let avsc = br#"{"type":"record","name":"R","fields":[{"name":"d","type":{"type":"int","logicalType":"date"}},
+        {"name":"t","type":["null",{"type":"long","logicalType":"timestamp-millis"}]},
+        {"name":"p","type":{"type":"bytes","logicalType":"decimal","precision":5,"scale":2}},{"name":"b","type":"bytes"}]}"#;
+    let (columns, mut body) = (Columns::of_file(avsc).unwrap().to_string(), Vec::new());
+    assert_eq!(columns, "d date, t timestamp, p decimal(5,2), b binary");
+    [-1, 1, 5].into_iter().for_each(|number| avro::put_long(&mut body, number));
+    [b"\xfe\x0c", b"\0\xff"].into_iter().for_each(|bytes| avro::put_bytes(&mut body, bytes));
+    assert_eq!(
+        stored(&columns, &mapping(Input::Avro), &body, Some(&Schema::parse(avsc).unwrap())),
+        r#"{"d":"1969-12-31","t":"1970-01-01T00:00:00.005Z","p":-5.00,"b":"AP8="}"#
+    );
+}
+
+#[test]
+fn columns_are_read_as_people_write_them_and_have_limits() {
+    let saved = "\u{feff}-- clicks\r\n( `ID` BIGINT COMMENT 'it''s, an id',\r\n  `a b` Struct < x : Decimal ( 5 , 2 ) >,\r\n);\r\n";
+    assert_eq!(Columns::of_file(saved.as_bytes()).unwrap().to_string(), "ID bigint, `a b` struct<x:decimal(5,2)>");
+    let nested = |depth| format!("a {}int{}", "array<".repeat(depth), ">".repeat(depth));
+    let deepest = format!(r#"{{"a":{}1{}}}"#, "[".repeat(32), "]".repeat(32));
+    assert_eq!(stored(&nested(32), &mapping(Input::Json), deepest.as_bytes(), None), deepest);
+    for (text, words) in [
+        (&*nested(33), "32 deep"),
+        ("a int, A int", "twice"),
+        ("a integer unsigned", "a comma at `unsigned`"),
+        ("a uniontype<int>", "no type"),
+        ("a decimal(39,0)", "38"),
+        ("a map<array<int>,int>", "as the key"),
+        ("a", "a type at the end"),
+        (r#"{"type":"record","name":"N","fields":[{"name":"next","type":["null","N"]}]}"#, "refer to themselves"),
+    ] {
+        assert!(Columns::of_file(text.as_bytes()).unwrap_err().to_string().contains(words), "{text}");
+    }
+}
+
+#[test]
+fn an_event_can_claim_only_so_much() {
+    let table = Table::new(Columns::parse("a array<struct<x:int,y:int>>, s string").unwrap(), &mapping(Input::Json));
+    let many = format!(r#"{{"a":[{}null]}}"#, "{},".repeat(500_000));
+    assert!(matches!(row_of(&table, many.as_bytes(), None), Err(Misfit::TooLarge)));
+    let deep = format!(r#"{{"s":{}{}}}"#, "[".repeat(200_000), "]".repeat(200_000));
+    assert!(row_of(&table, deep.as_bytes(), None).is_ok());
+}
+
+const SAMPLES: [&str; 3] = [
+    r#"{"id":1,"at":"2024-03-05","zip":"01234","n":1,"big":1,"tags":[],"geo":{"lat":1},"by":{"a-b":1},"any":1,"no":null}"#,
+    r#"{"ID":2,"at":"2024-03-05 07:08:09","n":1.5,"big":12345678901234567890,"tags":[["a"]],"geo":{"ok":true},"any":[1]}"#,
+    r#"{"by":{"c":2.5},"day":"2024-03-05","select me":{}}"#,
+];
+
+#[test]
+fn the_columns_of_a_survey_take_all_its_samples() {
+    let mut survey = Survey::default();
+    SAMPLES.iter().for_each(|line| survey.add_json(line.as_bytes()).unwrap());
+    let columns = survey.columns();
+    assert_eq!(
+        columns.to_string(),
+        "id bigint, at timestamp, zip string, n double, big decimal(38,0), tags array<array<string>>, \
+        geo struct<lat:bigint,ok:boolean>, by map<string,double>, any string, no string, day date, `select me` map<string,string>"
+    );
+    let table = Table::new(columns, &mapping(Input::Json));
+    assert!(SAMPLES.iter().all(|line| row_of(&table, line.as_bytes(), None).unwrap().dropped().count() == 0));
+}
+
+#[test]
+fn whatever_is_accepted_reads_back_the_same_and_nothing_causes_a_panic() {
+    let mut survey = Survey::default();
+    SAMPLES.iter().for_each(|line| survey.add_json(line.as_bytes()).unwrap());
+    let table = Arc::new(Table::new(survey.columns(), &mapping(Input::Json)));
+    for mut random in seeds(300) {
+        let _ = Columns::of_file(&mutate(&mut random, table.columns().to_string().as_bytes()));
+        let mut bodies: Vec<_> =
+            SAMPLES.iter().cycle().take(20).map(|line| mutate(&mut random, line.as_bytes())).collect();
+        bodies.push(SAMPLES[0].into());
+        let rows: Vec<_> = bodies.iter().filter_map(|body| row_of(&table, body, None).ok()).collect();
+        let file = file_of(&table, &rows);
+        let again: Vec<_> = lines_of(&file).iter().map(|line| row_of(&table, line.as_bytes(), None).unwrap()).collect();
+        assert!(rows.iter().map(Row::cells).eq(again.iter().map(Row::cells)));
+        let torn = crate::format::read::read("f", &file[..random.usize(START.len()..file.len())], &mut |_| Ok(()));
+        assert!(torn.is_torn() && torn.whole_len == 0, "{torn:?}");
+    }
+}

@@ -1,0 +1,212 @@
+//! One value of an event, whatever it is written in. A number stays text until its column says what it is.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use chrono::{DateTime, SecondsFormat};
+use serde::Deserialize;
+use serde::de::{Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::scalar::{decimal_text, signed};
+use crate::avro::{Datum, Logical};
+use crate::event::{Event, excerpt, text_of};
+
+/// In one event. It bounds the memory that a few bytes can claim.
+pub const MAX_VALUES: usize = 1_000_000;
+
+#[derive(Clone, Copy)]
+pub enum Value<'a> {
+    Null,
+    /// It is valid, and has no blanks around it.
+    Json(&'a str),
+    /// A field of Hive's text format. The control character with the code `separator` stands between its parts.
+    Delimited {
+        text: &'a [u8],
+        separator: u8,
+    },
+    Avro(&'a Datum<'a>),
+    /// A header, or a whole body.
+    Raw(&'a [u8]),
+    Headers(Event<'a>),
+}
+
+pub struct Member<'a> {
+    pub name: Cow<'a, str>,
+    pub value: Value<'a>,
+}
+
+impl<'a> Value<'a> {
+    #[inline]
+    fn json(raw: &'a RawValue) -> Self {
+        if raw.get() == "null" { Self::Null } else { Self::Json(raw.get()) }
+    }
+
+    pub fn avro(datum: &'a Datum) -> Self {
+        if matches!(datum, Datum::Null) { Self::Null } else { Self::Avro(datum) }
+    }
+
+    pub fn delimited(text: &'a [u8], separator: u8) -> Self {
+        if text == br"\N" { Self::Null } else { Self::Delimited { text, separator } }
+    }
+
+    /// `None` unless it is an array, or the fields of a struct in their order.
+    pub fn items(self) -> Option<Vec<Self>> {
+        match self {
+            Self::Json(text) => serde_json::Deserializer::from_str(text).deserialize_seq(Items).ok(),
+            Self::Delimited { text: [], .. } => Some(Vec::new()),
+            Self::Delimited { text, separator } => {
+                let items = text.split(|byte| *byte == separator).map(|item| Self::delimited(item, separator + 1));
+                Some(items.take(MAX_VALUES + 1).collect())
+            }
+            Self::Avro(Datum::Array(items)) => Some(items.iter().map(Self::avro).collect()),
+            _ => None,
+        }
+    }
+
+    /// `None` unless it is an object, a record or a map.
+    pub fn members(self) -> Option<Vec<Member<'a>>> {
+        match self {
+            Self::Json(text) => json_members(text).ok(),
+            Self::Delimited { text: [], .. } => Some(Vec::new()),
+            Self::Delimited { text, separator } => {
+                let entry = |entry: &'a [u8]| {
+                    let mut halves = entry.splitn(2, |byte| *byte == separator + 1);
+                    let name = std::str::from_utf8(halves.next()?).ok()?.into();
+                    Some(Member {
+                        name,
+                        value: halves.next().map_or(Self::Null, |text| Self::delimited(text, separator + 2)),
+                    })
+                };
+                text.split(|byte| *byte == separator).take(MAX_VALUES + 1).map(entry).collect()
+            }
+            Self::Avro(Datum::Members(members)) => Some(
+                members.iter().map(|own| Member { name: text_of(own.name), value: Self::avro(&own.value) }).collect(),
+            ),
+            Self::Headers(event) => {
+                let mut members = Vec::new();
+                event.each_header(|name, value| {
+                    members.extend(
+                        (members.len() <= MAX_VALUES).then(|| Member { name: text_of(name), value: Self::Raw(value) }),
+                    )
+                });
+                Some(members)
+            }
+            _ => None,
+        }
+    }
+
+    /// An array or an object gives its JSON. `None` if it is not Unicode.
+    #[inline]
+    pub fn text(self) -> Option<Cow<'a, str>> {
+        match self {
+            Self::Json(text) => match text.strip_prefix('"').and_then(|text| text.strip_suffix('"')) {
+                Some(inner) if inner.contains('\\') => serde_json::from_str::<String>(text).ok().map(Cow::from),
+                inner => Some(inner.unwrap_or(text).into()),
+            },
+            Self::Delimited { text, .. } | Self::Avro(&(Datum::Text(text) | Datum::Bytes(text))) => {
+                std::str::from_utf8(text).ok().map(Cow::from)
+            }
+            // As Java reads a header.
+            Self::Raw(text) => Some(text_of(text)),
+            Self::Avro(Datum::Logical(logical, plain)) => logical_text(*logical, plain).map(Cow::from),
+            Self::Avro(Datum::Long(number)) => Some(number.to_string().into()),
+            Self::Avro(Datum::Double(number)) => Some(number.to_string().into()),
+            Self::Avro(datum) => Some(datum.to_json().to_string().into()),
+            Self::Null | Self::Headers(_) => None,
+        }
+    }
+
+    /// JSON and Hive's text have them in Base64.
+    pub fn bytes(self) -> Option<Cow<'a, [u8]>> {
+        match self {
+            Self::Raw(bytes) | Self::Avro(&(Datum::Bytes(bytes) | Datum::Text(bytes))) => Some(bytes.into()),
+            Self::Json(text) if !text.starts_with('"') => None,
+            Self::Json(_) | Self::Delimited { .. } => BASE64_STANDARD.decode(&*self.text()?).ok().map(Cow::from),
+            _ => None,
+        }
+    }
+
+    pub fn to_json(self) -> Cow<'a, str> {
+        match self {
+            Self::Json(text) => text.into(),
+            Self::Null | Self::Headers(_) => "null".into(),
+            Self::Avro(datum) if !matches!(datum, Datum::Logical(..)) => datum.to_json().to_string().into(),
+            Self::Delimited { text, .. } => serde_json::Value::from(text_of(text)).to_string().into(),
+            _ => serde_json::Value::from(self.text()).to_string().into(),
+        }
+    }
+
+    /// For a message.
+    pub fn excerpt(self) -> String {
+        match self {
+            Self::Delimited { text, .. } | Self::Raw(text) => excerpt(text),
+            _ => excerpt(self.text().unwrap_or_else(|| self.to_json()).as_bytes()),
+        }
+    }
+}
+
+fn logical_text(logical: Logical, plain: &Datum) -> Option<String> {
+    match (logical, plain) {
+        (Logical::Date, Datum::Long(days)) => {
+            Some(DateTime::from_timestamp(days * 86_400, 0)?.date_naive().to_string())
+        }
+        (Logical::Timestamp { ticks_a_second, is_local }, Datum::Long(ticks)) => {
+            let nanos = ticks.rem_euclid(ticks_a_second) * (1_000_000_000 / ticks_a_second);
+            let time = DateTime::from_timestamp(ticks.div_euclid(ticks_a_second), nanos as u32)?;
+            let text = time.to_rfc3339_opts(SecondsFormat::AutoSi, true);
+            Some(if is_local { text.trim_end_matches('Z').to_owned() } else { text })
+        }
+        (Logical::Decimal { scale, .. }, Datum::Bytes(bytes)) => Some(decimal_text(signed(bytes)?, scale.into())),
+        _ => None,
+    }
+}
+
+/// The members of a JSON object, which is checked as a whole.
+pub fn json_members(text: &str) -> serde_json::Result<Vec<Member<'_>>> {
+    let mut json = serde_json::Deserializer::from_str(text);
+    json.deserialize_map(Members).and_then(|members| json.end().map(|()| members))
+}
+
+struct Members;
+struct Items;
+
+#[derive(Deserialize)]
+struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl<'a> Visitor<'a> for Members {
+    type Value = Vec<Member<'a>>;
+
+    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let mut members = Vec::with_capacity(16);
+        while let Some((Name(name), raw)) = map.next_entry()? {
+            members.push(Member { name, value: Value::json(raw) });
+            if members.len() > MAX_VALUES {
+                return Err(A::Error::custom(format!("it has more than {MAX_VALUES} members")));
+            }
+        }
+        Ok(members)
+    }
+}
+
+impl<'a> Visitor<'a> for Items {
+    type Value = Vec<Value<'a>>;
+
+    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("an array")
+    }
+
+    /// One item past the limit is enough for the row to be refused.
+    fn visit_seq<A: SeqAccess<'a>>(self, mut array: A) -> Result<Self::Value, A::Error> {
+        let mut items = Vec::new();
+        while let Some(raw) = array.next_element()? {
+            items.extend((items.len() <= MAX_VALUES).then(|| Value::json(raw)));
+        }
+        Ok(items)
+    }
+}

@@ -1,0 +1,189 @@
+//! Scratch space beside the journal, where the units of a file wait until it can be written in one go.
+//!
+//! The journal keeps the events safe meanwhile, so nothing here is synced, and a start throws it away.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::Bytes;
+use roaring::RoaringTreemap;
+
+use super::channel::Channel;
+use super::claim::Claim;
+use super::ledger::FileId;
+use super::segment::is_bad_sector;
+use crate::disk::{Disk, Listed};
+use crate::limits::DISK_RETRY;
+
+const ENDING: &str = ".staged";
+
+/// The units of one file, in order, with the claim on their events. All are added before the first is taken.
+///
+/// The numbers of the events go to the disk with each unit, so memory does not grow with the file. Where the disk is
+/// short of space, units stay in memory. Dropping it puts its events back to waiting.
+pub struct Staged {
+    channel: Arc<Channel>,
+    path: PathBuf,
+    units: VecDeque<Unit>,
+    /// The periods of all events, and the numbers of those that are not on the disk.
+    events: Claim,
+    /// The length of the scratch file. `None` if there is none.
+    on_disk: Option<u64>,
+    len: u64,
+    /// It has been dropped, and a task is reading its numbers back. That task ends early only with the channel.
+    is_abandoned: bool,
+}
+
+enum Unit {
+    InMemory(Bytes),
+    OnDisk(Extent),
+}
+
+/// A unit's bytes, and behind them its numbers.
+#[derive(Clone, Copy)]
+struct Extent {
+    offset: u64,
+    unit_len: usize,
+    numbers_len: usize,
+    checksum: u32,
+}
+
+pub(super) fn remove_leftovers(disk: &dyn Disk, dir: &Path, listing: &[Listed]) -> io::Result<()> {
+    listing.iter().filter(|file| file.name.ends_with(ENDING)).try_for_each(|file| disk.remove(&dir.join(&file.name)))
+}
+
+impl Staged {
+    pub fn new(channel: &Arc<Channel>, file: FileId) -> Self {
+        let (path, events) = (channel.dir.join(format!("{file}{ENDING}")), channel.empty_claim());
+        Self {
+            channel: channel.clone(),
+            path,
+            units: VecDeque::new(),
+            events,
+            on_disk: None,
+            len: 0,
+            is_abandoned: false,
+        }
+    }
+
+    /// Of all units that were added.
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub async fn add(&mut self, unit: Bytes, mut events: Claim) {
+        self.len += unit.len() as u64;
+        let has_room = !self.channel.limits().short_of_disk(self.channel.usage());
+        let extent = if has_room { self.write(unit.clone(), events.numbers()).await } else { None };
+        if extent.is_some() {
+            events.numbers().clear();
+        }
+        self.units.push_back(extent.map_or(Unit::InMemory(unit), Unit::OnDisk));
+        self.events.absorb(events);
+    }
+
+    async fn write(&mut self, unit: Bytes, numbers: &RoaringTreemap) -> Option<Extent> {
+        let mut encoded = Vec::with_capacity(numbers.serialized_size());
+        numbers.serialize_into(&mut encoded).ok()?;
+        let (disk, path, offset) = (self.channel.env.disk.clone(), self.path.clone(), *self.on_disk.get_or_insert(0));
+        let write = move || {
+            disk.create(&path)?.write(offset, &[&unit, &encoded])?;
+            let mut checksum = crc32fast::Hasher::new();
+            [&unit[..], &encoded].iter().for_each(|part| checksum.update(part));
+            io::Result::Ok(Extent {
+                offset,
+                unit_len: unit.len(),
+                numbers_len: encoded.len(),
+                checksum: checksum.finalize(),
+            })
+        };
+        let extent = self.channel.env.offload(write).await.inspect_err(|error| {
+            self.channel.stats.put_errors.add(1);
+            tracing::warn!(
+                channel = self.channel.name,
+                "cannot stage a file beside the journal, so it may roll early: {error}"
+            );
+        });
+        let extent = extent.ok()?;
+        let len = (extent.unit_len + extent.numbers_len) as u64;
+        self.channel.staged_bytes.fetch_add(len, Relaxed);
+        self.on_disk = Some(offset + len);
+        Some(extent)
+    }
+
+    /// The next unit. Its events stay here until [`Self::into_claim`].
+    pub async fn next(&mut self) -> Option<Bytes> {
+        let bytes = match self.units.front()? {
+            Unit::InMemory(bytes) => bytes.clone(),
+            Unit::OnDisk(extent) => {
+                let (bytes, numbers) = self.read(*extent).await;
+                *self.events.numbers() |= numbers;
+                bytes
+            }
+        };
+        self.units.pop_front();
+        Some(bytes)
+    }
+
+    /// Only the scratch file says which events these are. If it is lost, only a start can give them to a sink again.
+    async fn read(&self, extent: Extent) -> (Bytes, RoaringTreemap) {
+        loop {
+            let (disk, path) = (self.channel.env.disk.clone(), self.path.clone());
+            let read = move || {
+                let mut unit =
+                    Bytes::from(disk.open(&path)?.read(extent.offset, extent.unit_len + extent.numbers_len)?);
+                if crc32fast::hash(&unit) != extent.checksum {
+                    return Err(io::Error::new(ErrorKind::InvalidData, "it has changed"));
+                }
+                let numbers = RoaringTreemap::deserialize_from(&unit.split_off(extent.unit_len)[..])?;
+                Ok((unit, numbers))
+            };
+            let error = match self.channel.env.offload(read).await {
+                Ok(found) => return found,
+                Err(error) => error,
+            };
+            let path = self.path.display();
+            self.channel.stats.take_errors.add(1);
+            if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::InvalidData | ErrorKind::UnexpectedEof)
+                || is_bad_sector(&error)
+            {
+                self.channel.env.machine.halt(&format!("stopping, because {path} cannot be read back: {error}. The journal still has its events. Check the disk, keep cleaning jobs away from it, and start Millpond again"));
+                return std::future::pending().await;
+            }
+            tracing::error!(channel = self.channel.name, "cannot read {path}, and will keep trying: {error}");
+            tokio::time::sleep(DISK_RETRY).await;
+        }
+    }
+
+    /// The claim on all events. The space is free again when it returns, as the ledger may need some for them.
+    pub async fn into_claim(mut self) -> Claim {
+        while self.next().await.is_some() {}
+        if let Some(len) = self.on_disk.take() {
+            let (disk, path) = (self.channel.env.disk.clone(), self.path.clone());
+            self.channel.staged_bytes.fetch_sub(len, Relaxed);
+            // The next start removes what this cannot.
+            let _ = self.channel.env.offload(move || disk.remove(&path)).await;
+        }
+        self.events.take()
+    }
+}
+
+impl Drop for Staged {
+    fn drop(&mut self) {
+        if self.on_disk.is_some() && !self.is_abandoned {
+            let rest = Self {
+                channel: self.channel.clone(),
+                path: self.path.clone(),
+                units: std::mem::take(&mut self.units),
+                events: self.events.take(),
+                on_disk: self.on_disk,
+                len: self.len,
+                is_abandoned: true,
+            };
+            self.channel.spawn(async move { drop(rest.into_claim().await) });
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Stories about files that are safe only as a whole.
+
+use super::story::{Story, night, tell};
+use crate::store::split_path;
+
+const PARQUET: &str = "hdfs.path=hdfs://nn/t/%{k} hdfs.fileType=Parquet";
+const OBJECTS: &str = "hdfs.path=s3a://b/t/%{k} hdfs.rollCount=3";
+const KEYS: [&str; 4] = ["p", "q", "r", "s"];
+
+async fn wait(story: &Story, seconds: i64) {
+    story.until(story.now() + seconds * 1000).await;
+}
+
+/// Many times what the sink may keep in memory.
+async fn flood(story: &Story) {
+    for _ in 0..60 {
+        let events: Vec<_> = KEYS.iter().cycle().take(1000).map(|key| (story.now(), *key)).collect();
+        story.cluster.world.until("room", || !story.status(0).channels[0].full).await;
+        assert!(story.cluster.send(0, &events).await);
+    }
+    story.cluster.world.until("the backlog", || story.status(0).channels[0].backlog == 0).await;
+}
+
+fn staged_files(story: &Story) -> usize {
+    story.cluster.nodes[0]
+        .platter
+        .lock()
+        .paths()
+        .iter()
+        .filter(|path| path.to_string_lossy().ends_with(".staged"))
+        .count()
+}
+
+#[test]
+fn the_size_of_a_file_does_not_depend_on_memory() {
+    let erasure_coded = "hdfs.path=hdfs://nn/t/%{k} serializer=avro_event";
+    for settings in [PARQUET, "hdfs.path=s3a://b/t/%{k} serializer=avro_event", erasure_coded] {
+        tell(night("01:00:00"), 1, &["k"], settings, async |story| {
+            story.cluster.hdfs.lock().erasure_coded = settings == erasure_coded;
+            flood(story).await;
+            assert_eq!((staged_files(story), story.status(0).sinks[0].stats.files_opened.get()), (4, 4));
+            story.cluster.drain().await;
+            assert_eq!(KEYS.map(|key| story.names(&format!("/t/{key}")).len()), [1; 4], "{settings}");
+        });
+    }
+}
+
+#[test]
+fn a_journal_at_its_limit_rolls_the_files_that_pin_it() {
+    tell(night("01:00:00"), 1, &["k"], PARQUET, async |story| {
+        assert!(story.cluster.configure(0, &format!("{}a.channels.c.maxJournalBytes=2000000", story.text)).await);
+        let start = story.now();
+        flood(story).await;
+        assert!(story.now() - start < 600_000 && story.names("/t/p").len() > 1);
+    });
+}
+
+#[test]
+fn a_full_disk_drains_with_a_backlog_that_cannot_be_staged() {
+    tell(night("01:00:00"), 1, &["k"], "hdfs.path=s3a://b/t/%{k} hdfs.fileType=Parquet", async |story| {
+        story.cluster.hdfs.lock().down = true;
+        for _ in 0..40 {
+            assert!(story.cluster.send(0, &[(story.now(), "p"); 1000]).await);
+        }
+        story.cluster.nodes[0].platter.lock().full = true;
+        story.cluster.hdfs.lock().down = false;
+        wait(story, 300).await;
+        assert_eq!((story.status(0).channels[0].undelivered, story.status(0).channels[0].bytes), (0, 0));
+        story.cluster.nodes[0].platter.lock().full = false;
+    });
+}
+
+#[test]
+fn a_staged_file_that_someone_has_damaged_stops_the_collector_and_loses_nothing() {
+    tell(night("01:00:00"), 1, &["k"], PARQUET, async |story| {
+        flood(story).await;
+        let platter = &story.cluster.nodes[0].platter;
+        let path = platter.lock().paths().into_iter().find(|path| path.to_string_lossy().ends_with(".staged")).unwrap();
+        platter.lock().file(&path).unwrap().lock().now[9] ^= 1;
+        wait(story, 3700).await;
+        assert!(story.cluster.nodes[0].running().is_none());
+        story.start(0).await;
+    });
+}
+
+/// Returns once three events are bound to an upload that cannot be completed.
+async fn bind_three(story: &Story) -> String {
+    story.cluster.hdfs.lock().refused_call = Some("complete");
+    assert!(story.cluster.send(0, &[(story.now(), "p"); 3]).await);
+    wait(story, 10).await;
+    let channel = story.status(0).channels.remove(0);
+    assert!(channel.undelivered == 3 && channel.backlog == 0 && channel.files[0].error.is_some());
+    channel.files[0].path.trim_start_matches("s3a://b").to_owned()
+}
+
+#[test]
+fn an_upload_is_completed_after_a_kill_whatever_is_configured_then() {
+    tell(night("01:00:00"), 1, &["k"], OBJECTS, async |story| {
+        let key = bind_three(story).await;
+        story.cluster.start(0, &format!("{}a.sinks.k.hdfs.fileType=Parquet", story.text), i64::MAX).await;
+        story.cluster.hdfs.lock().refused_call = None;
+        wait(story, 30).await;
+        assert_eq!(story.names("/t/p"), [split_path(&key).1]);
+    });
+}
+
+#[test]
+fn events_get_another_object_if_their_upload_is_dropped_or_their_name_is_taken() {
+    for is_taken in [false, true] {
+        tell(night("01:00:00"), 1, &["k"], OBJECTS, async |story| {
+            let key = bind_three(story).await;
+            match is_taken {
+                true => _ = story.cluster.hdfs.lock().files.insert(key.clone(), Default::default()),
+                false => story.cluster.hdfs.lock().uploads.clear(),
+            }
+            story.cluster.hdfs.lock().refused_call = None;
+            wait(story, 60).await;
+            assert_eq!(
+                story.cluster.hdfs.lock().files.remove(&key).map(|file| file.bytes.len()),
+                is_taken.then_some(0)
+            );
+            assert_eq!(story.status(0).channels[0].undelivered, 0);
+        });
+    }
+}
+
+#[test]
+fn a_file_that_is_open_for_longer_than_the_store_keeps_an_upload_is_written_at_its_first_roll() {
+    tell(night("01:00:00"), 1, &["k"], "hdfs.path=s3a://b/t/%{k} hdfs.rollInterval=4000", async |story| {
+        story.send(0, story.now()).await;
+        wait(story, 3900).await;
+        story.cluster.hdfs.lock().uploads.clear();
+        wait(story, 110).await;
+        assert_eq!(story.names("/t/p").len(), 1);
+    });
+}

@@ -1,0 +1,101 @@
+//! What an error of S3 is about, and its remedy.
+//!
+//! The body of an error can repeat the request, with its session token and its encryption key. So only the code and the
+//! message are passed on.
+
+use std::sync::LazyLock;
+
+use object_store::Error as S3Error;
+use regex::Regex;
+
+use crate::store::{Error, Kind};
+
+const CREDENTIALS: &str = "Check the credentials. Keys from Hadoop's XML or the environment are read at the start";
+const PERMISSIONS: &str =
+    "Allow s3:PutObject, s3:GetObject, s3:DeleteObject, s3:ListBucket and s3:AbortMultipartUpload there";
+
+fn element(text: &str, name: &str) -> Option<String> {
+    let inner = text.split_once(&format!("<{name}>"))?.1.split_once('<')?.0;
+    Some(inner.chars().take(300).collect())
+}
+
+pub fn code_of(error: &S3Error) -> Option<String> {
+    element(&error.to_string(), "Code")
+}
+
+fn status_in(text: &str) -> Option<u16> {
+    static STATUS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"status code: (\d{3})").expect("a valid pattern"));
+    STATUS.captures(text)?[1].parse().ok()
+}
+
+/// The server has answered, and blames the request.
+pub fn is_refusal(error: &S3Error) -> bool {
+    matches!(status_in(&error.to_string()), Some(400 | 401 | 403))
+}
+
+pub fn explain(error: S3Error) -> Error {
+    let text = error.to_string();
+    let (code, status) = (element(&text, "Code").unwrap_or_default(), status_in(&text));
+    let (kind, remedy) = match (&*code, &error, status) {
+        ("NoSuchBucket", ..) => (Kind::Store, "Create the bucket, or correct hdfs.path"),
+        ("NoSuchKey" | "NoSuchUpload" | "InvalidPart", ..) | (_, S3Error::NotFound { .. }, _) => (Kind::Missing, ""),
+        // Two conditional calls have met, and neither is known to have won.
+        ("ConditionalRequestConflict" | "OperationAborted", ..) => (Kind::File, ""),
+        (_, S3Error::AlreadyExists { .. } | S3Error::Precondition { .. }, _) => (Kind::Exists, ""),
+        ("AccessDenied", ..) => (Kind::Directory, PERMISSIONS),
+        ("KeyTooLongError" | "XMinioInvalidObjectName" | "XMinioParentIsObject", ..) => {
+            (Kind::Directory, "Move away what stands in the directory's place, or change hdfs.path")
+        }
+        ("AuthorizationHeaderMalformed" | "PermanentRedirect", ..) => (Kind::Store, "Check fs.s3a.endpoint.region"),
+        ("RequestTimeTooSkewed", ..) => (Kind::Store, "Set this machine's clock"),
+        ("ExpiredToken" | "InvalidToken" | "TokenRefreshRequired", ..) | (.., Some(401 | 403)) => {
+            (Kind::Store, CREDENTIALS)
+        }
+        ("SlowDown", ..) | (.., Some(429 | 503)) => {
+            (Kind::Store, "The server is busy or throttles. Larger files need fewer calls")
+        }
+        (.., Some(_)) => (Kind::Store, "Check the S3 server and the fs.s3a keys"),
+        _ => (Kind::Store, "Check the network, fs.s3a.endpoint and the credentials"),
+    };
+    let cause = match status {
+        _ if !code.is_empty() => format!("S3 answers {code}: {}", element(&text, "Message").unwrap_or_default()),
+        Some(status) => format!("S3 answers with status {status}"),
+        None => without_answer(&error),
+    };
+    let message = [cause.trim_end_matches('.'), remedy].join(if remedy.is_empty() { "" } else { ". " });
+    Error { kind, in_doubt: !matches!(status, Some(400..500)), message }
+}
+
+/// Names the server that did not answer, which may be the one that hands out a role's credentials.
+fn without_answer(error: &S3Error) -> String {
+    static SERVER: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"https?://[^/ ?]+").expect("a valid pattern"));
+    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+    let (text, cause) = (error.to_string(), causes.last().map(ToString::to_string).unwrap_or_default());
+    let server = SERVER.find(&text).map(|server| format!("{}: ", server.as_str())).unwrap_or_default();
+    crate::log::without_logins(&format!("{server}{cause:.300}")).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_code_decides_and_the_rest_of_the_body_is_not_shown() {
+        for (status, code, kind) in [
+            (400, "ExpiredToken", Kind::Store),
+            (403, "InvalidAccessKeyId", Kind::Store),
+            (403, "SignatureDoesNotMatch", Kind::Store),
+            (503, "SlowDown", Kind::Store),
+            (404, "NoSuchBucket", Kind::Store),
+            (403, "AccessDenied", Kind::Directory),
+            (404, "NoSuchUpload", Kind::Missing),
+            (400, "InvalidPart", Kind::Missing),
+        ] {
+            let body = format!("<Error><Code>{code}</Code><Message>Why.</Message><Token-0>hidden</Token-0></Error>");
+            let source = format!("Server returned non-2xx status code: {status} X: {body}").into();
+            let error = explain(S3Error::Generic { store: "S3", source });
+            assert_eq!((error.kind, error.in_doubt), (kind, status >= 500), "{code}");
+            assert!(error.message.contains(&format!("{code}: Why")) && !error.message.contains("hidden"), "{error}");
+        }
+    }
+}

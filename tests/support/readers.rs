@@ -1,0 +1,17 @@
+//! DuckDB, pyarrow and Spark, from PyPI.
+
+use std::process::Command;
+
+use super::{fetched, output, repository};
+
+/// Runs `tests/lab/read_back.py`, which explains its arguments. Only the reader that it needs is fetched.
+pub fn read_back(reader: &str, arguments: &[&str]) -> String {
+    let packages = if reader == "spark" { "pyspark>=4,<5" } else { "duckdb>=1.1 pyarrow>=18 pytz" };
+    let dir = fetched(if reader == "spark" { "spark" } else { "readers" }, packages, |dir| {
+        output(Command::new("python3").args(["-m", "venv"]).arg(dir));
+        output(Command::new(dir.join("bin/pip")).args(["install", "-q"]).args(packages.split(' ')));
+    });
+    let mut python = Command::new(dir.join("bin/python"));
+    python.env("TZ", "UTC").env("SPARK_LOCAL_IP", "127.0.0.1");
+    output(python.arg(repository("tests/lab/read_back.py")).arg(reader).args(arguments))
+}
