@@ -12,6 +12,7 @@ use tokio::io::AsyncReadExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::disk::Disk;
+use crate::kafka::{Kafka, RealKafka};
 use crate::limits::{METASTORE_CALLS_AT_ONCE, Sizes};
 use crate::metastore;
 use crate::store::Stores;
@@ -33,6 +34,7 @@ pub trait Machine: Send + Sync {
         metastore: metastore::Settings,
         name: String,
     ) -> BoxFuture<'static, Result<String, metastore::Error>>;
+    fn kafka(self: Arc<Self>) -> Arc<dyn Kafka>;
     /// Ends the process, because going on could break a promise.
     fn halt(&self, why: &str);
 }
@@ -88,6 +90,10 @@ impl Turns {
 impl Env {
     pub fn now_ms(&self) -> i64 {
         self.machine.now_ms()
+    }
+
+    pub fn kafka(&self) -> Arc<dyn Kafka> {
+        self.machine.clone().kafka()
     }
 
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
@@ -200,6 +206,10 @@ impl Machine for RealMachine {
                 Err(RunError::Failed { status, last_words: String::from_utf8_lossy(&last_words).trim().to_owned() })
             }
         })
+    }
+
+    fn kafka(self: Arc<Self>) -> Arc<dyn Kafka> {
+        Arc::new(RealKafka)
     }
 
     fn halt(&self, why: &str) {

@@ -18,6 +18,7 @@ mod format;
 mod host;
 mod java_regex;
 mod journal;
+mod kafka;
 mod limits;
 mod listen;
 mod log;

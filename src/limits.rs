@@ -94,6 +94,27 @@ pub const AFTER_STALL: Duration = seconds(1);
 pub const TROUBLED_SENDERS: usize = 1000;
 const _: () = assert!(shorter(PACE, SENDER_SILENCE) && shorter(SENDER_SILENCE, WHOLE_FRAME));
 
+// Kafka.
+
+/// For a question to a broker.
+#[cfg(feature = "kafka")]
+pub const KAFKA_CALL: Duration = seconds(10);
+/// A source takes more than `batchSize` records at once while they are there, up to this.
+pub const KAFKA_BATCH: usize = 4 * MIB;
+/// How long a source waits for records before it looks around.
+pub const KAFKA_POLL: Duration = millis(250);
+/// Between two looks at the group's lag. A pattern needs the list of all topics, which costs the brokers more.
+pub const LAG_ROUND: Duration = seconds(2);
+pub const PATTERN_ROUND: Duration = seconds(10);
+/// Past ends of the partitions that a lagging source remembers.
+pub const LAG_SAMPLES: usize = 64;
+/// For the last commit of a source that stops, and again for leaving its group. A sink has as long for its last records.
+pub const KAFKA_FAREWELL: Duration = seconds(2);
+/// Brokers take 4,096 bytes of metadata with an offset.
+pub const COMMIT_METADATA: usize = 4000;
+/// That one sink sends to.
+pub const PRODUCED_TOPICS: usize = 10_000;
+
 // Threads that may block.
 
 pub const BLOCKING_THREADS: usize = 160;

@@ -24,6 +24,11 @@ unsafe impl GlobalAlloc for Watched {
         unsafe { System.alloc(layout) }
     }
 
+    unsafe fn realloc(&self, pointer: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        LARGEST_ALLOCATION.set(LARGEST_ALLOCATION.get().max(size));
+        unsafe { System.realloc(pointer, layout, size) }
+    }
+
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
         unsafe { System.dealloc(pointer, layout) }
     }
@@ -103,6 +108,7 @@ pub fn context() -> crate::config::Context {
         zone: crate::time::MachineZone { zone: crate::time::Zone::UTC, name: "UTC".into(), origin: "TZ".into() },
         hadoop: Default::default(),
         hive_dirs: Vec::new(),
+        has_kafka: true,
     }
 }
 

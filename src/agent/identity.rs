@@ -15,7 +15,7 @@ pub fn owner(agent: &Agent, files: &[File]) -> Owner {
         agent: agent.name.clone(),
         files: files.iter().filter_map(|file| std::path::absolute(&file.name).ok()).collect(),
         checksum: text.finalize(),
-        first_port: agent.sources.first().map_or(0, |source| source.settings.endpoint().port),
+        first_port: agent.first_port().unwrap_or(0),
     }
 }
 
@@ -28,11 +28,12 @@ enum Likeness {
 }
 
 fn likeness(found: &Content, owner: &Owner, agent: &Agent) -> Option<Likeness> {
+    let reads_kafka = agent.sources.iter().any(|source| source.settings.kafka().is_some());
     if agent.channels.iter().any(|channel| found.journals.contains_key(&channel.dir)) {
         Some(Likeness::SharedJournal)
     } else if found.owner.agent != owner.agent {
         None
-    } else if found.owner.first_port == owner.first_port {
+    } else if found.owner.first_port == owner.first_port && (owner.first_port != 0 || !reads_kafka) {
         Some(Likeness::SamePort)
     } else {
         // The same text with another port is another collector, which gets its port from a variable.

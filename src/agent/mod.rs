@@ -155,8 +155,8 @@ async fn reload(pipeline: &Pipeline, new: &Agent, files: &[config::File], draini
         return Ok(());
     }
     // A source that works must not give way to one that cannot listen.
-    let ours: Vec<_> = pipeline.sources().iter().map(|source| source.settings.endpoint().port).collect();
-    for endpoint in new.sources.iter().map(|source| source.settings.endpoint()) {
+    let ours: Vec<_> = pipeline.sources().iter().filter_map(|source| Some(source.settings.endpoint()?.port)).collect();
+    for endpoint in new.sources.iter().filter_map(|source| source.settings.endpoint()) {
         let trial = listen_on(&Endpoint {
             port: if ours.contains(&endpoint.port) { 0 } else { endpoint.port },
             ..endpoint.clone()

@@ -6,7 +6,7 @@ mod routing;
 pub mod selector;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use futures::future::join_all;
 use parking_lot::RwLock;
@@ -18,22 +18,40 @@ pub use routing::{Settings, Stats};
 
 use crate::env::Env;
 use crate::event::Batch;
-use crate::journal::{Abandoned, AppendError, Appended, Channel, Full};
+use crate::journal::{Abandoned, AppendError, Appended, Channel, Full, Reject};
+use crate::kafka::{Origin, Outbox, Outcome};
 use crate::partition::PartitionTracker;
 use interceptor::Interceptor;
-use selector::Share;
+use selector::{Share, Target};
 
 /// A channel, and those who must hear of what enters it.
 pub struct Inlet {
     pub channel: Arc<Channel>,
-    pub trackers: RwLock<Vec<Arc<PartitionTracker>>>,
+    trackers: RwLock<Vec<Arc<PartitionTracker>>>,
+    /// Whether `trackers` has been set.
+    is_configured: AtomicBool,
     /// Each batcher that can put events here holds a token.
     batchers: TaskTracker,
 }
 
 impl Inlet {
     pub fn new(channel: Arc<Channel>) -> Arc<Self> {
-        Arc::new(Self { channel, trackers: RwLock::default(), batchers: TaskTracker::new() })
+        Arc::new(Self {
+            channel,
+            trackers: RwLock::default(),
+            is_configured: false.into(),
+            batchers: TaskTracker::new(),
+        })
+    }
+
+    pub fn set_trackers(&self, trackers: Vec<Arc<PartitionTracker>>) {
+        *self.trackers.write() = trackers;
+        self.is_configured.store(true, Relaxed);
+    }
+
+    /// Whether the other collectors of its paths wait for what enters it now.
+    fn is_known_to_others(&self) -> bool {
+        self.is_configured.load(Relaxed) && !self.trackers.read().iter().any(|tracker| tracker.is_joining())
     }
 
     /// Whether more events may come. A batcher of an old configuration counts until its last call has ended.
@@ -42,12 +60,21 @@ impl Inlet {
     }
 }
 
+/// Where a source's share for one channel goes.
+pub struct Way {
+    pub inlet: Arc<Inlet>,
+    /// Set for a Kafka channel, whose journal then gets only the rejects.
+    pub outbox: Option<Arc<Outbox>>,
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
     #[error("channel {channel} is full: {full}")]
     Full { channel: String, full: Full },
     #[error("channel {channel} {error}")]
     Append { channel: String, error: AppendError },
+    #[error("channel {channel}: {why}")]
+    Kafka { channel: String, why: String },
 }
 
 impl Refusal {
@@ -64,6 +91,14 @@ pub struct Arrival {
     pub abandoned: Option<Abandoned>,
 }
 
+/// Events that a source has in one piece.
+#[derive(Clone)]
+pub struct Part {
+    pub batch: Batch,
+    /// Set if they are from Kafka.
+    pub origin: Option<Origin>,
+}
+
 /// It takes the batches of one source, under one configuration.
 ///
 /// [`Self::put`] succeeds only when every required channel has its share in its journal, and after a refusal none has.
@@ -71,61 +106,86 @@ pub struct Arrival {
 pub struct Batcher {
     env: Env,
     settings: Settings,
-    inlets: Vec<Arc<Inlet>>,
+    ways: Vec<Way>,
     pub stats: Arc<Stats>,
     turn: AtomicUsize,
     _feeding: Vec<TaskTrackerToken>,
 }
 
 impl Batcher {
-    pub fn new(env: Env, settings: Settings, inlets: Vec<Arc<Inlet>>, stats: Arc<Stats>) -> Arc<Self> {
-        let _feeding = inlets.iter().map(|inlet| inlet.batchers.token()).collect();
-        Arc::new(Self { env, settings, inlets, stats, turn: AtomicUsize::new(0), _feeding })
+    pub fn new(env: Env, settings: Settings, ways: Vec<Way>, stats: Arc<Stats>) -> Arc<Self> {
+        let _feeding = ways.iter().map(|way| way.inlet.batchers.token()).collect();
+        Arc::new(Self { env, settings, ways, stats, turn: AtomicUsize::new(0), _feeding })
+    }
+
+    /// The channels into whose journals it appends.
+    pub fn journals(&self) -> impl Iterator<Item = &Arc<Channel>> {
+        self.ways.iter().filter(|way| way.outbox.is_none()).map(|way| &way.inlet.channel)
+    }
+
+    pub fn is_known_to_others(&self) -> bool {
+        self.ways.iter().all(|way| way.inlet.is_known_to_others())
     }
 
     /// Why a batch might be refused now.
     pub fn obstacle(&self) -> Option<Refusal> {
-        let mut required =
-            self.inlets.iter().enumerate().filter(|(index, _)| self.settings.selector.may_require(*index));
-        required.find_map(|(_, inlet)| {
-            Some(Refusal::Full { full: inlet.channel.full()?, channel: inlet.channel.name.clone() })
-        })
+        let required = self.ways.iter().enumerate().filter(|(index, _)| self.settings.selector.may_require(*index));
+        let mut journals = required.filter(|(_, way)| way.outbox.is_none()).map(|(_, way)| &way.inlet.channel);
+        journals.find_map(|channel| Some(Refusal::Full { full: channel.full()?, channel: channel.name.clone() }))
     }
 
+    /// One transaction for all parts. Returns the records of those from Kafka, which are pending until they are published.
+    ///
     /// If the future is dropped, each share is kept whole or not at all, as after a crash.
-    pub async fn put(self: &Arc<Self>, batch: Batch, mut arrival: Arrival) -> Result<(), Refusal> {
+    pub async fn put(self: &Arc<Self>, parts: Vec<Part>, mut arrival: Arrival) -> Result<Vec<Appended>, Refusal> {
         let (batcher, received_ms) = (self.clone(), self.env.now_ms());
-        let divide = move || batcher.settings.divide(batch, received_ms, &batcher.turn, &batcher.stats);
+        let divide = move || {
+            let shares = parts.into_iter().flat_map(|Part { batch, origin }| {
+                let shares = batcher.settings.divide(batch, received_ms, &batcher.turn, &batcher.stats);
+                shares.into_iter().map(move |Share { target, batch }| (target, Part { batch, origin: origin.clone() }))
+            });
+            shares.collect::<Vec<_>>()
+        };
         let may_be_slow = self.settings.interceptors.iter().any(Interceptor::may_backtrack);
         let mut shares = if may_be_slow { self.env.offload(divide).await } else { divide() };
-        let optional: Vec<_> = shares.extract_if(.., |share| !share.target.required).collect();
-        self.commit(shares, received_ms, &arrival).await?;
+        let mut optional: Vec<_> = shares.extract_if(.., |(target, _)| !target.required).collect();
+        let mut pending = self.commit(shares, received_ms, &arrival).await?;
         // The batch is kept by now.
         arrival.abandoned = None;
-        for share in optional {
-            let events = share.batch.count;
-            if let Err(refusal) = self.commit(vec![share], received_ms, &arrival).await {
-                self.stats.skipped.add(events.into());
-                tracing::warn!("an optional channel misses events: {refusal}");
+        while let Some(channel) = optional.first().map(|(target, _)| target.channel) {
+            let shares: Vec<_> = optional.extract_if(.., |(target, _)| target.channel == channel).collect();
+            let events = shares.iter().map(|(_, part)| u64::from(part.batch.count)).sum();
+            match self.commit(shares, received_ms, &arrival).await {
+                Ok(records) => pending.extend(records),
+                Err(refusal) => {
+                    self.stats.skipped.add(events);
+                    tracing::warn!("an optional channel misses events: {refusal}");
+                }
             }
         }
-        Ok(())
+        Ok(pending)
     }
 
-    async fn commit(&self, shares: Vec<Share>, received_ms: i64, arrival: &Arrival) -> Result<(), Refusal> {
+    async fn commit(
+        &self,
+        mut shares: Vec<(Target, Part)>,
+        received_ms: i64,
+        arrival: &Arrival,
+    ) -> Result<Vec<Appended>, Refusal> {
+        let for_topics: Vec<_> =
+            shares.extract_if(.., |(target, _)| self.ways[target.channel].outbox.is_some()).collect();
         let mut observed = Vec::new();
-        for share in &shares {
-            let Inlet { channel, trackers, .. } = &*self.inlets[share.target.channel];
+        for (target, Part { batch, .. }) in &shares {
+            let Inlet { channel, trackers, .. } = &*self.ways[target.channel].inlet;
             // Before the wait, while the batch is in the processor's cache. A refused sender can be behind too.
-            observed.extend(
-                trackers.read().iter().map(|tracker| (tracker.clone(), tracker.observe(&share.batch, received_ms))),
-            );
-            channel.stats.put_attempts.add(share.batch.count.into());
+            observed
+                .extend(trackers.read().iter().map(|tracker| (tracker.clone(), tracker.observe(batch, received_ms))));
+            channel.stats.put_attempts.add(batch.count.into());
             channel.admit(arrival.since).await.map_err(|full| Refusal::Full { channel: channel.name.clone(), full })?;
         }
-        let appends = shares.into_iter().map(|Share { target, batch }| {
-            let channel = &self.inlets[target.channel].channel;
-            let appended = channel.append(batch, received_ms, arrival.abandoned.clone());
+        let appends = shares.into_iter().map(|(target, Part { batch, origin })| {
+            let channel = &self.ways[target.channel].inlet.channel;
+            let appended = channel.append(batch, received_ms, arrival.abandoned.clone(), origin);
             async { appended.await.map_err(|error| Refusal::Append { channel: channel.name.clone(), error }) }
         });
         let (mut records, mut refusal) = (Vec::new(), None);
@@ -135,12 +195,47 @@ impl Batcher {
                 Err(error) => refusal = Some(error),
             }
         }
+        // Last, since a topic cannot give events back.
+        if refusal.is_none() {
+            let sends =
+                for_topics.into_iter().map(|(target, part)| self.ways[target.channel].produce(part.batch, received_ms));
+            refusal = join_all(sends).await.into_iter().find_map(Result::err);
+        }
         if let Some(refusal) = refusal {
             join_all(records.into_iter().map(Appended::cancel)).await;
             return Err(refusal);
         }
-        records.into_iter().for_each(Appended::publish);
+        records.extract_if(.., |record| !record.is_pending()).for_each(Appended::publish);
         observed.iter().for_each(|(tracker, observed)| tracker.accepted(observed));
-        Ok(())
+        Ok(records)
+    }
+}
+
+impl Way {
+    async fn produce(&self, batch: Batch, received_ms: i64) -> Result<(), Refusal> {
+        let (channel, Some(outbox)) = (&self.inlet.channel, &self.outbox) else { return Ok(()) };
+        let (refusal, mut rejects) = (|why| Refusal::Kafka { channel: channel.name.clone(), why }, Vec::new());
+        let outcomes = outbox.send(std::slice::from_ref(&batch)).await;
+        for (event, outcome) in batch.events().zip(outcomes) {
+            match outcome {
+                Outcome::Sent => {}
+                Outcome::Failed(why) => return Err(refusal(why)),
+                Outcome::Rejected(reason) => rejects.push(Reject {
+                    received_ms,
+                    sink: channel.name.clone(),
+                    reason,
+                    event: batch.bytes.slice_ref(event.raw),
+                }),
+            }
+        }
+        let Some(first) = rejects.first() else { return Ok(()) };
+        tracing::warn!(
+            channel = channel.name,
+            "events go to the reject file: {}. See `millpond rejects`",
+            first.reason
+        );
+        channel.admit(Instant::now()).await.map_err(|full| Refusal::Full { channel: channel.name.clone(), full })?;
+        let written = channel.reject(rejects, &mut channel.empty_claim()).await;
+        written.map_err(|error| refusal(format!("cannot write its reject file: {error}. Check the disk")))
     }
 }

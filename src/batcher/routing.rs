@@ -36,7 +36,7 @@ pub struct Stats {
 
 struct Intercepted {
     kept: Batch,
-    /// Those that an interceptor gave up on, as they arrived.
+    /// Those that the source or an interceptor gave up on, as they arrived.
     rejected: Batch,
 }
 
@@ -58,7 +58,7 @@ impl Settings {
     }
 
     fn intercept(&self, batch: Batch, received_ms: i64, stats: &Stats) -> Intercepted {
-        if self.interceptors.is_empty() && !self.orders_headers {
+        if self.interceptors.is_empty() && !self.orders_headers && batch.rejected.is_empty() {
             return Intercepted { kept: batch, rejected: Batch::default() };
         }
         let stamp = received_ms.to_string();
@@ -66,7 +66,11 @@ impl Settings {
         let (mut kept, mut rejected, mut draft) = (BatchBuilder::default(), BatchBuilder::default(), Draft::default());
         kept.bytes.reserve(batch.bytes.len() + batch.count as usize * 24 * self.interceptors.len());
         let mut last_bad_time = None;
-        for event in batch.events() {
+        for (index, event) in (0..).zip(batch.events()) {
+            if let Some(reason) = batch.rejection(index) {
+                rejected.copy_rejected(event, reason.to_owned());
+                continue;
+            }
             let mut time_outcome = None;
             let outcome = draft
                 .load(event)

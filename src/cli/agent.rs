@@ -13,7 +13,8 @@ use crate::agent::{self, Options, Origin};
 use crate::log;
 
 /// System properties that Millpond acts on, by their start.
-const HONOURED: [&str; 11] = [
+const HONOURED: [&str; 12] = [
+    crate::config::JAAS_FILE,
     "flume.monitoring.",
     "flume.root.logger",
     "flume.ssl.",

@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::launch::{Configuration, StrayWords};
 use super::say;
 use super::table::{self, TableCheck};
+use super::topics::{self, TopicCheck};
 use crate::config::{Agent, Finding, Output, Sink};
 use crate::journal::Kind;
 use crate::sink;
@@ -24,7 +25,7 @@ pub struct Args {
     /// Print the result as JSON
     #[arg(long)]
     pub json: bool,
-    /// Also log in, reach the store, and write and delete a hidden file for each sink; and compare its Hive table
+    /// Also log in, reach the store, and write and delete a hidden file for each sink; compare its Hive table; and find Kafka's topics
     #[arg(long)]
     pub connect: bool,
 }
@@ -40,6 +41,7 @@ struct Verdict<'a> {
     channels: Vec<ChannelFlow<'a>>,
     connections: Vec<Connection<'a>>,
     tables: Vec<TableCheck>,
+    kafka: Vec<TopicCheck>,
 }
 
 /// What is taken from Hadoop's XML.
@@ -59,6 +61,8 @@ struct SourceFlow<'a> {
     address: String,
     tls: bool,
     deflate: bool,
+    /// What it reads, and as which group.
+    kafka: Option<String>,
     channels: &'a [String],
 }
 
@@ -67,6 +71,8 @@ struct ChannelFlow<'a> {
     name: &'a str,
     r#type: &'a str,
     journal: String,
+    /// Where its sources write to.
+    kafka: Option<String>,
     sinks: Vec<SinkFlow<'a>>,
 }
 
@@ -109,16 +115,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let (loaded, context) = args.configuration.load()?;
     let agent = &loaded.agent;
-    let (mut connections, mut tables) = (Vec::new(), Vec::new());
+    let (mut connections, mut tables, mut kafka) = (Vec::new(), Vec::new(), Vec::new());
     if args.connect {
         let (runtime, stores) = (super::runtime()?, RealStores::new(context.hadoop.clone()));
         let sinks = agent.sinks.iter().filter_map(|sink| Some((sink, sink.files()?)));
         tables = sinks.clone().flat_map(|(sink, files)| table::check(&sink.name, files, &context.hadoop)).collect();
+        kafka = runtime.block_on(topics::check(agent));
         connections =
             runtime.block_on(futures::future::join_all(sinks.map(|(sink, files)| connect(&stores, sink, files))));
     }
     let errors = loaded.errors()
         + connections.iter().filter(|connection| connection.error.is_some()).count()
+        + kafka.iter().filter(|check| check.error.is_some()).count()
         + tables.iter().map(|table| table.errors.len()).sum::<usize>();
     let verdict = Verdict {
         ok: errors == 0,
@@ -137,6 +145,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         channels: channels(agent),
         connections,
         tables,
+        kafka,
     };
     if args.json {
         writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&verdict)?)?;
@@ -156,9 +165,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
 fn sources(agent: &Agent) -> Vec<SourceFlow<'_>> {
     let flows = agent.sources.iter().map(|source| SourceFlow {
         name: &source.name,
-        address: source.settings.endpoint().to_string(),
-        tls: source.settings.is_encrypted(),
-        deflate: source.settings.is_compressed(),
+        address: source.settings.endpoint().map(ToString::to_string).unwrap_or_default(),
+        tls: source.settings.rpc().is_some_and(|rpc| rpc.tls.is_some())
+            || source.settings.kafka().is_some_and(|kafka| kafka.client.get("security.protocol").ends_with("SSL")),
+        deflate: source.settings.rpc().is_some_and(|rpc| rpc.deflate),
+        kafka: source.settings.kafka().map(ToString::to_string),
         channels: &source.batcher.channels,
     });
     flows.collect()
@@ -174,6 +185,7 @@ fn channels(agent: &Agent) -> Vec<ChannelFlow<'_>> {
                     .ok()
                     .map(|names| (files.store.url(&names.in_use), files.store.url(&names.finished.path())))
                     .unzip(),
+                Output::Kafka(destination) => (None, Some(destination.to_string())),
                 Output::Discard { .. } => (None, None),
             };
             SinkFlow {
@@ -188,8 +200,13 @@ fn channels(agent: &Agent) -> Vec<ChannelFlow<'_>> {
     };
     let flows = agent.channels.iter().map(|channel| ChannelFlow {
         name: &channel.name,
-        r#type: if channel.kind == Kind::File { "file" } else { "memory" },
+        r#type: match channel.kind {
+            _ if agent.is_kafka_channel(&channel.name) => "Kafka",
+            Kind::File => "file",
+            Kind::Memory => "memory",
+        },
         journal: channel.dir.display().to_string(),
+        kafka: agent.kafka_channels.get(&channel.name).map(ToString::to_string),
         sinks: sinks(&channel.name),
     });
     flows.collect()
@@ -246,14 +263,15 @@ fn draw(verdict: &Verdict) -> io::Result<()> {
     for channel in &verdict.channels {
         for source in verdict.sources.iter().filter(|source| source.channels.iter().any(|name| name == channel.name)) {
             say(format!(
-                "source {} on {}{}{}",
+                "source {} {}{}{}",
                 source.name,
-                source.address,
+                source.kafka.as_ref().map_or(format!("on {}", source.address), |what| format!("reads {what}")),
                 if source.tls { ", TLS" } else { "" },
                 if source.deflate { ", deflate" } else { "" }
             ))?;
         }
         say(format!("  -> {} channel {}, journal in {}", channel.r#type, channel.name, channel.journal))?;
+        channel.kafka.iter().try_for_each(|topic| say(format!("     its sources write to {topic}")))?;
         for sink in &channel.sinks {
             let standby = if sink.behind.is_empty() {
                 String::new()
@@ -290,6 +308,13 @@ fn draw(verdict: &Verdict) -> io::Result<()> {
             say(format!("table {table} has the keys, the location and the format of sink {sink}"))?;
         }
     }
+    for TopicCheck { component, servers, found, error } in &verdict.kafka {
+        say(match error {
+            Some(error) => format!("error: {component}: {error}"),
+            None if found.is_empty() => format!("{component} can log in at {servers}"),
+            None => format!("{component} can log in at {servers}, and finds {}", found.join(", ")),
+        })?;
+    }
     verdict.connections.iter().try_for_each(|Connection { sink, directory, error }| match error {
         Some(error) => say(format!("error: sink {sink} cannot write to {directory}: {error}")),
         None => say(format!("sink {sink} can write to {directory}")),
@@ -306,7 +331,10 @@ async fn connect<'a>(stores: &RealStores, sink: &'a Sink, files: &sink::Settings
             Writes::Objects(objects) => {
                 let path = join_path(directory, &name);
                 store.stat(&path).await?;
-                return objects.probe(&path).await;
+                // Only a part shows whether a KMS key may be used.
+                let upload = objects.begin_upload(&path).await?;
+                let sent = objects.put_part(&path, &upload, 0, vec!["\n".into()]).await;
+                return sent.and(objects.abort(&path, &upload).await);
             }
         };
         // The nearest directory that exists, so that the check leaves none behind.

@@ -77,7 +77,17 @@ impl Configuration {
             .chain(hadoop.files.iter().filter_map(|file| Some(file.parent()?.to_owned())))
             .chain(["/etc/hive/conf".into()])
             .collect();
-        Ok(Context { hive_dirs, properties, variables, state_dir: state.get(), home, working_dir, zone, hadoop })
+        Ok(Context {
+            hive_dirs,
+            has_kafka: cfg!(feature = "kafka"),
+            properties,
+            variables,
+            state_dir: state.get(),
+            home,
+            working_dir,
+            zone,
+            hadoop,
+        })
     }
 
     pub fn load(&self) -> Result<(Loaded, Context)> {

@@ -15,6 +15,7 @@ mod send;
 mod send_target;
 mod status;
 mod table;
+mod topics;
 mod verify;
 
 use std::ffi::OsString;

@@ -14,6 +14,7 @@ use crate::journal::{Choice, REJECT_FILE};
 use crate::limits::MIB;
 use crate::monitor::Report;
 use crate::pipeline::status::{ChannelStatus, FileStatus, SinkStatus, SourceStatus, Status};
+use crate::source::kafka;
 use crate::{partition, time};
 
 /// Of each long list. `--json` has more.
@@ -139,13 +140,17 @@ impl Page<'_> {
     fn source(&mut self, source: &SourceStatus) {
         let accepted =
             self.count(|status| Some(status.sources.iter().find(|one| one.name == source.name)?.stats.accepted.get()));
-        let address = source.address.map_or("NOT LISTENING".to_owned(), |address| format!("on {address}"));
-        self.lines.push(format!(
-            "source {} {address}: {} senders, {accepted} events accepted, {} batches refused",
-            source.name,
-            source.senders.len(),
-            source.stats.refused.get()
-        ));
+        if let Some(kafka) = &source.kafka {
+            self.kafka(source, kafka, &accepted);
+        } else {
+            let address = source.address.map_or("NOT LISTENING".to_owned(), |address| format!("on {address}"));
+            self.lines.push(format!(
+                "source {} {address}: {} senders, {accepted} events accepted, {} batches refused",
+                source.name,
+                source.senders.len(),
+                source.stats.refused.get()
+            ));
+        }
         if let Some(sample) = source.routing.bad_time.get() {
             let events = source.routing.unreadable_times.get() + source.routing.distant_times.get();
             self.lines.push(format!("  UNREADABLE TIMES in {} events. The last: {sample}", HumanCount(events)));
@@ -176,6 +181,31 @@ impl Page<'_> {
         self.list(lines.len(), lines.into_iter());
     }
 
+    fn kafka(&mut self, source: &SourceStatus, view: &kafka::View, accepted: &str) {
+        self.lines.push(format!(
+            "source {} reads {} in group {}: {accepted} events accepted, {} rebalances",
+            source.name,
+            view.topics.join(", "),
+            view.group,
+            source.stats.rebalances.get()
+        ));
+        self.lines.push(format!(
+            "  {} partitions, {} records and {} behind; the whole group {} records",
+            view.assigned.len(),
+            HumanCount(view.lag_records()),
+            self.age(self.now.now_ms.saturating_sub(view.lag_ms)),
+            view.group_lag_records.map_or("an unknown number of".to_owned(), |records| HumanCount(records).to_string())
+        ));
+        let mut assigned: Vec<_> = view.assigned.iter().collect();
+        assigned.sort_by_key(|own| std::cmp::Reverse(own.lag_records));
+        self.list(
+            assigned.len(),
+            assigned.iter().map(|own| {
+                format!("{} at offset {}, {} behind", own.partition, own.offset, HumanCount(own.lag_records))
+            }),
+        );
+    }
+
     fn channel(&mut self, channel: &ChannelStatus) {
         let oldest = channel.oldest_ms.map(|ms| format!(", the oldest {} old", self.age(ms))).unwrap_or_default();
         let capacity = if channel.draining { String::new() } else { format!(" of {}", HumanCount(channel.capacity)) };
@@ -198,6 +228,10 @@ impl Page<'_> {
             HumanBytes(channel.bytes),
             HumanBytes(channel.free_bytes)
         ));
+        self.lines.extend(
+            (channel.pending > 0)
+                .then(|| format!("  {} events wait for Kafka to confirm their offsets", HumanCount(channel.pending))),
+        );
         if channel.reject_bytes > 0 {
             self.rejects(channel);
         }

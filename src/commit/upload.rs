@@ -122,9 +122,9 @@ pub async fn complete(channel: &Channel, objects: &Objects, file: &Saved<Closed>
     if found.is_none() {
         // The server may still be working on an earlier completion.
         sleep(UPLOAD_SETTLES).await;
-        found = objects.head(path).await?;
+        found = objects.find(path).await?;
     }
-    if found.as_ref().is_some_and(|object| object.len == file.safe_len + file.trailer.len() as u64) {
+    if found.as_ref().and_then(|object| object.token.as_ref()).is_some_and(|token| upload.id.starts_with(token)) {
         channel.upload_completed(file.id);
     } else {
         let why = match found {

@@ -1,5 +1,8 @@
 //! What a configuration comes to: the components of one agent.
 
+use std::collections::BTreeMap;
+
+use crate::kafka::Destination;
 use crate::{batcher, journal, partition, sink, source};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -8,6 +11,8 @@ pub struct Agent {
     pub sources: Vec<Source>,
     pub channels: Vec<journal::Settings>,
     pub sinks: Vec<Sink>,
+    /// Where the sources of each Kafka channel write to.
+    pub kafka_channels: BTreeMap<String, Destination>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -15,6 +20,8 @@ pub struct Source {
     pub name: String,
     pub settings: source::Settings,
     pub batcher: batcher::Settings,
+    /// It is the reading side of a Kafka channel.
+    pub is_channel: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -29,7 +36,26 @@ pub struct Sink {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Output {
     Files(Box<sink::Settings>),
+    Kafka(Box<Destination>),
     Discard { log_bytes: Option<usize> },
+}
+
+impl Agent {
+    /// Of the first source that listens.
+    pub fn first_port(&self) -> Option<u16> {
+        self.sources.iter().find_map(|source| Some(source.settings.endpoint()?.port))
+    }
+
+    pub fn is_kafka_channel(&self, name: &str) -> bool {
+        self.kafka_channels.contains_key(name)
+            || self.sources.iter().any(|source| source.is_channel && self.fills_journal(source, name))
+    }
+
+    /// A Kafka channel's journal is filled only from its topic.
+    pub fn fills_journal(&self, source: &Source, channel: &str) -> bool {
+        source.batcher.channels.iter().any(|name| name == channel)
+            && (source.is_channel || !self.kafka_channels.contains_key(channel))
+    }
 }
 
 impl Sink {

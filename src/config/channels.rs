@@ -2,14 +2,26 @@
 
 use super::input::Context;
 use super::section::{ANY, POSITIVE, Section, is, to_seconds};
-use super::way_out;
+use super::{Agent, kafka, way_out};
 use crate::journal::{Kind, Limits, Settings};
 
 const SMALL_CAPACITY: i64 = 10_000;
 
-pub fn read(section: &Section, agent: &str, first_port: u16, context: &Context) -> Option<Settings> {
+/// What tells the agent from others of its name on the machine.
+fn tag(agent: &Agent) -> String {
+    match (agent.first_port(), agent.sources.first().and_then(|source| source.settings.kafka())) {
+        (None, Some(kafka)) => {
+            format!("{:08x}", crc32fast::hash(format!("{} {}", kafka.group(), kafka.topics).as_bytes()))
+        }
+        (port, _) => port.unwrap_or(0).to_string(),
+    }
+}
+
+/// `agent` has its sources by now.
+pub fn read(section: &Section, agent: &Agent, context: &Context) -> Option<Settings> {
+    let is_kafka = section.get("type") == Some(kafka::CHANNEL);
     let kind = match section.required("type", "file") {
-        Some(kind) if is(kind, "memory", "channel.MemoryChannel") => Kind::Memory,
+        Some(kind) if is_kafka || is(kind, "memory", "channel.MemoryChannel") => Kind::Memory,
         Some(kind) if is(kind, "file", "channel.file.FileChannel") => Kind::File,
         other => {
             other.into_iter().for_each(|kind| way_out::channel(section, kind));
@@ -34,6 +46,8 @@ pub fn read(section: &Section, agent: &str, first_port: u16, context: &Context) 
         Kind::File => (1_000_000, 500 << 20, None),
     };
     let capacity = number("capacity").filter(|events| *events > 0).unwrap_or(capacity);
+    // Flume's Kafka channel ignores this key, so old files have it with any value.
+    let capacity = if is_kafka { capacity.max(1_000_000) } else { capacity };
     if capacity <= SMALL_CAPACITY {
         let message = format!("with a capacity of {capacity} events, senders are refused as soon as HDFS falters");
         section.warn(
@@ -57,10 +71,10 @@ pub fn read(section: &Section, agent: &str, first_port: u16, context: &Context) 
         let state_dir = context
             .state_dir
             .as_ref()
-            .ok_or_else(|| "a memory channel keeps a journal too, and there is no place for it".to_owned());
+            .ok_or_else(|| "this channel keeps a journal too, and there is no place for it".to_owned());
         section
             .parsed("type", state_dir, "Name a directory with --state-dir")?
-            .join(format!("{agent}-{first_port}-{}", section.name()).replace('/', "_"))
+            .join(format!("{}-{}-{}", agent.name, tag(agent), section.name()).replace('/', "_"))
     } else {
         section.accept(
             "checkpointDir checkpointInterval maxFileSize fsyncPerTransaction fsyncInterval useDualCheckpoints backupCheckpointDir \

@@ -20,6 +20,8 @@ pub struct Context {
     pub hadoop: Arc<hadoop::Conf>,
     /// Where `hive-site.xml` may be.
     pub hive_dirs: Vec<PathBuf>,
+    /// Whether the binary has a Kafka client.
+    pub has_kafka: bool,
 }
 
 impl Context {

@@ -1,28 +1,22 @@
 //! What is wrong only in view of several components.
 
-use super::agent::{Agent, Sink, Source};
+use super::agent::{Agent, Output, Sink, Source};
+use super::kafka;
 use super::section::Section;
 use crate::batcher::event_time::OnFailure;
 use crate::batcher::interceptor::Interceptor;
 use crate::sink;
+use crate::source::kafka::Topics;
 use crate::store::is_hidden;
 
 pub fn check(root: &Section, agent: &Agent) {
     for (index, source) in agent.sources.iter().enumerate() {
-        let (own, any) = (source.settings.endpoint(), |bind: &str| ["0.0.0.0", "::"].contains(&bind));
-        let clash = |other: &&Source| {
-            let other = other.settings.endpoint();
-            other.port == own.port && own.port != 0 && (other.host == own.host || any(&own.host) || any(&other.host))
-        };
-        check_interceptors(&root.child("sources").child(&source.name), &source.batcher.interceptors);
-        if let Some(other) = agent.sources[..index].iter().find(clash) {
-            root.child("sources").child(&source.name).error(
-                "port",
-                format!("source {} has this port too", other.name),
-                "Give each source its own",
-            );
-        }
+        let section = section_of(root, source);
+        check_interceptors(&section, &source.batcher.interceptors);
+        check_port(&section, source, &agent.sources[..index]);
+        check_topics(&section, source, &agent.sources[..index], &agent.sinks);
     }
+    check_kerberos(root, agent);
     for (index, channel) in agent.channels.iter().enumerate() {
         let section = root.child("channels").child(&channel.name);
         if let Some(other) = agent.channels[..index].iter().find(|other| other.dir == channel.dir) {
@@ -32,7 +26,11 @@ pub fn check(root: &Section, agent: &Agent) {
                 "Give each file channel its own dataDirs",
             );
         }
-        if !root.list("sinks").iter().any(|sink| root.child("sinks").child(sink).get("channel") == Some(&channel.name))
+        if section.get("type") != Some(kafka::CHANNEL)
+            && !root
+                .list("sinks")
+                .iter()
+                .any(|sink| root.child("sinks").child(sink).get("channel") == Some(&channel.name))
         {
             section.warn(
                 "type",
@@ -47,6 +45,95 @@ pub fn check(root: &Section, agent: &Agent) {
             check_times(&section, sink, files, agent);
             check_visibility(&section, files);
             check_shared_path(&section, sink, &agent.sinks[..index]);
+        }
+    }
+}
+
+fn section_of<'a>(root: &Section<'a>, source: &Source) -> Section<'a> {
+    if source.is_channel {
+        root.child("channels").child(&source.batcher.channels[0])
+    } else {
+        root.child("sources").child(&source.name)
+    }
+}
+
+fn check_port(section: &Section, source: &Source, earlier: &[Source]) {
+    let (Some(own), any) = (source.settings.endpoint(), |bind: &str| ["0.0.0.0", "::"].contains(&bind)) else { return };
+    let clashes = |other: &&Source| {
+        let other = other.settings.endpoint().filter(|other| other.port == own.port && own.port != 0);
+        other.is_some_and(|other| other.host == own.host || any(&own.host) || any(&other.host))
+    };
+    if let Some(other) = earlier.iter().find(clashes) {
+        section.error("port", format!("source {} has this port too", other.name), "Give each source its own");
+    }
+}
+
+fn check_topics(section: &Section, source: &Source, earlier: &[Source], sinks: &[Sink]) {
+    let (Some(own), channels) = (source.settings.kafka(), &source.batcher.channels) else { return };
+    let lists_some =
+        |one: &Topics, other: &Topics| matches!(one, Topics::List(names) if names.iter().any(|name| other.has(name)));
+    // A journal tells its pending records apart only by group and topic.
+    let clashes = |other: &&Source| {
+        let kafka = other.settings.kafka().filter(|kafka| kafka.group() == own.group());
+        kafka.is_some_and(|kafka| {
+            kafka.topics == own.topics
+                || lists_some(&kafka.topics, &own.topics)
+                || lists_some(&own.topics, &kafka.topics)
+        }) && other.batcher.channels.iter().any(|name| channels.contains(name))
+            && !source.is_channel
+    };
+    if let Some(other) = earlier.iter().find(clashes) {
+        let remedy = "Keep one of the two, which reads all partitions at once. For different clusters, give each source its own channel or group";
+        section.error(
+            "type",
+            format!("source {} reads the same topic in the same group into the same channel", other.name),
+            remedy,
+        );
+    }
+    for sink in sinks.iter().filter(|sink| channels.contains(&sink.channel)) {
+        if let Output::Kafka(to) = &sink.output
+            && own.tells_position
+            && own.topic_header.is_some()
+            && to.topic_header == own.topic_header
+            && to.client.servers() == own.client.servers()
+            && !own.topic_header.iter().any(|name| source.batcher.interceptors.iter().any(|one| one.sets(name)))
+        {
+            let message = format!(
+                "sink {} follows the topic header, and so writes each event back to the topic that it came from",
+                sink.name
+            );
+            section.warn("type", message, "Set setTopicHeader = false here, or allowTopicOverride = false there");
+        }
+    }
+}
+
+/// Kafka's client keeps its ticket in the cache of the whole process.
+fn check_kerberos(root: &Section, agent: &Agent) {
+    let read = agent.sources.iter().filter_map(|source| Some(&source.settings.kafka()?.client));
+    let sent =
+        agent.sinks.iter().filter_map(|sink| if let Output::Kafka(to) = &sink.output { Some(&**to) } else { None });
+    let clients = read.chain(sent.chain(agent.kafka_channels.values()).map(|to| &to.client));
+    let mut principals = clients.map(|client| client.get("sasl.kerberos.principal")).filter(|name| !name.is_empty());
+    let Some(first) = principals.next() else { return };
+    if let Some(other) = principals.find(|name| *name != first) {
+        root.error(
+            "channels",
+            format!("Kafka is used as {first} and as {other}, and one process can be only one"),
+            "Use one principal, or run two collectors",
+        );
+    }
+    for sink in agent.sinks.iter().filter(|sink| {
+        sink.files().is_some_and(|files| files.store.cluster.is_some() && !files.store.is_object_store())
+    }) {
+        let section = root.child("sinks").child(&sink.name);
+        if section.get("hdfs.kerberosKeytab").is_none() {
+            let message =
+                format!("Kafka's login fills the ticket cache, so on a secured HDFS this sink acts as {first}");
+            section.warn(
+                "hdfs.path",
+                message,
+                "If that is not meant, set hdfs.kerberosPrincipal and hdfs.kerberosKeytab",
+            );
         }
     }
 }
@@ -84,6 +171,15 @@ fn check_times(section: &Section, sink: &Sink, files: &sink::Settings, agent: &A
                 "the sink files events by their time of receipt, which undoes the event_time interceptor of source {name}"
             );
             section.warn("hdfs.useLocalTimeStamp", message, "Remove this line");
+        } else if let Some(kafka) = source.settings.kafka() {
+            if !files.local_time && !kafka.tells_position && !kafka.flume_format {
+                let message = "the path has a time escape, and with parseAsFlumeEvent = false a Kafka channel gives no timestamp header. Every event goes to the reject file";
+                section.warn(
+                    "hdfs.path",
+                    message,
+                    "Read the topic with a Kafka source, which sets it; or set hdfs.useLocalTimeStamp = true",
+                );
+            }
         } else if !files.local_time && !interceptors.iter().any(|one| one.sets("timestamp")) {
             let message = format!(
                 "the path has a time escape, and source {name} sets no timestamp header. Events that come without one go to the reject file"

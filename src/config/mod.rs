@@ -8,6 +8,10 @@ mod groups;
 mod hdfs_sink;
 mod input;
 mod interceptors;
+mod jaas;
+mod kafka;
+mod kafka_client;
+mod kafka_security;
 mod lints;
 mod metastore;
 mod parquet;
@@ -27,6 +31,7 @@ use std::collections::BTreeSet;
 pub use agent::{Agent, Output, Sink};
 pub use finding::{Finding, Severity};
 pub use input::{Context, File};
+pub use kafka_security::JAAS_FILE;
 pub use parquet::delimiter;
 
 use section::{KINDS, Section, Table};
@@ -103,25 +108,34 @@ fn read_agent(root: &Section, context: &Context, now_ms: i64) -> Agent {
     if listed.is_empty() || sink_sections.is_empty() && source_sections.is_empty() {
         root.error("channels", "the agent has nothing to run", "List at least a channel, and a source or a sink");
     }
-    let mut sources: Vec<_> =
-        source_sections.iter().filter_map(|source| sources::read(source, &listed, context)).collect();
-    let first_port = sources.first().map_or(0, |source| source.settings.endpoint().port);
-    let channels: Vec<_> = channel_sections
-        .iter()
-        .filter_map(|channel| channels::read(channel, root.name(), first_port, context))
-        .collect();
+    let sources = source_sections.iter().filter_map(|source| sources::read(source, &listed, context)).collect();
+    let mut agent = Agent { name: root.name().to_owned(), sources, ..Agent::default() };
+    for section in channel_sections.iter().filter(|channel| channel.get("type") == Some(kafka::CHANNEL)) {
+        let name = section.name();
+        let has_sources = source_sections.iter().any(|source| source.list("channels").contains(&name));
+        let has_sinks = sink_sections.iter().any(|sink| sink.get("channel") == Some(name));
+        let kafka::Channel { reading, writing } = kafka::channel(section, has_sources, has_sinks, context);
+        agent.sources.extend(reading.map(|settings| sources::of_channel(name, settings)));
+        agent.kafka_channels.extend(writing.map(|destination| (name.to_owned(), destination)));
+    }
+    let channels: Vec<_> =
+        channel_sections.iter().filter_map(|channel| channels::read(channel, &agent, context)).collect();
     let mut sinks: Vec<_> =
         sink_sections.iter().filter_map(|sink| sinks::read(sink, &listed, &channels, context, now_ms)).collect();
     root.components("sinkgroups").iter().for_each(|group| groups::apply(group, &mut sinks, &sink_sections));
-    for batcher in sources.iter_mut().map(|source| &mut source.batcher) {
+    for batcher in agent.sources.iter_mut().map(|source| &mut source.batcher) {
         let fed = sinks.iter().filter(|sink| batcher.channels.contains(&sink.channel));
         batcher.orders_headers = fed.filter_map(Sink::files).any(|files| files.layout.shows_headers());
-        // Only a sink that writes files keeps rejects.
-        let discards = |channel: &String| !sinks.iter().any(|sink| sink.channel == *channel && sink.files().is_some());
+        // A sink that discards keeps no rejects.
+        let keeps_rejects = |sink: &&Sink| !matches!(sink.output, Output::Discard { .. });
+        let discards = |channel: &String| {
+            !agent.kafka_channels.contains_key(channel)
+                && !sinks.iter().filter(keeps_rejects).any(|sink| sink.channel == *channel)
+        };
         let rank = |index: &usize| (discards(&batcher.channels[*index]), !batcher.selector.may_require(*index));
         batcher.rejects_to = (0..batcher.channels.len()).min_by_key(rank).unwrap_or(0);
     }
-    let agent = Agent { name: root.name().to_owned(), sources, channels, sinks };
+    let agent = Agent { channels, sinks, ..agent };
     lints::check(root, &agent);
     agent
 }

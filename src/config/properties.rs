@@ -22,7 +22,9 @@ pub struct Entry {
 impl Entry {
     pub fn is_secret(&self) -> bool {
         let key = self.key.to_ascii_lowercase();
-        ["pass", "pasw", "pwd", "secret", "token", "credential", "jaas"].iter().any(|word| key.contains(word))
+        ["pass", "pasw", "pwd", "secret", "token", "credential", "jaas", "keystore.key"]
+            .iter()
+            .any(|word| key.contains(word))
     }
 
     pub fn finding(&self, severity: Severity, message: impl Into<String>, remedy: impl Into<String>) -> Finding {

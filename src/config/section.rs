@@ -145,6 +145,11 @@ impl<'a> Section<'a> {
         self.table.under(&self.prefix).map(|(key, _)| key).collect()
     }
 
+    /// Those that nothing has asked for so far.
+    pub fn unasked(&self) -> Vec<&'a str> {
+        self.keys().into_iter().filter(|key| !self.table.asked.borrow().contains(&self.key(key))).collect()
+    }
+
     /// For a component that has been reported as a whole.
     pub fn accept_all(&self) {
         self.keys().into_iter().for_each(|key| _ = self.get(key));

@@ -1,9 +1,10 @@
-//! Avro sources.
+//! Sources, and the keys of the Avro source.
 
 use super::agent::Source;
 use super::input::Context;
 use super::section::{POSITIVE, Section, is};
-use super::{interceptors, selectors, way_out};
+use super::{interceptors, kafka, selectors, way_out};
+use crate::batcher::selector::{Selector, Target};
 use crate::limits::MIB;
 use crate::listen::Endpoint;
 use crate::source::rpc;
@@ -27,14 +28,34 @@ pub fn read(section: &Section, known_channels: &[String], context: &Context) -> 
     } else if !missing.is_empty() {
         section.warn("channels", format!("there is no channel {}", missing.join(" or ")), choices);
     }
-    if !is(kind, "avro", "source.AvroSource") {
+    let settings = if is(kind, "avro", "source.AvroSource") {
+        source::Settings::Avro(read_rpc(section, context)?.into())
+    } else if kind == kafka::SOURCE {
+        source::Settings::Kafka(kafka::source(section, context)?.into())
+    } else {
         way_out::source(section, kind);
         return None;
-    }
-    let rpc = read_rpc(section, context)?;
+    };
     let batcher =
         batcher::Settings { channels, interceptors, selector: selector?, orders_headers: false, rejects_to: 0 };
-    Some(Source { name: section.name().to_owned(), settings: source::Settings::Avro(rpc.into()), batcher })
+    Some(Source { name: section.name().to_owned(), settings, batcher, is_channel: false })
+}
+
+/// The reading side of a Kafka channel. No other source has a dot in its name.
+pub fn of_channel(channel: &str, settings: source::kafka::Settings) -> Source {
+    let batcher = batcher::Settings {
+        channels: vec![channel.to_owned()],
+        interceptors: Vec::new(),
+        selector: Selector::Replicating(vec![Target { channel: 0, required: true }]),
+        orders_headers: false,
+        rejects_to: 0,
+    };
+    Source {
+        name: format!("{channel}.reader"),
+        settings: source::Settings::Kafka(settings.into()),
+        batcher,
+        is_channel: true,
+    }
 }
 
 fn read_rpc(section: &Section, context: &Context) -> Option<rpc::Settings> {

@@ -214,6 +214,47 @@ fn references_are_replaced_as_in_flume() {
     assert_eq!(value("${A}${B}", &context), "<x$1>");
 }
 
+const KAFKA: &str =
+    "R.type = org.apache.flume.source.kafka.KafkaSource\nR.kafka.bootstrap.servers = k:1\nR.kafka.topics = t";
+
+#[test]
+fn kafkas_keys_are_translated_or_reported() {
+    use Severity::{Error, Warning};
+    let load = |lines: &str, context: &Context| {
+        changed(&format!("{KAFKA}\n{}", lines.replace("Q.", "R.kafka.consumer.")), context)
+    };
+    let login = "Q.security.protocol = sasl_plaintext\nQ.sasl.mechanism = PLAIN\nQ.sasl.jaas.config = a.PlainLoginModule required username=me password=\"hunter2\";";
+    let loaded = load(&format!("{login}\nR.groupId = g\nQ.fetch.max.wait.ms = 7"), &context());
+    let client = &loaded.agent.sources[0].settings.kafka().unwrap().client;
+    let keys = ["group.id", "fetch.wait.max.ms", "sasl.password", "isolation.level"];
+    assert_eq!((loaded.errors(), keys.map(|key| client.get(key))), (0, ["g", "7", "hunter2", "read_uncommitted"]));
+    assert!(!format!("{:?}", loaded.agent).contains("hunter2"));
+    for (lines, severity, words) in [
+        ("Q.metric.reporters = x", Warning, "has no effect"),
+        ("Q.ssl.truststore.location = /t", Warning, "security.protocol is PLAINTEXT"),
+        ("Q.security.protocol = SSL\nQ.ssl.cipher.suites = x", Error, "no counterpart"),
+        ("Q.security.protocol = SASL_SSL", Error, "needs a login"),
+        (&format!("{login} hunter2"), Error, "several login modules"),
+        (&format!("{login}\nQ.sasl.mechanism = GSSAPI"), Error, "does not serve"),
+        ("Q.partition.assignment.strategy = a.CooperativeStickyAssignor", Error, "RangeAssignor"),
+        ("Q.value.deserializer = my.Own", Error, "Java code"),
+        ("R.kafka.topics = a b", Error, "commas"),
+        ("R.type = kafka", Error, "source.kafka.KafkaSource"),
+        ("K.type = org.apache.flume.sink.kafka.KafkaSink\nK.brokerList = k:1", Warning, "back to the topic"),
+        (
+            "C.type = org.apache.flume.channel.kafka.KafkaChannel\nC.brokerList = k:1\nC.parseAsFlumeEvent = false",
+            Warning,
+            "gives no timestamp",
+        ),
+    ] {
+        let findings = load(lines, &context()).findings;
+        let is_it = |finding: &Finding| finding.severity == severity && finding.to_string().contains(words);
+        assert!(findings.iter().any(is_it) && !format!("{findings:?}").contains("hunter2"), "{lines}: {findings:#?}");
+    }
+    let without = load("", &Context { has_kafka: false, ..context() }).findings;
+    assert!(without.iter().any(|finding| finding.severity == Error && finding.remedy.contains("--features kafka")));
+}
+
 #[test]
 fn no_finding_shows_a_secret() {
     let changes = "R.keystore-password = hunter2 # x\nR.keystore-password = \\hunter2\nR.keystorePasword = ${hunter2}\nK.hdfs.path = ftp://u:hunter2@h/";

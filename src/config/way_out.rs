@@ -1,5 +1,6 @@
 //! For what Millpond does not run: the built-in that does the same, or how to keep that part in Flume.
 
+use super::kafka;
 use super::section::{Section, is};
 
 fn refuse(section: &Section, message: String, remedy: String) {
@@ -23,29 +24,36 @@ fn misspelt(kind: &str, built_in: &[&str]) -> Option<String> {
     near.map(|name| format!("Write exactly `{name}`"))
 }
 
+fn other_kafka(kind: &str, class: &str) -> Option<String> {
+    kind.to_lowercase().contains("kafka").then(|| format!("For Flume's own Kafka part, write exactly `{class}`"))
+}
+
 pub fn source(section: &Section, kind: &str) {
-    let remedy = misspelt(kind, &["avro"]).unwrap_or_else(|| relay(section, "this source"));
-    refuse(section, format!("Millpond has no source of type `{kind}`, only avro"), remedy);
+    let remedy =
+        misspelt(kind, &["avro"]).or(other_kafka(kind, kafka::SOURCE)).unwrap_or_else(|| relay(section, "this source"));
+    refuse(section, format!("Millpond has no source of type `{kind}`, only avro and Kafka's"), remedy);
 }
 
 pub fn channel(section: &Section, kind: &str) {
-    let remedy = match misspelt(kind, &["memory", "file"]) {
-        Some(remedy) => remedy,
-        None if kind.to_lowercase().contains("kafka") => relay(section, "the Kafka channel"),
-        None => {
-            "Write `file`, which survives a power loss, or `memory`, which here survives a crash and spills to disk too"
-                .to_owned()
-        }
-    };
+    let remedy = misspelt(kind, &["memory", "file"]).or(other_kafka(kind, kafka::CHANNEL)).unwrap_or_else(|| {
+        "Write `file`, which survives a power loss, or `memory`, which here survives a crash and spills to disk too"
+            .to_owned()
+    });
     refuse(section, format!("Millpond has no channel of type `{kind}`"), remedy);
 }
 
 pub fn sink(section: &Section, kind: &str) {
-    let remedy = misspelt(kind, &["hdfs", "file_roll", "logger", "null"]).unwrap_or_else(|| {
-        relay(section, "this sink and its source")
-            + ". If the Flume agent is to serve both sinks, give each a channel of its own"
-    });
-    refuse(section, format!("Millpond has no sink of type `{kind}`, only hdfs, file_roll, logger and null"), remedy);
+    let remedy = misspelt(kind, &["hdfs", "file_roll", "logger", "null"])
+        .or(other_kafka(kind, kafka::SINK))
+        .unwrap_or_else(|| {
+            relay(section, "this sink and its source")
+                + ". If the Flume agent is to serve both sinks, give each a channel of its own"
+        });
+    refuse(
+        section,
+        format!("Millpond has no sink of type `{kind}`, only hdfs, file_roll, logger, null and Kafka's"),
+        remedy,
+    );
 }
 
 pub fn interceptor(section: &Section, kind: &str) {

@@ -110,8 +110,13 @@ impl BatchBuilder {
         self.count += 1;
     }
 
-    pub fn copy_rejected(&mut self, event: Event, reason: String) {
+    /// For the event that is added next.
+    pub fn reject_next(&mut self, reason: String) {
         self.rejected.push(Rejected { index: self.count, reason });
+    }
+
+    pub fn copy_rejected(&mut self, event: Event, reason: String) {
+        self.reject_next(reason);
         self.copy(event);
     }
 

@@ -16,6 +16,7 @@ use super::claim::{Claim, SharedDelivery, Taken};
 use super::delivery::{ClaimedPeriod, Delivery, Next, first_stretch};
 use super::ledger::{Checkpoint, FileId, Ledger, OnDisk, RejectChange, SavedFile, SharedLedger};
 use super::log::{Read, Sealed, SegmentLog};
+use super::pending;
 use super::record::{Head, Record, within};
 use super::reject_lines::Reject;
 use super::rejects::RejectLog;
@@ -27,6 +28,7 @@ use crate::counter::{Counter, Latest};
 use crate::disk::Directory;
 use crate::env::Env;
 use crate::event::Batch;
+use crate::kafka::Origin;
 use crate::limits::{DISK_RETRY, LARGE_RECORD_IDLE};
 
 /// A channel keeps each event that it has appended until the ledger on disk says that the event is delivered.
@@ -60,7 +62,7 @@ pub struct Channel {
     read_error: Latest,
     /// Idle sinks queue here, so that they take records in turn.
     idle_sinks: tokio::sync::Mutex<()>,
-    room: Notify,
+    pub(super) room: Notify,
     /// What a crash before this start may have left half written.
     maybe_torn: Range<u64>,
     closed: CancellationToken,
@@ -149,15 +151,23 @@ struct Append {
     done: oneshot::Sender<Result<Appended, AppendError>>,
 }
 
-/// A record that is as durable as the channel's type promises, and that no sink can see yet. Dropping it publishes it,
-/// which is what a restart would do.
+/// A record that is as durable as the channel's type promises, and that no sink can see yet. Dropping it does what a
+/// restart would do: one from Kafka stays pending, and any other is published.
 pub struct Appended {
     channel: Arc<Channel>,
     record: Option<Record>,
 }
 
 impl Appended {
-    pub fn publish(self) {}
+    pub fn publish(mut self) {
+        if let Some(record) = self.record.take_if(|record| record.origin.is_some()) {
+            pending::settle_with(&self.channel, record.numbers.start, true, Some(record));
+        }
+    }
+
+    pub fn is_pending(&self) -> bool {
+        self.record.as_ref().is_some_and(|record| record.origin.is_some())
+    }
 
     pub(super) fn numbers(&self) -> Range<u64> {
         self.record.as_ref().map(|record| record.numbers.clone()).unwrap_or_default()
@@ -165,18 +175,21 @@ impl Appended {
 
     /// Returns once no restart can bring the record back.
     pub async fn cancel(mut self) {
-        if let Some(record) = self.record.take() {
-            self.channel.ledger().given_up(&record.numbers.clone().collect());
-            self.channel.delivery.state.lock().withdrawn(&record);
+        let Some(Record { numbers, origin, .. }) = self.record.take() else { return };
+        if origin.is_some() {
+            pending::settle(&self.channel, numbers.start, false);
+        } else {
+            self.channel.ledger().given_up(&numbers.clone().collect());
+            self.channel.delivery.state.lock().withdrawn(numbers);
             self.channel.room.notify_waiters();
-            self.channel.save().await;
         }
+        self.channel.save().await;
     }
 }
 
 impl Drop for Appended {
     fn drop(&mut self) {
-        if let Some(record) = self.record.take() {
+        if let Some(record) = self.record.take_if(|record| record.origin.is_none()) {
             self.channel.stats.put.add(record.batch.count.into());
             self.channel.delivery.state.lock().published(record);
             self.channel.delivery.changed.notify_waiters();
@@ -206,8 +219,11 @@ impl Channel {
         batch: Batch,
         received_ms: i64,
         abandoned: Option<Abandoned>,
+        origin: Option<Origin>,
     ) -> impl Future<Output = Result<Appended, AppendError>> + use<> {
-        let outcome = self.begin_append(Record::new(batch, received_ms), abandoned, Write::Append);
+        let mut record = Record::new(batch, received_ms);
+        record.origin = origin.map(Box::new);
+        let outcome = self.begin_append(record, abandoned, Write::Append);
         async { outcome.await.unwrap_or(Err(AppendError::Closed)) }
     }
 
@@ -238,7 +254,7 @@ impl Channel {
     }
 
     /// The task that owns the tail. One sync covers all batches that came while the one before it ran. The tail of a
-    /// `memory` channel does not sync.
+    /// `memory` channel syncs only records from Kafka.
     async fn write(self: Arc<Self>, mut tail: Tail, mut requests: mpsc::UnboundedReceiver<Write>) {
         let mut group = Vec::new();
         while requests.recv_many(&mut group, usize::MAX).await > 0 {
@@ -316,7 +332,9 @@ impl Channel {
         }
         // In this order, since whoever sees the new end must also see that the record is not routed yet.
         self.delivery.state.lock().appended(&record);
-        self.ledger().appended(record.numbers.clone());
+        let mut ledger = self.ledger();
+        ledger.appended(record.numbers.clone());
+        record.pending().into_iter().for_each(|pending| ledger.awaits_commit(pending));
         Ok(Appended { channel: self.clone(), record: Some(record) })
     }
 }
@@ -392,7 +410,7 @@ impl Channel {
         self.delivery.changed.notify_waiters();
     }
 
-    /// For a sink that keeps nothing. Returns the number of events.
+    /// For a sink that writes no file. Returns the number of events.
     pub fn discard(&self, mut claim: Claim) -> u64 {
         let events = std::mem::take(claim.numbers());
         self.ledger().given_up(&events);
@@ -550,7 +568,7 @@ impl Channel {
 impl Channel {
     pub(super) fn start(env: &Env, settings: &Settings, parts: Parts) -> Arc<Self> {
         let (log, (writes, requests)) = (Arc::new(parts.log), mpsc::unbounded_channel());
-        let tail = Tail::new(log.clone(), (settings.kind == Kind::File).then_some(parts.directory));
+        let tail = Tail::new(log.clone(), parts.directory, settings.kind == Kind::File);
         let inherited = Some(parts.ledger.lock()).is_some_and(|ledger| {
             !ledger.undelivered().is_empty() || ledger.files().values().any(|file| file.safe_len > 0)
         });

@@ -18,7 +18,7 @@ const MAX_RECEIPTS: usize = 4096;
 #[derive(Default)]
 pub struct Delivery {
     waiting: RoaringTreemap,
-    /// Events that are being appended, or wait for the other channels of their batch.
+    /// Events that are being appended, or wait for the other channels of their batch or for a commit in Kafka.
     unpublished: u64,
     /// First numbers of the records that are unpublished or being routed.
     in_transit: Tally<u64>,
@@ -107,18 +107,29 @@ impl Delivery {
         self.note_receipt(record);
     }
 
+    /// At a start, for a record that is pending.
+    pub fn inherited(&mut self, numbers: Range<u64>) {
+        self.in_transit.add(numbers.start);
+        self.unpublished += numbers.end - numbers.start;
+        self.waiting.remove_range(numbers);
+    }
+
+    pub fn published_on_disk(&mut self, numbers: Range<u64>) {
+        self.withdrawn(numbers.clone());
+        self.waiting.insert_range(numbers);
+    }
+
     pub fn published(&mut self, record: Record) {
-        self.withdrawn(&record);
-        self.waiting.insert_range(record.numbers.clone());
+        self.published_on_disk(record.numbers.clone());
         if self.memory + weight(&record) <= self.memory_limit {
             self.keep(record);
         }
     }
 
     /// The record is no longer unpublished.
-    pub fn withdrawn(&mut self, record: &Record) {
-        self.unpublished -= u64::from(record.batch.count);
-        self.in_transit.remove(record.numbers.start);
+    pub fn withdrawn(&mut self, numbers: Range<u64>) {
+        self.unpublished -= numbers.end - numbers.start;
+        self.in_transit.remove(numbers.start);
     }
 
     fn first_in_memory(&self) -> Option<u64> {

@@ -179,6 +179,10 @@ impl SegmentLog {
         Ok(Some(Read::Records(records)))
     }
 
+    pub fn segment_end(&self, number: u64) -> u64 {
+        self.index.lock().segment_end(number)
+    }
+
     pub fn segment_of(&self, number: u64) -> Option<Segment> {
         self.index.lock().segment_of(number)
     }

@@ -9,6 +9,7 @@ mod delivery;
 pub mod ledger;
 mod log;
 mod open;
+pub mod pending;
 mod record;
 mod reject_lines;
 mod rejects;

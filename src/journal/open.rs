@@ -1,4 +1,5 @@
-//! Opening a journal. Of the segments only the last is scanned, so a backlog of any size costs no time here.
+//! Opening a journal. Of the segments only the last is scanned, and what is newer than the ledger,
+//! so a backlog of any size costs no time here.
 
 use std::io;
 use std::path::Path;
@@ -13,7 +14,7 @@ use super::rejects::RejectLog;
 use super::segment::{Cursor, Found};
 use super::settings::{JournalId, Kind, Settings};
 use super::stamp::{NEW_ID, Name, Stamp};
-use super::{staged, upkeep};
+use super::{pending, staged, upkeep};
 use crate::disk::{Disk, Listed};
 use crate::env::Env;
 
@@ -31,7 +32,7 @@ pub fn open(env: &Env, settings: &Settings) -> io::Result<Arc<Channel>> {
 
     let mut ledger =
         reading.ledger.take().unwrap_or_else(|| if name.is_some() { Ledger::replacement() } else { Ledger::default() });
-    let acknowledged_below = ledger.acknowledged_below();
+    let (acknowledged_below, known_below) = (ledger.acknowledged_below(), ledger.next());
     let missing = catch_up(disk, dir, &mut ledger, &listing)?;
     if missing > 0 {
         tracing::error!(channel = settings.name, dir = %dir.display(), events = missing, "a segment of the journal is missing, and its undelivered events with it");
@@ -42,6 +43,9 @@ pub fn open(env: &Env, settings: &Settings) -> io::Result<Arc<Channel>> {
     {
         // A killed process leaves records that were never synced, and they become readable now.
         disk.open(&sealed.segment.path(dir))?.sync()?;
+    }
+    if !is_lost {
+        pending::catch_up(&log, &mut ledger, known_below)?;
     }
     let rejects = RejectLog::new(env.disk.clone(), directory.clone(), dir);
     if let Some(change) = ledger.reject_change() {
@@ -74,6 +78,7 @@ pub fn open(env: &Env, settings: &Settings) -> io::Result<Arc<Channel>> {
     ledger.belongs_to(stamp.id());
 
     let mut delivery = Delivery::new(ledger.unbound(), env.sizes.records_in_memory);
+    ledger.pending().for_each(|pending| delivery.inherited(pending.numbers.clone()));
     if let Some(first) = ledger.undelivered().min()
         && let Ok(Some(record)) = record_at(&log, first)
     {

@@ -5,11 +5,13 @@ use std::ops::Range;
 use bytes::{Buf, BufMut, Bytes};
 use roaring::RoaringTreemap;
 
+use super::ledger::Pending;
 use crate::avro::{self, Malformed, Reader};
 use crate::env::Turn;
 use crate::event::{Batch, BatchBuilder, Event, Rejected};
+use crate::kafka::{Origin, TopicPartition};
 
-/// The digit of the format version follows it.
+/// The letter of a [`Version`] follows it.
 pub const MAGIC: &[u8; 3] = b"MPr";
 pub const HEADER_LEN: usize = 40;
 /// In format 1, a header of this name held the reason for which an interceptor gave up on an event.
@@ -19,6 +21,18 @@ const REJECTED_IN_FORMAT_1: &[u8] = b"\0rejected";
 enum Version {
     One,
     Two,
+    /// Format 2, with an origin in Kafka before the rejections.
+    FromKafka,
+}
+
+impl Version {
+    fn letter(self) -> u8 {
+        match self {
+            Self::One => b'1',
+            Self::Two => b'2',
+            Self::FromKafka => b'k',
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,8 +59,8 @@ impl Header {
     /// The checksum includes the segment's number, so that a reused file's old records are not taken for new ones.
     fn checksum(version: Version, segment: u64, fields: &[u8]) -> u32 {
         let mut hasher = crc32fast::Hasher::new();
-        if version == Version::Two {
-            hasher.update(b"2");
+        if version != Version::One {
+            hasher.update(&[version.letter()]);
         }
         hasher.update(&segment.to_le_bytes());
         hasher.update(fields);
@@ -62,19 +76,18 @@ impl Header {
         fields.put_u32_le(self.span);
         fields.put_u32_le(self.count);
         fields.put_i64_le(self.received_ms);
-        let checksum = Self::checksum(Version::Two, segment, &bytes[8..]);
-        bytes[..4].copy_from_slice(b"MPr2");
+        let checksum = Self::checksum(self.version, segment, &bytes[8..]);
+        bytes[..3].copy_from_slice(MAGIC);
+        bytes[3] = self.version.letter();
         bytes[4..8].copy_from_slice(&checksum.to_le_bytes());
         bytes
     }
 
     pub fn decode(bytes: &[u8], segment: u64) -> Option<Self> {
         let mut fields = bytes.get(..HEADER_LEN)?.strip_prefix(MAGIC)?;
-        let version = match fields.get_u8() {
-            b'1' => Version::One,
-            b'2' => Version::Two,
-            _ => return None,
-        };
+        let letter = fields.get_u8();
+        let version =
+            [Version::Two, Version::FromKafka, Version::One].into_iter().find(|version| version.letter() == letter)?;
         if fields.get_u32_le() != Self::checksum(version, segment, fields) {
             return None;
         }
@@ -100,19 +113,20 @@ pub struct Record {
     offsets: Bytes,
     /// Set for a large record that was read from the disk.
     pub turn: Option<Turn>,
+    pub origin: Option<Box<Origin>>,
 }
 
 /// What a segment holds of a record before its events.
 pub struct Head {
     pub header: Header,
-    /// The offsets and the rejections.
+    /// The offsets, the origin and the rejections.
     pub prefix: Vec<u8>,
 }
 
 impl Record {
     /// Its events are numbered from 0 until it is appended.
     pub fn new(batch: Batch, received_ms: i64) -> Self {
-        Self { numbers: 0..batch.count.into(), received_ms, batch, offsets: Bytes::new(), turn: None }
+        Self { numbers: 0..batch.count.into(), received_ms, batch, offsets: Bytes::new(), turn: None, origin: None }
     }
 
     pub fn decode(header: &Header, mut payload: Bytes) -> Option<Self> {
@@ -121,15 +135,28 @@ impl Record {
             return None;
         }
         let offsets = payload.split_to(offsets_len);
+        let origin =
+            if header.version == Version::FromKafka { Some(split_origin(&mut payload).ok()?.into()) } else { None };
         let batch = match header.version {
             Version::One => batch_of_format_1(header.count, payload),
-            Version::Two => batch_of_format_2(header.count, payload).ok()?,
+            Version::Two | Version::FromKafka => batch_of_format_2(header.count, payload).ok()?,
         };
-        Some(Self { numbers: header.first..header.end(), received_ms: header.received_ms, offsets, batch, turn: None })
+        Some(Self {
+            numbers: header.first..header.end(),
+            received_ms: header.received_ms,
+            offsets,
+            batch,
+            turn: None,
+            origin,
+        })
     }
 
     pub fn head(&self) -> Head {
         let mut prefix = self.offsets.to_vec();
+        if let Some(Origin { group, partition, end }) = self.origin.as_deref() {
+            [group, &partition.topic].into_iter().for_each(|name| avro::put_bytes(&mut prefix, name.as_bytes()));
+            [partition.partition.into(), *end].into_iter().for_each(|number| avro::put_long(&mut prefix, number));
+        }
         avro::put_long(&mut prefix, self.batch.rejected.len() as i64);
         for Rejected { index, reason } in &self.batch.rejected {
             avro::put_long(&mut prefix, (*index).into());
@@ -139,7 +166,7 @@ impl Record {
         hasher.update(&prefix);
         hasher.update(&self.batch.bytes);
         let header = Header {
-            version: Version::Two,
+            version: if self.origin.is_some() { Version::FromKafka } else { Version::Two },
             payload_crc: hasher.finalize(),
             payload_len: (prefix.len() + self.batch.bytes.len()) as u32,
             first: self.numbers.start,
@@ -148,6 +175,10 @@ impl Record {
             received_ms: self.received_ms,
         };
         Head { header, prefix }
+    }
+
+    pub fn pending(&self) -> Option<Pending> {
+        Some(Pending { numbers: self.numbers.clone(), origin: self.origin.as_deref()?.clone() })
     }
 
     /// Those of `numbers` that it covers and no longer holds, since a rewrite of its segment left them out.
@@ -188,6 +219,7 @@ impl Record {
             batch: batch.finish(),
             offsets: offsets.into(),
             turn: self.turn.clone(),
+            origin: self.origin.clone(),
         }
     }
 }
@@ -196,6 +228,15 @@ pub fn within(numbers: &RoaringTreemap, range: Range<u64>) -> RoaringTreemap {
     let mut part = RoaringTreemap::new();
     part.insert_range(range);
     part & numbers
+}
+
+fn split_origin(payload: &mut Bytes) -> Result<Origin, Malformed> {
+    let mut reader = Reader::new(payload);
+    let [group, topic] = [reader.bytes()?, reader.bytes()?].map(|name| String::from_utf8_lossy(name).into_owned());
+    let origin =
+        Origin { group, partition: TopicPartition { topic, partition: reader.long()? as i32 }, end: reader.long()? };
+    payload.advance(payload.len() - reader.rest.len());
+    Ok(origin)
 }
 
 fn batch_of_format_2(count: u32, payload: Bytes) -> Result<Batch, Malformed> {

@@ -9,8 +9,9 @@ use crate::disk::{Directory, DiskFile};
 
 pub struct Tail {
     log: Arc<SegmentLog>,
-    /// `None` for a channel that does not sync.
-    directory: Option<Arc<dyn Directory>>,
+    directory: Arc<dyn Directory>,
+    /// Otherwise only records from Kafka are synced, as their offsets are committed next.
+    syncs_all: bool,
     active: Option<Active>,
     /// Segments with records that no sync has covered.
     unsynced: Vec<Arc<dyn DiskFile>>,
@@ -24,8 +25,8 @@ struct Active {
 }
 
 impl Tail {
-    pub fn new(log: Arc<SegmentLog>, directory: Option<Arc<dyn Directory>>) -> Self {
-        Self { log, directory, active: None, unsynced: Vec::new(), names_changed: false }
+    pub fn new(log: Arc<SegmentLog>, directory: Arc<dyn Directory>, syncs_all: bool) -> Self {
+        Self { log, directory, syncs_all, active: None, unsynced: Vec::new(), names_changed: false }
     }
 
     /// Gives the record its numbers and writes it to the page cache. After an error, the log holds none of it.
@@ -50,7 +51,9 @@ impl Tail {
         active.len += header.stored_len();
         record.numbers = header.first..header.end();
         self.log.grew(record.batch.count, header.stored_len());
-        if self.directory.is_some() && self.unsynced.last().is_none_or(|last| !Arc::ptr_eq(last, &active.file)) {
+        if (self.syncs_all || record.origin.is_some())
+            && self.unsynced.last().is_none_or(|last| !Arc::ptr_eq(last, &active.file))
+        {
             self.unsynced.push(active.file.clone());
         }
         Ok(())
@@ -58,10 +61,12 @@ impl Tail {
 
     /// Returns whether there was anything to sync.
     pub fn sync(&mut self) -> io::Result<bool> {
-        let Some(directory) = self.directory.as_ref().filter(|_| !self.unsynced.is_empty()) else { return Ok(false) };
+        if self.unsynced.is_empty() {
+            return Ok(false);
+        }
         self.unsynced.drain(..).try_for_each(|file| file.sync())?;
         if std::mem::take(&mut self.names_changed) {
-            directory.sync()?;
+            self.directory.sync()?;
         }
         Ok(true)
     }

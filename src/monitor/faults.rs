@@ -37,6 +37,7 @@ pub fn all(status: &Status, refused_file: Option<&str>, out_of_descriptors: bool
     faults.extend(refused_file.map(|why| fault("THE CHANGED FILE IS REFUSED", why)));
     faults.extend(status.journal_faults.iter().map(|why| fault("JOURNAL", why)));
     faults.extend(status.sources.iter().filter_map(slow_senders));
+    faults.extend(status.sources.iter().filter_map(removed_records));
     faults.extend(status.channels.iter().flat_map(|one| channel(one, &status.sinks)));
     faults.extend(status.sinks.iter().flat_map(sink));
     faults.extend(status.partitions.iter().flat_map(partitions));
@@ -55,6 +56,16 @@ fn slow_senders(source: &SourceStatus) -> Option<Fault> {
     Some(fault(
         "SLOW SENDERS",
         format!("source {} waits for the rest of a batch from {names}. Check them and their network", source.name),
+    ))
+}
+
+fn removed_records(SourceStatus { name, stats, .. }: &SourceStatus) -> Option<Fault> {
+    let records = Some(stats.removed_records.get()).filter(|records| *records > 0)?;
+    Some(fault(
+        "REMOVED",
+        format!(
+            "Kafka has removed {records} records before source {name} could read them. The log names the partitions. Raise the retention, or read faster"
+        ),
     ))
 }
 

@@ -83,6 +83,25 @@ fn source(families: &mut Families, source: &SourceStatus) {
     out.counter("skipped_events", "Copies that a full optional channel did not get.", routing.skipped.get());
     out.counter("unreadable_times", "Events in which event_time found no time.", routing.unreadable_times.get());
     out.counter("distant_times", "Events whose time was beyond maxPast or maxFuture.", routing.distant_times.get());
+    if let Some(view) = &source.kafka {
+        let mut out = families.of("kafka_", &labels);
+        out.gauge(
+            "assigned_partitions",
+            "Partitions that the group has given this source.",
+            view.assigned.len() as f64,
+        );
+        out.gauge("lag_records", "Records that wait in those partitions.", view.lag_records() as f64);
+        out.gauge("lag_seconds", "Age of the oldest of them.", seconds(view.lag_ms));
+        if let Some(records) = view.group_lag_records {
+            out.gauge("group_lag_records", "Records that wait in all partitions, whoever reads them.", records as f64);
+        }
+        out.counter("rebalances", "Assignments that the source has taken on.", stats.rebalances.get());
+        out.counter(
+            "removed_records",
+            "Records that retention removed before the group had read them.",
+            stats.removed_records.get(),
+        );
+    }
     for (sender, trouble) in
         source.troubles.iter().filter(|(_, trouble)| trouble.lost_replies > 0).take(MAX_NAMED_SENDERS)
     {

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use tokio::sync::{Mutex, Semaphore};
-use tokio::time::{Instant, sleep_until};
+use tokio::sync::{Mutex, Semaphore, watch};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::actions::{Error, Reason, Target};
 use super::agreement::{Agreement, Step};
@@ -16,7 +16,7 @@ use super::counts::PeriodCounts;
 use super::fleet::Work;
 use super::manifest;
 use crate::journal::ledger::{Announcement, Causes};
-use crate::limits::{MARKERS_AT_ONCE, back_off};
+use crate::limits::{HOLD_AFTER, MARKERS_AT_ONCE, back_off};
 use crate::store::{self, Kind};
 
 /// How often a manifest is written before it must have been read back as right.
@@ -27,6 +27,38 @@ struct Announcer {
     counts: Mutex<PeriodCounts>,
     markers: Semaphore,
     commands: Semaphore,
+    /// By the end of their period, how many directories are at their first try and have not reached their command.
+    ahead: watch::Sender<BTreeMap<i64, usize>>,
+}
+
+/// A directory's place among those, until it is dropped.
+struct Place<'a> {
+    ahead: &'a watch::Sender<BTreeMap<i64, usize>>,
+    period_end: i64,
+}
+
+impl<'a> Place<'a> {
+    fn new(ahead: &'a watch::Sender<BTreeMap<i64, usize>>, period_end: i64) -> Self {
+        ahead.send_modify(|counts| *counts.entry(period_end).or_default() += 1);
+        Self { ahead, period_end }
+    }
+
+    /// So a backlog is announced in the order of its periods. One that makes no progress holds up no other for long.
+    async fn wait_for_earlier(&self) {
+        let mut ahead = self.ahead.subscribe();
+        while ahead.borrow_and_update().range(..self.period_end).next().is_some()
+            && timeout(HOLD_AFTER, ahead.changed()).await.is_ok()
+        {}
+    }
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        self.ahead.send_modify(|counts| {
+            counts.entry(self.period_end).and_modify(|count| *count -= 1);
+            counts.retain(|_, count| *count > 0);
+        });
+    }
 }
 
 /// What the tries for one directory have come to.
@@ -57,6 +89,7 @@ pub async fn run(agreement: Arc<Agreement>) {
         counts: Mutex::new(PeriodCounts::new(0)),
         markers: Semaphore::new(MARKERS_AT_ONCE),
         commands: Semaphore::new(agreement.marking.commands_at_once),
+        ahead: watch::Sender::default(),
         agreement,
     };
     let (agreement, mut next_look) = (&announcer.agreement, Instant::now());
@@ -85,8 +118,9 @@ pub async fn run(agreement: Arc<Agreement>) {
         for (directory, work) in due {
             let mut tries = resting.remove(&directory).unwrap_or_default();
             busy.insert(directory.clone());
+            let place = (tries.failures == 0).then(|| Place::new(&announcer.ahead, work.period.end));
             running.push(async move {
-                announcer.try_once(&directory, &work, &mut tries).await;
+                announcer.try_once(&directory, &work, &mut tries, place).await;
                 (directory, tries)
             });
         }
@@ -94,7 +128,7 @@ pub async fn run(agreement: Arc<Agreement>) {
 }
 
 impl Announcer {
-    async fn try_once(&self, directory: &str, work: &Work, tries: &mut Tries) {
+    async fn try_once(&self, directory: &str, work: &Work, tries: &mut Tries, place: Option<Place<'_>>) {
         let Agreement { tracker, marking, .. } = &*self.agreement;
         let target = Target {
             settings: &tracker.settings,
@@ -104,7 +138,7 @@ impl Announcer {
             directory,
             period: work.period,
         };
-        match self.act(&target, work, tries).await {
+        match self.act(&target, work, tries, place).await {
             Ok(()) => {
                 *tries = Tries::default();
                 self.agreement.tried(Step::Marker, directory, None);
@@ -122,7 +156,16 @@ impl Announcer {
     }
 
     /// It also succeeds if the turn has passed to another collector meanwhile.
-    async fn act(&self, target: &Target<'_>, work: &Work, tries: &mut Tries) -> Result<(), Failed> {
+    async fn act(
+        &self,
+        target: &Target<'_>,
+        work: &Work,
+        tries: &mut Tries,
+        place: Option<Place<'_>>,
+    ) -> Result<(), Failed> {
+        if let Some(place) = &place {
+            place.wait_for_earlier().await;
+        }
         let (agreement, url) = (&*self.agreement, target.settings.store.url(target.directory));
         if tries.marked.as_ref().is_none_or(|marked| marked.causes != work.causes) {
             let _turn = self.markers.acquire().await;
@@ -141,6 +184,7 @@ impl Announcer {
             tries.marked = Some(Marked { causes: work.causes.clone(), events });
         }
         target.register().await.map_err(at(Step::Metastore))?;
+        drop(place);
         let _turn = self.commands.acquire().await;
         if agreement.is_due(target.directory, &work.causes) {
             let reason = if work.causes.completion { Reason::Complete } else { Reason::Late };

@@ -19,6 +19,9 @@ pub struct CollectorState {
     pub ready: Option<i64>,
     pub watermark: Option<i64>,
     pub obstacle: Option<String>,
+    /// Set while later periods wait for records in Kafka.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub read_until: Option<i64>,
     pub unmarked: BTreeMap<String, StoredPeriod>,
     /// Random for each writing, in hexadecimal. Format 1 has neither this member nor those after it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -170,6 +173,7 @@ pub fn judge(end: i64, now_ms: i64, all: &[CollectorState]) -> Verdict {
     let reason = |one: &CollectorState| match (&one.name, &one.obstacle) {
         (name, _) if one.silent => format!("collector {name}, which is not running or cannot reach the store"),
         _ if one.due < Some(end) => "the clock (partition.delay)".to_owned(),
+        _ if one.read_until.is_some_and(|time| time < end) => "the consumer group to catch up with Kafka".to_owned(),
         (name, _) if one.ready < Some(end) && one.awaited_count > 0 => {
             let more = one.awaited_count.saturating_sub(one.awaited.len());
             format!(

@@ -1,4 +1,4 @@
-//! How far the waiting for the clock and for silence is over. Only time in which senders were served counts.
+//! How far the waiting for the clock, for silence and for Kafka is over. Only time in which senders were served counts.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -13,6 +13,8 @@ pub struct Readiness {
     delay: Lowest,
     quiet: Lowest,
     max_delay: Lowest,
+    /// The sources have taken all that there was when the delay ran out for periods that end by this.
+    read_until: i64,
 }
 
 impl Readiness {
@@ -23,6 +25,7 @@ impl Readiness {
             delay: Lowest::new(settings.delay),
             quiet: Lowest::new(settings.quiet),
             max_delay: Lowest::new(settings.max_delay),
+            read_until: NEVER,
         }
     }
 
@@ -31,7 +34,9 @@ impl Readiness {
         self.heard = Some(self.heard.unwrap_or(i64::MAX).min(period_end.unwrap_or(i64::MAX)));
     }
 
-    pub fn pass(&mut self, elapsed: Duration, accepting: bool, clock: i64) {
+    pub fn pass(&mut self, elapsed: Duration, accepting: bool, clock: i64, behind: Duration) {
+        let lag_ms = i64::try_from(behind.as_millis() + u128::from(self.delay.span)).unwrap_or(i64::MAX);
+        self.read_until = if behind.is_zero() { i64::MAX } else { clock.saturating_sub(lag_ms) };
         // A busy channel is full at many a moment, and still serves its senders.
         if accepting || self.heard.is_some() {
             self.accepted += elapsed.as_millis() as u64;
@@ -46,10 +51,15 @@ impl Readiness {
         self.delay.get()
     }
 
+    /// `None` unless it is what holds periods up.
+    pub fn read_until(&self) -> Option<i64> {
+        Some(self.read_until).filter(|time| *time < self.due())
+    }
+
     /// Periods that end by this need no more waiting. `awaited` is the end of the first that waits for a sender.
     pub fn ready(&self, awaited: Option<i64>) -> i64 {
         let silent = [self.heard, awaited].into_iter().flatten().fold(self.quiet.get(), i64::min).saturating_sub(1);
-        self.due().min(silent.max(self.max_delay.get()))
+        self.due().min(silent.max(self.max_delay.get())).min(self.read_until)
     }
 }
 

@@ -44,6 +44,8 @@ pub struct Conditions {
     pub name: String,
     /// Whether a sender of this channel would be served now.
     pub accepting: bool,
+    /// How long ago its sources had taken all that there was.
+    pub behind: Duration,
     /// A parked directory or a paused sink.
     pub obstacle: Option<String>,
     /// The files whose last try to be finished has failed, in order.
@@ -338,11 +340,8 @@ impl PartitionTracker {
         let unknown = if self.settings.marking.is_some() { NEVER } else { i64::MAX };
         let store_ms = state.store_clock.map_or(unknown, |clock| clock.ms + clock.read.elapsed().as_millis() as i64);
         // A process that was suspended was not accepting.
-        state.readiness.pass(
-            elapsed.min(self.tick_interval() * 2),
-            conditions.accepting,
-            self.channel.env.now_ms().min(store_ms),
-        );
+        let clock = self.channel.env.now_ms().min(store_ms);
+        state.readiness.pass(elapsed.min(self.tick_interval() * 2), conditions.accepting, clock, conditions.behind);
         state.conditions = conditions;
         self.await_senders(&mut state);
     }
@@ -489,6 +488,7 @@ impl PartitionTracker {
             awaited: state.awaited.names.iter().take(NAMED_SENDERS).cloned().collect(),
             awaited_count: state.awaited.names.len(),
             obstacle: state.conditions.obstacle.clone(),
+            read_until: state.readiness.read_until().map(|time| time.max(0)),
             ..CollectorState::default()
         }
     }

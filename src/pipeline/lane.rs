@@ -12,8 +12,8 @@ use super::running::{RunningSink, RunningSource};
 use crate::batcher::Inlet;
 use crate::commit::Recovery;
 use crate::config::{Output, Sink};
-use crate::journal::ledger::Stage;
-use crate::journal::{self, Channel};
+use crate::journal::ledger::{Pending, Stage};
+use crate::journal::{self, Channel, pending};
 use crate::limits::{RETIREMENT, SHUTDOWN_BACKLOG};
 use crate::partition::{self, Conditions, Partitioning};
 use crate::sink::{self, Handle, Pool};
@@ -45,7 +45,10 @@ struct Parts {
     chores: Vec<String>,
     /// A source that has been dropped accepts nothing.
     sources: Vec<Weak<RunningSource>>,
+    reads_kafka: bool,
     port: u16,
+    /// The pending records of the last run have been looked at.
+    has_kept_strays: bool,
 }
 
 impl Parts {
@@ -56,8 +59,12 @@ impl Parts {
             parked.or(view.paused.map(|_| format!("paused sink {}", handle.name)))
         });
         let accepts = |source: &Weak<RunningSource>| source.upgrade().is_some_and(|source| source.obstacle().is_none());
+        let unknown = if self.reads_kafka { Duration::MAX } else { Duration::ZERO };
+        let behind =
+            self.sources.iter().map(|source| source.upgrade().map_or(unknown, |running| running.source.behind()));
         Conditions {
             name: format!("{}:{}", *host::NAME, self.port),
+            behind: behind.max().unwrap_or_default(),
             accepting: self.sources.iter().all(accepts),
             obstacle,
             stuck: Vec::new(),
@@ -94,8 +101,26 @@ impl Lane {
 
     pub fn fed_by(&self, sources: &[&Arc<RunningSource>]) {
         let mut parts = self.parts.lock();
-        parts.port = sources.first().map_or(parts.port, |source| source.settings.endpoint().port);
+        parts.port =
+            sources.iter().find_map(|source| source.settings.endpoint()).map_or(parts.port, |endpoint| endpoint.port);
+        parts.reads_kafka = sources.iter().any(|source| source.settings.kafka().is_some());
         parts.sources = sources.iter().copied().map(Arc::downgrade).collect();
+    }
+
+    /// Only a source with its group and topic can learn what became of a record that the last run left pending. Without
+    /// one, a duplicate is better than a loss.
+    pub fn keep_strays(&self) {
+        let sources: Vec<_> = self.parts.lock().sources.iter().filter_map(Weak::upgrade).collect();
+        if std::mem::replace(&mut self.parts.lock().has_kept_strays, true) {
+            return;
+        }
+        for Pending { numbers, origin } in pending::list(&self.channel) {
+            if !sources.iter().filter_map(|source| source.settings.kafka()).any(|kafka| kafka.reads(&origin)) {
+                let (channel, events) = (&self.channel.name, numbers.end - numbers.start);
+                tracing::warn!(channel, partition = %origin.partition, events, "no source reads this partition into this journal any more. Its last events are kept, and may be there twice");
+                pending::settle(&self.channel, numbers.start, true);
+            }
+        }
     }
 
     pub fn name(&self) -> String {
@@ -151,7 +176,7 @@ impl Lane {
             }
         }
         paths.extend(plan.started_paths.into_iter().map(|settings| self.start_path(settings)));
-        *self.inlet.trackers.write() = paths.iter().map(|path| path.tracker.clone()).collect();
+        self.inlet.set_trackers(paths.iter().map(|path| path.tracker.clone()).collect());
         self.recovery
             .committer
             .logins
@@ -213,6 +238,9 @@ impl Lane {
                 _ if kept(sink).is_some() => {}
                 Output::Files(settings) => {
                     sink::start(handle, (**settings).clone(), self.recovery.clone(), pool, tracker.cloned())
+                }
+                Output::Kafka(destination) => {
+                    sink::kafka::start(handle, self.channel.clone(), pool, (**destination).clone())
                 }
                 Output::Discard { log_bytes } => sink::discard::start(handle, self.channel.clone(), pool, *log_bytes),
             }

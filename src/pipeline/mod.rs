@@ -15,10 +15,11 @@ use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
-use crate::batcher::Batcher;
+use crate::batcher::{Batcher, Way};
 use crate::config::Agent;
 use crate::env::Env;
 use crate::journal::{self, Channel};
+use crate::kafka::Outbox;
 use crate::limits::{SHUTDOWN_FILES, SHUTDOWN_INTAKE, SHUTDOWN_JOURNALS};
 use crate::sink::Pool;
 use crate::source::{self, Intake, Source};
@@ -126,13 +127,22 @@ impl Pipeline {
             .iter()
             .filter_map(|channel| Some((&channel.name, self.lanes.lock().get(&channel.dir)?.clone())))
             .collect();
+        let outbox = |(name, topic): (_, &crate::kafka::Destination)| {
+            (name, Arc::new(Outbox::new(self.env.kafka(), topic.clone())))
+        };
+        let outboxes: BTreeMap<_, _> = agent.kafka_channels.iter().map(outbox).collect();
         let (old, mut sources, mut fresh) = (self.sources(), Vec::new(), Vec::new());
         for wanted in &agent.sources {
             let namesake = old.iter().find(|old| old.intake.name == wanted.name);
-            let inlets =
-                wanted.batcher.channels.iter().filter_map(|name| Some(lanes.get(name)?.inlet.clone())).collect();
+            let way = |name| {
+                Some(Way {
+                    inlet: lanes.get(name)?.inlet.clone(),
+                    outbox: outboxes.get(name).filter(|_| !wanted.is_channel).cloned(),
+                })
+            };
+            let ways = wanted.batcher.channels.iter().filter_map(way).collect();
             let stats = namesake.map(|old| old.intake.batcher().stats.clone()).unwrap_or_default();
-            let batcher = Batcher::new(self.env.clone(), wanted.batcher.clone(), inlets, stats);
+            let batcher = Batcher::new(self.env.clone(), wanted.batcher.clone(), ways, stats);
             let intake = namesake.map_or_else(|| Intake::new(&wanted.name, batcher.clone()), |old| old.intake.clone());
             intake.replace_batcher(batcher);
             sources.push(namesake.filter(|old| old.settings == wanted.settings).cloned().unwrap_or_else(|| {
@@ -142,10 +152,10 @@ impl Pipeline {
             }));
         }
         for (name, lane) in lanes {
-            let feeding =
-                sources.iter().zip(&agent.sources).filter(|(_, wanted)| wanted.batcher.channels.contains(name));
+            let feeding = sources.iter().zip(&agent.sources).filter(|(_, wanted)| agent.fills_journal(wanted, name));
             lane.fed_by(&feeding.map(|(source, _)| source).collect::<Vec<_>>());
         }
+        self.lanes().iter().for_each(|lane| lane.keep_strays());
         self.sources.lock().clone_from(&sources);
         let removed = old.iter().filter(|old| !sources.iter().any(|kept| Arc::ptr_eq(kept, old)));
         join_all(removed.map(|old| old.source.stop())).await;
@@ -306,6 +316,7 @@ impl Pipeline {
         if !std::mem::replace(&mut self.left.lock().draining, true) {
             self.open_remembered().await;
             for lane in self.lanes().iter().filter(|lane| !lane.has_had_sinks()) {
+                lane.keep_strays();
                 lane.run(Vec::new()).await;
             }
             let unopened = self.remembered.lock().unopened.clone();

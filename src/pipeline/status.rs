@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::lane::Lane;
 use super::running::{RunningSink, RunningSource};
+use crate::config::Output;
 use crate::env::Env;
 use crate::journal::Kind;
 use crate::journal::ledger::Stage;
@@ -53,6 +54,8 @@ pub struct SourceStatus {
     pub troubles: BTreeMap<IpAddr, Trouble>,
     pub stats: source::Stats,
     pub routing: batcher::Stats,
+    #[serde(default)]
+    pub kafka: Option<source::kafka::View>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -69,6 +72,9 @@ pub struct ChannelStatus {
     pub backlog: u64,
     pub capacity: u64,
     pub undelivered: u64,
+    /// Those of them from Kafka whose commit is not known to have succeeded.
+    #[serde(default)]
+    pub pending: u64,
     pub oldest_ms: Option<i64>,
     pub bytes: u64,
     pub max_bytes: Option<u64>,
@@ -134,7 +140,11 @@ impl Status {
                 sinks.push(SinkStatus {
                     name,
                     channel: channel.clone(),
-                    path: settings.files().map(|files| files.path()),
+                    path: match &settings.output {
+                        Output::Files(files) => Some(files.path()),
+                        Output::Kafka(destination) => Some(destination.to_string()),
+                        Output::Discard { .. } => None,
+                    },
                     view: handle.view(),
                     stats,
                 });
@@ -164,6 +174,7 @@ fn source_status(RunningSource { intake, source, .. }: &RunningSource) -> Source
     SourceStatus {
         name: intake.name.clone(),
         address: source.address(),
+        kafka: source.kafka(),
         senders: source.senders(),
         troubles: intake.troubles(),
         stats: intake.stats.clone(),
@@ -180,6 +191,7 @@ fn channel_status(lane: &Lane, name: String) -> ChannelStatus {
     ChannelStatus {
         name,
         configured_as: lane.name(),
+        pending: journal::pending::list(channel).iter().map(|own| own.numbers.end - own.numbers.start).sum(),
         durable: channel.kind == Kind::File,
         journal: channel.id().to_string(),
         dir: channel.dir.clone(),

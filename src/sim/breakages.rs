@@ -3,7 +3,7 @@
 //! Each order that the promises rest on says that one step must have happened before the next begins. A fake that only
 //! pretends to take the first step has the same effect as code that swaps the two, and a seed must then fail.
 
-use super::chaos::run_seed;
+use super::chaos::{Feed, run_seed};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Breakage {
@@ -20,10 +20,16 @@ pub enum Breakage {
     FileIsRenamedLate,
     /// The ledger forgets an upload that still holds parts.
     UploadIsNotAborted,
+    /// A pending record is settled while its commit can still take effect.
+    OldCommitIsNotFenced,
+    /// A commit does not say how far each journal has come.
+    CommitHasNoEntries,
 }
 
 fn assert_caught(breakage: Breakage) {
-    let seed = (0..3000).find(|seed| std::panic::catch_unwind(|| run_seed(*seed, Some(breakage))).is_err());
+    let is_of_kafka = matches!(breakage, Breakage::OldCommitIsNotFenced | Breakage::CommitHasNoEntries);
+    let feed = if is_of_kafka { Feed::Kafka } else { Feed::Senders };
+    let seed = (0..3000).find(|seed| std::panic::catch_unwind(|| run_seed(*seed, feed, Some(breakage))).is_err());
     println!("{breakage:?} fails with seed {}", seed.unwrap_or_else(|| panic!("no seed catches {breakage:?}")));
 }
 
@@ -56,4 +62,10 @@ fn a_marker_before_the_rename_is_caught() {
 #[test]
 fn an_upload_that_is_left_is_caught() {
     assert_caught(Breakage::UploadIsNotAborted);
+}
+
+#[test]
+fn a_record_that_is_settled_without_proof_is_caught() {
+    assert_caught(Breakage::OldCommitIsNotFenced);
+    assert_caught(Breakage::CommitHasNoEntries);
 }

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 
 use super::cluster::{Cluster, Node, Outcome, Selection, Sent};
 use super::objects::BUCKET;
-use super::{Breakage, World, manifests, simulate};
+use super::{Breakage, World, kafka, manifests, simulate};
 use crate::journal::retry::retry;
 use crate::journal::{Choice, REJECT_FILE};
 use crate::limits::Sizes;
@@ -21,8 +21,17 @@ const PERIOD_MS: i64 = 10_000;
 const DELAY_MS: i64 = 3000;
 const HDFS: &str = "hdfs://nn";
 
+/// Where the events come from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Feed {
+    Senders,
+    Kafka,
+    Both,
+}
+
 /// What stays the same through reloads.
 struct Plan {
+    feed: Feed,
     durable: bool,
     /// One for each channel. A sink's name begins with the same letter.
     roots: &'static [&'static str],
@@ -38,6 +47,12 @@ struct Plan {
 }
 
 impl Plan {
+    /// A journal that the other collectors have never heard of cannot hold their markers back. One that a restart takes
+    /// from its Kafka source cannot settle its pending records.
+    fn keeps_journals(&self) -> bool {
+        self.marks || self.feed != Feed::Senders
+    }
+
     /// Each generation has channels of its own, and the last of them is fed.
     fn text(&self, world: &World, generations: &[usize]) -> String {
         let (mut text, mut channels, mut sinks, mut groups) = (String::new(), Vec::new(), Vec::new(), Vec::new());
@@ -48,8 +63,7 @@ impl Plan {
             generations.iter().flat_map(|generation| self.roots.iter().map(move |root| (generation, root)))
         {
             let channel = format!("{}{generation}", &root[1..2]);
-            // A journal that the other collectors have never heard of cannot hold their markers back.
-            let moves = !self.marks && world.one_in(4);
+            let moves = !self.keeps_journals() && world.one_in(4);
             let kind = match (self.durable, moves) {
                 (false, false) => "memory".to_owned(),
                 (true, false) => format!("file dataDirs=/{channel}"),
@@ -92,22 +106,34 @@ impl Plan {
             }
             channels.push(channel);
         }
-        add("sources.r".to_owned(), "type=avro bind=x port=1".to_owned());
         let fed = &channels[channels.len() - self.roots.len()..];
-        match (self.selection, fed) {
-            (Selection::SecondIsOptional, [_, second]) => {
-                add("sources.r.selector".to_owned(), format!("optional={second}"))
+        let selector = match (self.selection, fed) {
+            (Selection::SecondIsOptional, [_, second]) => format!("optional={second}"),
+            (Selection::ByKey, [first, second]) => {
+                format!("type=multiplexing header=k mapping.p={first} mapping.q={first}+{second} default={second}")
             }
-            (Selection::ByKey, [first, second]) => add(
-                "sources.r.selector".to_owned(),
-                format!("type=multiplexing header=k mapping.p={first} mapping.q={first}+{second} default={second}"),
-            ),
-            _ => {}
+            _ => "type=replicating".to_owned(),
+        };
+        let sources = match self.feed {
+            Feed::Senders => "r",
+            Feed::Kafka => "q",
+            Feed::Both => "q r",
+        };
+        for source in sources.split(' ') {
+            let own = match source {
+                "r" => "type=avro bind=x port=1".to_owned(),
+                _ => format!(
+                    "{} batchSize={} batchDurationMillis={}",
+                    kafka::SOURCE,
+                    world.pick(&[1, 1000]),
+                    world.pick(&[100, 1000])
+                ),
+            };
+            add(format!("sources.{source}"), format!("{own} channels={}", fed.join("+")));
+            add(format!("sources.{source}.selector"), selector.clone());
         }
-        let [fed, channels, sinks, groups] = [fed, &channels, &sinks, &groups].map(|names| names.join(" "));
-        text + &format!(
-            "a.sources=r\na.sources.r.channels={fed}\na.channels={channels}\na.sinks={sinks}\na.sinkgroups={groups}"
-        )
+        let [channels, sinks, groups] = [&channels, &sinks, &groups].map(|names| names.join(" "));
+        text + &format!("a.sources={sources}\na.channels={channels}\na.sinks={sinks}\na.sinkgroups={groups}")
     }
 }
 
@@ -123,7 +149,7 @@ fn period(root: &str, event: &Sent) -> (String, i64) {
     )
 }
 
-async fn sender(cluster: &Cluster, until_ms: i64) {
+async fn sender(cluster: &Cluster, is_producer: bool, until_ms: i64) {
     let world = &cluster.world;
     let behind_ms = world.pick(&[0, 0, 2000, 15_000]);
     let host = world.pick(&["web1", "web2", "web3"]);
@@ -135,7 +161,21 @@ async fn sender(cluster: &Cluster, until_ms: i64) {
             )
         };
         let events: Vec<_> = (0..1 + world.below(12)).map(event).collect();
-        cluster.send_from(host, world.below(cluster.nodes.len()), &events).await;
+        if is_producer {
+            let partition = world.below(world.broker.lock().logs.len());
+            events.iter().for_each(|(time_ms, key)| cluster.produce(partition, *time_ms, key));
+            world
+                .broker
+                .lock()
+                .logs
+                .values_mut()
+                .nth(partition)
+                .unwrap()
+                .records
+                .extend(world.one_in(5).then_some(None));
+        } else {
+            cluster.send_from(host, world.below(cluster.nodes.len()), &events).await;
+        }
         world.pause(world.pick(&[5, 500, 2000])).await;
     }
 }
@@ -143,13 +183,12 @@ async fn sender(cluster: &Cluster, until_ms: i64) {
 /// Crashes, stops, reloads and restarts one collector, and spoils its disk and clock.
 async fn operator(cluster: &Cluster, plan: &Plan, index: usize, until_ms: i64) {
     let (world, node) = (&cluster.world, &cluster.nodes[index]);
-    // A collector that the others have never heard of cannot hold their markers back.
-    let text = || plan.text(world, &[if plan.marks { 0 } else { world.below(2) }]);
+    let text = || plan.text(world, &[if plan.keeps_journals() { 0 } else { world.below(2) }]);
     let fuse = || world.pick(&[10, 60, 400, 100_000]).min(world.below(100_000)) as i64 * world.below(100) as i64 / 50;
     while world.now_ms() < until_ms && !plan.calm {
         world.pause(3000).await;
         let Some((process, pipeline)) = node.running() else {
-            if plan.durable && world.one_in(2) {
+            if (plan.durable || plan.feed == Feed::Kafka) && world.one_in(2) {
                 node.platter.lock().lose_power(world);
             }
             let rejects = node
@@ -179,6 +218,10 @@ async fn operator(cluster: &Cluster, plan: &Plan, index: usize, until_ms: i64) {
                 }
                 process.call(async move { retry(&channel, &Choice::default(), &[]).await }).await;
             }
+            9 if plan.feed != Feed::Senders => {
+                node.platter.lock().full = false;
+                cluster.drain_one(index).await;
+            }
             7 => node.skew_ms.store(world.pick(&[0, 0, -3_600_000, -5000, 5000, 3_600_000]), Relaxed),
             _ => {
                 node.platter.lock().full = false;
@@ -199,14 +242,24 @@ async fn weather(cluster: &Cluster, plan: &Plan, until_ms: i64) {
             world.note("a lifecycle rule drops all uploads");
             cluster.hdfs.lock().uploads.clear();
         }
+        if plan.feed != Feed::Senders {
+            let mut broker = world.broker.lock();
+            broker.down = !plan.calm && world.one_in(8);
+            match world.below(8) {
+                0..3 => broker.expel_one(world),
+                3 => broker.add_partition("t"),
+                _ => {}
+            }
+        }
         world.pause(8000).await;
     }
+    world.broker.lock().down = false;
     world.fault_rate.store(0, Relaxed);
     (cluster.hdfs.lock().down, cluster.hdfs.lock().forbidden) = (false, None);
 }
 
 /// Returns how many events were acknowledged.
-async fn run(world: Arc<World>, stores: &[&'static str]) -> usize {
+async fn run(world: Arc<World>, feed: Feed, stores: &[&'static str]) -> usize {
     let formats = [
         "hdfs.fileType=DataStream",
         "hdfs.fileType=DataStream",
@@ -222,8 +275,11 @@ async fn run(world: Arc<World>, stores: &[&'static str]) -> usize {
     let bills = marks && !world.one_in(3);
     let roots = world.pick(&[&["/x/"][..], &["/x/"], &["/x/", "/y/"]]);
     let selections = [Selection::All, Selection::SecondIsOptional, Selection::ByKey];
+    let feed = if feed == Feed::Kafka && world.one_in(2) { Feed::Both } else { feed };
+    (0..world.pick(&[1, 3])).for_each(|_| world.broker.lock().add_partition("t"));
     let plan = Plan {
         durable: world.one_in(2),
+        feed,
         roots,
         selection: if roots.len() > 1 { world.pick(&selections) } else { Selection::All },
         marks,
@@ -264,7 +320,11 @@ async fn run(world: Arc<World>, stores: &[&'static str]) -> usize {
     let operators = join_all(nodes.clone().map(|node| operator(&cluster, &plan, node, until_ms)));
     futures::join!(
         operators,
-        join_all((0..1 + world.below(3)).map(|_| sender(&cluster, until_ms))),
+        join_all((0..1 + world.below(3)).map(|index| sender(
+            &cluster,
+            feed == Feed::Kafka || feed == Feed::Both && index == 0,
+            until_ms
+        ))),
         weather(&cluster, &plan, until_ms)
     );
 
@@ -273,11 +333,12 @@ async fn run(world: Arc<World>, stores: &[&'static str]) -> usize {
         node.platter.lock().full = false;
         node.skew_ms.store(0, Relaxed);
         node.running().inspect(|(process, _)| process.fuse.store(i64::MAX, Relaxed));
-        let text = plan.text(&world, if marks { &[0] } else { &[0, 1] });
+        let text = plan.text(&world, if plan.keeps_journals() { &[0] } else { &[0, 1] });
         if !cluster.configure(index, &text).await {
             cluster.start(index, &text, i64::MAX).await;
         }
     }
+    world.until("the group to read everything", || world.broker.lock().is_read()).await;
     sleep(Duration::from_secs(75)).await;
     let acknowledged: Vec<_> =
         cluster.sent.lock().iter().filter(|event| matches!(event.outcome, Outcome::Acknowledged(_))).cloned().collect();
@@ -326,21 +387,30 @@ async fn run(world: Arc<World>, stores: &[&'static str]) -> usize {
 }
 
 /// Returns how many events were acknowledged, and a hash of every step.
-pub fn run_seed(seed: u64, breakage: Option<Breakage>) -> (usize, u64) {
+pub fn run_seed(seed: u64, feed: Feed, breakage: Option<Breakage>) -> (usize, u64) {
     simulate(seed, ms("2024-03-05T07:08:00Z"), async |world| {
         *world.breakage.lock() = breakage;
         match std::env::var("STORE").as_deref() {
-            Ok("hdfs") => run(world, &[HDFS]).await,
-            Ok("s3") => run(world, &[BUCKET]).await,
-            _ => run(world, &[HDFS, HDFS, BUCKET]).await,
+            Ok("hdfs") => run(world, feed, &[HDFS]).await,
+            Ok("s3") => run(world, feed, &[BUCKET]).await,
+            _ => run(world, feed, &[HDFS, HDFS, BUCKET]).await,
         }
     })
 }
 
 #[test]
 fn every_run_ends_exact() {
+    run_seeds(300, Feed::Senders);
+}
+
+#[test]
+fn every_run_with_kafka_ends_exact() {
+    run_seeds(150, Feed::Kafka);
+}
+
+fn run_seeds(count: u64, feed: Feed) {
     let (runs, events) =
-        seeds(300).fold((0, 0), |(runs, events), seed| (runs + 1, events + run_seed(seed.seed(), None).0));
+        seeds(count).fold((0, 0), |(runs, events), seed| (runs + 1, events + run_seed(seed.seed(), feed, None).0));
     println!("{runs} runs with {events} acknowledged events ended exact");
     assert!(runs < 10 || events > runs * 20, "the faults leave too little to check");
 }
@@ -350,6 +420,7 @@ fn an_append_that_arrives_just_before_the_rename_leaves_no_file_open() {
     simulate(1, ms("2024-03-05T07:08:00Z"), async |world| {
         let plan = Plan {
             durable: true,
+            feed: Feed::Senders,
             roots: &["/x/"],
             marks: false,
             bills: false,
@@ -375,5 +446,7 @@ fn an_append_that_arrives_just_before_the_rename_leaves_no_file_open() {
 
 #[test]
 fn a_seed_replays_exactly() {
-    (0..10).for_each(|seed| assert_eq!(run_seed(seed, None), run_seed(seed, None), "seed {seed}"));
+    for (seed, feed) in (0..14).zip([Feed::Senders, Feed::Kafka].into_iter().cycle()) {
+        assert_eq!(run_seed(seed, feed, None), run_seed(seed, feed, None), "seed {seed}");
+    }
 }

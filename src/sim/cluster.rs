@@ -8,6 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::broker::Record;
 use super::disk::{FakeDisk, Platter};
 use super::store::{Client, Hdfs};
 use super::{Process, World};
@@ -20,7 +21,7 @@ use crate::journal::{REJECT_FILE, RejectLine};
 use crate::limits::Sizes;
 use crate::pipeline::Pipeline;
 use crate::pipeline::register::{Register, Remembered};
-use crate::source::{SenderStatus, Source};
+use crate::source::{self, SenderStatus, Source};
 use crate::store::{hadoop, split_path};
 
 pub struct Cluster {
@@ -177,8 +178,12 @@ impl Cluster {
             large_records: Default::default(),
         };
         let remembered = Remembered::new(Register::open(env.disk.clone(), "/state/collector".as_ref()));
-        *own.running.lock() =
-            Some((process, Pipeline::new(env, 2, Box::new(|_, _| Arc::<FakeSource>::default()), remembered)));
+        let real = source::factory(env.clone());
+        let factory: source::Factory = Box::new(move |settings, intake| match settings {
+            source::Settings::Avro(_) => Arc::<FakeSource>::default(),
+            source::Settings::Kafka(_) => real(settings, intake),
+        });
+        *own.running.lock() = Some((process, Pipeline::new(env, 2, factory, remembered)));
         if !self.configure(node, text).await {
             own.kill();
         }
@@ -240,6 +245,18 @@ impl Cluster {
             .iter_mut()
             .for_each(|sent| (sent.outcome, sent.ready) = (outcome, Arc::clone(&ready)));
         matches!(outcome, Outcome::Acknowledged(_))
+    }
+
+    /// Puts a record in Flume's format into the broker. `partition` counts over all topics.
+    pub fn produce(&self, partition: usize, time_ms: i64, key: &'static str) {
+        let (mut sent, mut batch, host) = (self.sent.lock(), BatchBuilder::default(), "web1");
+        batch.push(&[("k", key), ("host", host)], format!("{:020}", sent.len()).as_bytes());
+        let record = Record { timestamp_ms: time_ms, value: batch.bytes };
+        self.world.broker.lock().logs.values_mut().nth(partition).unwrap().records.push(Some(record));
+        // Only a record that comes after its period's delay may be late.
+        let ready = Arc::new([("/x/ /y/".to_owned(), Some(i64::MAX))].into());
+        let (outcome, batch) = (Outcome::Acknowledged(self.world.now_ms()), sent.len());
+        sent.push(Sent { time_ms, key, host, outcome, batch, ready });
     }
 
     pub async fn drain(&self) {

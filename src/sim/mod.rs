@@ -2,9 +2,11 @@
 
 mod billing;
 mod breakages;
+mod broker;
 mod chaos;
 mod cluster;
 pub mod disk;
+mod kafka;
 mod manifests;
 mod objects;
 mod partitions;
@@ -51,6 +53,7 @@ pub struct World {
     command_time: Mutex<Duration>,
     violation: Mutex<Option<String>>,
     breakage: Mutex<Option<Breakage>>,
+    broker: Mutex<broker::Broker>,
 }
 
 /// Runs a test on a clock that jumps ahead whenever every task waits.
@@ -75,8 +78,10 @@ pub fn simulate<T>(seed: u64, start_ms: i64, test: impl AsyncFnOnce(Arc<World>) 
             command_time: Mutex::default(),
             violation: Mutex::default(),
             breakage: Mutex::default(),
+            broker: Mutex::default(),
         });
         let result = test(world.clone()).await;
+        world.broker.lock().forget_members();
         assert_eq!(*world.violation.lock(), None);
         (result, world.trace.lock().finish())
     })
@@ -253,6 +258,10 @@ impl Machine for Process {
             world.commands.lock().push(command);
             Ok(())
         })
+    }
+
+    fn kafka(self: Arc<Self>) -> Arc<dyn crate::kafka::Kafka> {
+        Arc::new(broker::Client(self))
     }
 
     fn halt(&self, _: &str) {

@@ -61,7 +61,7 @@ impl Backend for Bucket {
 #[async_trait]
 impl ObjectBackend for Bucket {
     async fn head(&self, path: &str) -> Result<Option<Object>> {
-        let object = |file: &File| Object { len: file.bytes.len() as u64, version: version(file) };
+        let object = |file: &File| Object { token: file.upload.clone(), version: version(file) };
         self.0.call("head", path, move |hdfs, path, _| Ok(hdfs.files.get(path).map(object))).await
     }
 
@@ -81,7 +81,7 @@ impl ObjectBackend for Bucket {
     async fn begin_upload(&self, path: &str) -> Result<String> {
         let begin = self.0.call("begin_upload", path, |hdfs, path, world| {
             hdfs.writable(path)?;
-            let id = world.random.lock().u64(..).to_string();
+            let id = format!("{:016x}", world.random.lock().u64(..));
             hdfs.uploads.insert(id.clone(), Upload::default());
             Ok(id)
         });
@@ -105,7 +105,9 @@ impl ObjectBackend for Bucket {
             if parts.len() != count || hdfs.files.contains_key(path) {
                 world.violate(format!("{path} lacks a part, or replaces an object"));
             }
-            hdfs.appears(path, File::whole(parts.into_values().flatten().collect(), world), world);
+            let mut file = File::whole(parts.into_values().flatten().collect(), world);
+            file.upload = Some(id);
+            hdfs.appears(path, file, world);
             Ok(())
         });
         complete.await

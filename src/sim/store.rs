@@ -44,6 +44,8 @@ pub struct File {
     pub bytes: Vec<u8>,
     synced: usize,
     pub lease: Option<u64>,
+    /// The one that has made the object.
+    pub upload: Option<String>,
     modified_ms: i64,
 }
 
@@ -52,7 +54,7 @@ const NAMENODE: u64 = 0;
 
 impl File {
     pub fn whole(bytes: Vec<u8>, world: &World) -> Self {
-        Self { synced: bytes.len(), bytes, lease: None, modified_ms: world.now_ms() }
+        Self { synced: bytes.len(), bytes, lease: None, upload: None, modified_ms: world.now_ms() }
     }
 }
 

@@ -59,6 +59,8 @@ struct Step<'a> {
     counting: Option<&'a Marking>,
     unit_bytes: usize,
     late_events: u64,
+    /// Rows can be far larger than their events.
+    row_bytes: usize,
     /// The keys of the files that got events.
     touched: Vec<usize>,
 }
@@ -96,12 +98,17 @@ impl Dispatcher {
             counting: settings.marking().filter(|marking| marking.counts()),
             unit_bytes: self.files.unit_bytes(),
             late_events: 0,
+            row_bytes: 0,
             touched: Vec::new(),
         };
         let (mut reader, mut headers) = (Reader::new(&bytes[record.offset..]), Headers::default());
         let end_index = record.taken.batch().count.min(record.taken.next_index() + STEP_EVENTS);
         let (end_offset, mut sample) = (record.offset + STEP_BYTES, context.pool.tap.watched());
-        while record.taken.next_index() < end_index && record.offset < end_offset && !self.router.overgrown() {
+        while record.taken.next_index() < end_index
+            && record.offset < end_offset
+            && step.row_bytes < STEP_BYTES
+            && !self.router.overgrown()
+        {
             // Only a bug could have journalled an event that does not scan, and even then it must not stop the rest.
             let scanned = self.router.scan(&mut reader, &mut headers);
             let event = scanned.unwrap_or(Event { raw: &[], body: &[] });
@@ -158,7 +165,9 @@ impl Dispatcher {
             }
         };
         let bucket = &mut self.router.buckets[index];
-        if let Err(why) = Encoder::check(&self.settings.layout, &bucket.shape, event, &mut self.row) {
+        let checked = Encoder::check(&self.settings.layout, &bucket.shape, event, &mut self.row);
+        step.row_bytes += self.row.cells().len();
+        if let Err(why) = checked {
             return self.reject(event, record, why.to_string());
         }
 

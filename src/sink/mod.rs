@@ -11,6 +11,7 @@ mod dropped;
 mod faults;
 mod files;
 mod handle;
+pub mod kafka;
 mod namer;
 mod naming;
 mod open_file;

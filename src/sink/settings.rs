@@ -111,7 +111,7 @@ impl Settings {
         }
         if self.store.is_object_store()
             && (stem.len() + self.naming.overhead() > MAX_OBJECT_KEY
-                || stem.contains(|letter: char| letter.is_ascii_control()))
+                || stem.contains(|letter: char| letter.is_ascii_control() || matches!(letter, '\u{fffe}' | '\u{ffff}')))
         {
             return Err(BadPath::NoKey { start: crate::event::excerpt(stem.as_bytes()) });
         }

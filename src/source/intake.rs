@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::batcher::{Arrival, Batcher, Refusal};
+use crate::batcher::{Arrival, Batcher, Part, Refusal};
 use crate::counter::Counter;
 use crate::event::Batch;
+use crate::journal::Appended;
 use crate::limits::TROUBLED_SENDERS;
 
 /// It gets batches from outside, hands each to its [`Intake`], and acknowledges only those that the intake has taken.
@@ -26,6 +28,13 @@ pub trait Source: Send + Sync {
     /// Where it listens.
     fn address(&self) -> Option<SocketAddr>;
     fn senders(&self) -> Vec<SenderStatus>;
+    /// How long ago what it has taken was all that there was. It is zero unless the source fetches.
+    fn behind(&self) -> Duration {
+        Duration::ZERO
+    }
+    fn kafka(&self) -> Option<super::kafka::View> {
+        None
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -71,6 +80,11 @@ pub struct Stats {
     pub abandoned_batches: Counter,
     #[serde(default)]
     pub lost_replies: Counter,
+    #[serde(default)]
+    pub rebalances: Counter,
+    /// By Kafka's retention, before the group had read them.
+    #[serde(default)]
+    pub removed_records: Counter,
 }
 
 /// The way from a source into the channels. It lasts through every reload that keeps the source's name.
@@ -118,12 +132,22 @@ impl Intake {
     }
 
     pub async fn put(&self, batch: Batch, arrival: Arrival) -> Result<(), Refusal> {
-        let events = batch.count.into();
+        self.put_into(&self.batcher(), vec![Part { batch, origin: None }], arrival).await.map(drop)
+    }
+
+    /// For a source that must know which journals get its events. Returns the records that are pending.
+    pub async fn put_into(
+        &self,
+        batcher: &Arc<Batcher>,
+        parts: Vec<Part>,
+        arrival: Arrival,
+    ) -> Result<Vec<Appended>, Refusal> {
+        let events = parts.iter().map(|part| u64::from(part.batch.count)).sum();
         self.stats.received.add(events);
-        self.stats.bytes.add(batch.bytes.len() as u64);
-        let result = self.batcher().put(batch, arrival).await;
+        self.stats.bytes.add(parts.iter().map(|part| part.batch.bytes.len() as u64).sum());
+        let result = batcher.put(parts, arrival).await;
         match result {
-            Ok(()) => self.stats.accepted.add(events),
+            Ok(_) => self.stats.accepted.add(events),
             Err(ref refusal) if refusal.is_abandoned() => self.stats.abandoned_batches.add(1),
             Err(_) => self.stats.refused.add(1),
         }

@@ -1,6 +1,7 @@
 //! Sources: where batches come from. A new kind is a [`Source`], and a variant of [`Settings`].
 
 mod intake;
+pub mod kafka;
 pub mod rpc;
 
 use std::sync::Arc;
@@ -15,22 +16,21 @@ use crate::listen::Endpoint;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Settings {
     Avro(Box<rpc::Settings>),
+    Kafka(Box<kafka::Settings>),
 }
 
 impl Settings {
-    pub fn endpoint(&self) -> &Endpoint {
-        let Self::Avro(settings) = self;
-        &settings.endpoint
+    pub fn rpc(&self) -> Option<&rpc::Settings> {
+        if let Self::Avro(settings) = self { Some(settings) } else { None }
     }
 
-    pub fn is_encrypted(&self) -> bool {
-        let Self::Avro(settings) = self;
-        settings.tls.is_some()
+    pub fn kafka(&self) -> Option<&kafka::Settings> {
+        if let Self::Kafka(settings) = self { Some(settings) } else { None }
     }
 
-    pub fn is_compressed(&self) -> bool {
-        let Self::Avro(settings) = self;
-        settings.deflate
+    /// Where it listens.
+    pub fn endpoint(&self) -> Option<&Endpoint> {
+        Some(&self.rpc()?.endpoint)
     }
 }
 
@@ -39,7 +39,8 @@ pub type Factory = Box<dyn Fn(&Settings, Arc<Intake>) -> Arc<dyn Source> + Send 
 /// Makes real sources. They share one limit on connections.
 pub fn factory(env: Env) -> Factory {
     let connections = Arc::new(Semaphore::new(env.sizes.connections));
-    Box::new(move |Settings::Avro(settings), intake| {
-        Arc::new(rpc::Server::new(&env, (**settings).clone(), intake, connections.clone()))
+    Box::new(move |settings, intake| match settings {
+        Settings::Avro(settings) => Arc::new(rpc::Server::new(&env, (**settings).clone(), intake, connections.clone())),
+        Settings::Kafka(settings) => Arc::new(kafka::KafkaSource::new(&env, (**settings).clone(), intake)),
     })
 }

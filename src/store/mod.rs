@@ -86,7 +86,8 @@ pub enum Writing {
 
 /// An object as it is now.
 pub struct Object {
-    pub len: u64,
+    /// Set if it was made by an upload of Millpond's. The id of that upload begins with it, and no other does.
+    pub token: Option<String>,
     pub version: Version,
 }
 

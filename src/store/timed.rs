@@ -217,8 +217,19 @@ impl Objects {
         self.timed.call(Call::AbortUpload, self.backend.abort(path, upload)).await
     }
 
+    /// The same as [`Self::head`], but only the store's own word counts as a `None`. The answer to a HEAD has no body,
+    /// and a proxy may have made it up.
+    pub async fn find(&self, path: &str) -> Result<Option<Object>> {
+        match self.timed.read(path, 0, 1).await {
+            Err(error) if error.kind == Kind::Missing => Ok(None),
+            Err(error) => Err(error),
+            Ok(_) => self.head(path).await?.map(Some).ok_or(Error::refused(Kind::File, "it comes and goes")),
+        }
+    }
+
     /// Whether an object may be written there. It leaves none.
     pub async fn probe(&self, path: &str) -> Result<()> {
+        self.head(path).await?;
         self.abort(path, &self.begin_upload(path).await?).await
     }
 }

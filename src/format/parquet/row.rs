@@ -18,6 +18,12 @@ use crate::time::Zone;
 const FIRST_SEPARATOR: u8 = 2;
 /// Of a dropped field's name, in characters.
 const LONGEST_NAME: usize = 100;
+/// Of one name in a path, and of a path in the rest column.
+const LONGEST_PATH: usize = 1000;
+/// A row may be twice as large as its event, and this much more.
+const MAX_GROWTH: usize = 8 * MIB;
+/// Past these bytes, the dropped fields of one event are not counted.
+const MAX_DROPPED: usize = MIB / 4;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Input {
@@ -52,7 +58,7 @@ pub enum Misfit {
     NotAvro(avro::Malformed),
     #[error("column {column} is {kind}, and {value} is not {demand}")]
     Value { column: String, kind: String, value: String, demand: String },
-    #[error("the row would have more than {MAX_VALUES} values")]
+    #[error("the row would have more than {MAX_VALUES} values, or be far larger than its event")]
     TooLarge,
 }
 
@@ -118,7 +124,14 @@ impl Table {
         row.cells.clear();
         row.dropped.clear();
         let rest = self.mapping.rest.as_ref().map(|_| String::new());
-        let mut writer = Writer { row, rest, zone: self.mapping.zone, leaf: 0, count: 0 };
+        let mut writer = Writer {
+            row,
+            rest,
+            zone: self.mapping.zone,
+            leaf: 0,
+            count: 0,
+            max_bytes: 2 * event.raw.len() + MAX_GROWTH,
+        };
         let is_of_body = |index: usize| self.origins[index] == Origin::Body;
         let datum;
         let mut values = match (&self.mapping.input, schema) {
@@ -203,8 +216,8 @@ impl fmt::Display for Path<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Top => Ok(()),
-            Self::Field(Self::Top, name) => out.write_str(name),
-            Self::Field(outer, name) => outer.fmt(out).and_then(|()| write!(out, ".{name}")),
+            Self::Field(Self::Top, name) => write!(out, "{name:.LONGEST_PATH$}"),
+            Self::Field(outer, name) => outer.fmt(out).and_then(|()| write!(out, ".{name:.LONGEST_PATH$}")),
             Self::Item(outer, _) if out.alternate() => outer.fmt(out),
             Self::Item(outer, index) => outer.fmt(out).and_then(|()| write!(out, "[{index}]")),
         }
@@ -241,6 +254,7 @@ struct Writer<'r> {
     leaf: usize,
     /// Of the cells, and of the fields without a column.
     count: usize,
+    max_bytes: usize,
 }
 
 impl Writer<'_> {
@@ -284,16 +298,18 @@ impl Writer<'_> {
         self.count += 1;
         match &mut self.rest {
             _ if self.count > MAX_VALUES => {}
+            // The next cell then fails.
+            Some(json) if json.len() > self.max_bytes => self.count = MAX_VALUES,
             Some(json) => {
                 json.push(if json.is_empty() { '{' } else { ',' });
                 let _ = write!(
                     json,
                     "{}:{}",
-                    serde_json::Value::from(format!("{:.1000}", path.to_string())),
+                    serde_json::Value::from(format!("{:.LONGEST_PATH$}", path.to_string())),
                     value.to_json()
                 );
             }
-            None if matches!(value, Value::Null) => {}
+            None if matches!(value, Value::Null) || self.row.dropped.len() > MAX_DROPPED => {}
             None => {
                 let (dropped, name) = (&mut self.row.dropped, format!("{path:#}"));
                 dropped.extend(name.chars().filter(|letter| *letter != '\0').take(LONGEST_NAME).chain(['\0']));
@@ -306,7 +322,7 @@ impl Writer<'_> {
         let [low, high] = (self.leaf as u16).to_le_bytes();
         self.row.cells.extend_from_slice(&[low, high, levels.repetition, levels.definition]);
         (self.leaf, self.count) = (self.leaf + 1, self.count + 1);
-        if self.count > MAX_VALUES { Err(Misfit::TooLarge) } else { Ok(()) }
+        if self.count > MAX_VALUES || self.row.cells.len() > self.max_bytes { Err(Misfit::TooLarge) } else { Ok(()) }
     }
 
     /// Nothing is there below the definition level.

@@ -2,7 +2,7 @@
 //!
 //! A cell has numbers in little-endian order, in [`Scalar::width`] bytes. Text has its length before it, in four.
 
-use chrono::{DateTime, NaiveDate, NaiveTime};
+use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime};
 
 use super::columns::Scalar;
 use super::value::Value;
@@ -123,10 +123,23 @@ pub(super) fn plain_date(text: &str) -> Option<NaiveDate> {
     has_whole_year.then(|| text.parse().ok().or_else(|| NaiveDate::parse_from_str(text, "%Y/%m/%d").ok()))?
 }
 
+/// As seconds or milliseconds, these digits would be in 1970 or after 2500, which nobody means.
+fn compact_time(text: &str) -> Option<NaiveDateTime> {
+    match text.len() {
+        _ if !text.starts_with(['1', '2']) || !text.bytes().all(|byte| byte.is_ascii_digit()) => None,
+        8 => NaiveDate::parse_from_str(text, "%Y%m%d").ok().map(|date| date.and_time(NaiveTime::MIN)),
+        14 => NaiveDateTime::parse_from_str(text, "%Y%m%d%H%M%S").ok(),
+        _ => None,
+    }
+}
+
 /// A date alone is its midnight.
 pub(super) fn micros(text: &str, zone: Zone) -> Option<i64> {
-    let midnight = |date: NaiveDate| zone.instants(date.and_time(NaiveTime::MIN)).first * 1000;
-    plain_date(text).map(midnight).or_else(|| read_micros(text, zone)).filter(|micros| MICROS.contains(micros))
+    let local = plain_date(text).map(|date| date.and_time(NaiveTime::MIN)).or_else(|| compact_time(text));
+    local
+        .map(|time| zone.instants(time).first * 1000)
+        .or_else(|| read_micros(text, zone))
+        .filter(|micros| MICROS.contains(micros))
 }
 
 /// A time gives its date in `zone`.
@@ -138,4 +151,23 @@ fn days(text: &str, zone: Zone) -> Option<i64> {
         None => zone.at(micros(text, zone)?.div_euclid(1000))?.date_naive(),
     };
     Some((date - DateTime::UNIX_EPOCH.date_naive()).num_days()).filter(|days| MICROS.contains(&(days * 86_400_000_000)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn digits_that_spell_a_date_are_one() {
+        for (digits, time) in [
+            ("20240305", "2024-03-05T00:00:00Z"),
+            ("20240305070809", "2024-03-05T07:08:09Z"),
+            ("1709622489", "2024-03-05T07:08:09Z"),
+        ] {
+            assert_eq!(
+                (micros(digits, Zone::UTC), days(digits, Zone::UTC)),
+                (Some(crate::testing::ms(time) * 1000), Some(19_787))
+            );
+        }
+    }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use roaring::RoaringTreemap;
 
+use crate::kafka::Origin;
 use crate::store::Address;
 use crate::time::Period;
 
@@ -84,6 +85,13 @@ pub struct Announcement {
     pub path: String,
     pub directory: String,
     pub period: Period,
+}
+
+/// A record from Kafka whose offsets are not known to be committed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pending {
+    pub numbers: Range<u64>,
+    pub origin: Origin,
 }
 
 /// A change of the reject file that has begun. After a crash it is undone or completed.

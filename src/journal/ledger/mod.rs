@@ -8,7 +8,7 @@ mod store;
 mod v1;
 mod v2;
 
-pub use entries::{Announcement, FileEntry, FileId, Fill, FinalName, RejectChange, Stage};
+pub use entries::{Announcement, FileEntry, FileId, Fill, FinalName, Pending, RejectChange, Stage};
 pub use periods::{Causes, Counts, Directory, Fact, Filed, Heard, Hold, Unpublished};
 pub(super) use saved::SharedLedger;
 pub use saved::{Closed, Empty, OnDisk, Saved, SavedFile, Unclosed};

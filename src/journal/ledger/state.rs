@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use roaring::RoaringTreemap;
 
-use super::entries::{Announcement, FileEntry, FileId, Fill, RejectChange, Stage, Tokens, Upload};
+use super::entries::{Announcement, FileEntry, FileId, Fill, Pending, RejectChange, Stage, Tokens, Upload};
 use super::periods::{
     Causes, CountedFile, Counts, Directory, Fact, Filed, Heard, Hold, OTHER_SENDERS, Periods, Unpublished,
 };
@@ -36,6 +36,8 @@ pub(super) struct Content {
     /// Events from this number on may not have been acknowledged, so a crash may take them.
     pub acknowledged_below: u64,
     pub undelivered: RoaringTreemap,
+    /// By their first numbers.
+    pub pending: BTreeMap<u64, Pending>,
     pub files: BTreeMap<FileId, FileEntry>,
     /// The last serial number, of a file or of something in `unpublished`.
     pub last_file: FileId,
@@ -144,6 +146,24 @@ impl Ledger {
         content.undelivered.insert_range(numbers);
     }
 
+    pub fn pending(&self) -> impl Iterator<Item = &Pending> {
+        self.content.pending.values()
+    }
+
+    /// Under the same lock as [`Self::appended`], so that no save has one without the other.
+    pub(in crate::journal) fn awaits_commit(&mut self, pending: Pending) {
+        self.change().pending.insert(pending.numbers.start, pending);
+    }
+
+    /// Returns the record's numbers, unless it has been settled before.
+    pub(in crate::journal) fn settled(&mut self, first: u64, is_kept: bool) -> Option<Range<u64>> {
+        let numbers = self.change().pending.remove(&first)?.numbers;
+        if !is_kept {
+            self.given_up(&numbers.clone().collect());
+        }
+        Some(numbers)
+    }
+
     /// At a start: adds what was appended after the last save, and drops a torn end. `stored` is what the segments
     /// cover, and `next` lies past the name of the last. Returns how many undelivered events have no segment.
     pub(in crate::journal) fn caught_up(&mut self, stored: Option<Range<u64>>, next: u64) -> u64 {
@@ -151,6 +171,7 @@ impl Ledger {
         content.undelivered.insert_range(content.next.max(start).min(end)..end);
         content.undelivered.remove_range(end.max(content.acknowledged_below)..);
         content.next = content.next.max(next);
+        content.pending.retain(|first, _| (start..end).contains(first));
         content.undelivered.remove_range(..start)
     }
 

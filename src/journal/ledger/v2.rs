@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::state::{Content, Unsaved};
 use super::v1::{FileEntry, Period};
 use super::{entries, periods};
+use crate::kafka::{Origin, TopicPartition};
 
 /// `None` removes an entry.
 type Changes<K, V> = BTreeMap<K, Option<V>>;
@@ -34,6 +35,17 @@ pub struct Change {
     unpublished: Changes<u64, Unpublished>,
     /// Of those among `files` that have one.
     uploads: BTreeMap<u64, Upload>,
+    /// All of them.
+    pending: Vec<Pending>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Pending {
+    numbers: Range<u64>,
+    group: String,
+    topic: String,
+    partition: i32,
+    end: i64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -159,6 +171,7 @@ impl Change {
         Self {
             periods: periods.collect(),
             uploads: uploads.collect(),
+            pending: content.pending.values().cloned().map(Into::into).collect(),
             next: content.next,
             acknowledged_below: content.acknowledged_below,
             appended: unsaved.appended,
@@ -195,6 +208,7 @@ impl Change {
             .into_iter()
             .map(|(dir, Tokens { published, planned })| (dir, entries::Tokens { published, planned }))
             .collect();
+        content.pending = self.pending.into_iter().map(|stored| (stored.numbers.start, stored.into())).collect();
         content.undelivered |= self.appended;
         content.undelivered -= self.delivered;
         apply_each(self.files, &mut content.files);
@@ -258,6 +272,18 @@ same_fields!(Causes: completion, late);
 same_fields!(Heard: passed, last);
 same_fields!(Counts: earliest_ms, latest_ms, senders);
 same_fields!(Unpublished: path, period_end, fact);
+
+impl From<Pending> for entries::Pending {
+    fn from(Pending { numbers, group, topic, partition, end }: Pending) -> Self {
+        Self { numbers, origin: Origin { group, partition: TopicPartition { topic, partition }, end } }
+    }
+}
+
+impl From<entries::Pending> for Pending {
+    fn from(entries::Pending { numbers, origin: Origin { group, partition, end } }: entries::Pending) -> Self {
+        Self { numbers, group, topic: partition.topic, partition: partition.partition, end }
+    }
+}
 
 impl From<Directory> for periods::Directory {
     fn from(Directory { period, wanted, done, hold, unchecked_manifest }: Directory) -> Self {

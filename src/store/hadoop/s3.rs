@@ -99,6 +99,7 @@ impl<'a> Keys<'a> {
             .iter()
             .flat_map(|prefix| names.iter().map(move |name| prefix.clone() + name))
             .find_map(|key| self.whole(key))
+            .filter(|entry| !entry.value.is_empty())
     }
 
     fn whole(&self, key: String) -> Option<Entry<'a>> {
@@ -126,6 +127,17 @@ impl Settings {
         let differs = |(name, usual): (&str, &str)| keys.get(name).filter(|own| !own.value.eq_ignore_ascii_case(usual));
         if let Some(entry) = UNSUPPORTED.into_iter().find_map(differs).or(keys.whole(KEY_STORES.to_owned())) {
             return Err(BadSetting::Unsupported(entry.key));
+        }
+        let is_header = |key: &&String| {
+            key.starts_with("fs.s3a.create.header.")
+                || key.starts_with(&format!("fs.s3a.bucket.{bucket}.create.header."))
+        };
+        if let Some(key) = conf.values.keys().find(is_header) {
+            return Err(BadSetting::Unsupported(key.clone()));
+        } else if let Some(entry) =
+            keys.variable(&["AWS_USE_FIPS_ENDPOINT"]).filter(|own| own.value.eq_ignore_ascii_case("true"))
+        {
+            return Err(entry.expected("false, and name the FIPS endpoint in fs.s3a.endpoint"));
         }
         let (endpoint, mut options) = (endpoint(&keys)?, BTreeMap::new());
         let region = keys.get("endpoint.region").map(|entry| entry.value.to_owned());
@@ -195,8 +207,8 @@ fn credentials(keys: &Keys, options: &mut BTreeMap<String, String>) -> Result<Cr
                     None => None,
                 }
             }
+            "InstanceProfileCredentialsProvider" => role(&["AWS_EC2_METADATA_SERVICE_ENDPOINT"])?,
             "IAMInstanceCredentialsProvider"
-            | "InstanceProfileCredentialsProvider"
             | "ContainerCredentialsProvider"
             | "EC2ContainerCredentialsProviderWrapper" => {
                 role(&["AWS_CONTAINER_", "AWS_EC2_METADATA_SERVICE_ENDPOINT"])?
@@ -363,6 +375,7 @@ mod tests {
         };
         assert_eq!(seen(words, "own"), r#"b https://s3-eu-west-1.amazonaws.com/ eu-west-1 false ["aws:kms", "k"]"#);
         assert_eq!(seen(words, "other"), r#"v http://minio:9000/ r-v-1 true ["AES256"]"#);
+        assert!(seen(&format!("{words} bucket.other.encryption.algorithm="), "other").ends_with("[]"));
         let general = format!("{words} access.key=g secret.key=g endpoint=10.0.0.1:80 connection.ssl.enabled=FALSE");
         assert_eq!(seen(&general, "other"), r#"g http://10.0.0.1/ r-v-1 true ["AES256"]"#);
     }
@@ -390,6 +403,8 @@ mod tests {
             ("secret.key=hidden", "fs.s3a.access.key"),
             ("endpoint=ftp://hidden:hidden@x", "fs.s3a.endpoint"),
             ("AWS_PROFILE=work", "AWS_PROFILE"),
+            ("AWS_USE_FIPS_ENDPOINT=true", "AWS_USE_FIPS_ENDPOINT"),
+            ("create.header.x=y", "create.header.x"),
             ("AWS_EC2_METADATA_DISABLED=true", "has credentials"),
         ] {
             let message = read(words, "b").err().unwrap().to_string();

@@ -61,7 +61,11 @@ impl Raw<'_> {
     fn finish(self, variables: &Variables) -> Loaded {
         let expanded =
             self.values.iter().map(|(key, value)| (key.clone(), self.expand(value, variables).trim().to_owned()));
-        Loaded { values: expanded.filter(|(_, value)| !value.is_empty()).collect(), files: self.files }
+        // A blank key of one bucket switches the general key off.
+        Loaded {
+            values: expanded.filter(|(key, value)| !value.is_empty() || key.starts_with("fs.s3a.bucket.")).collect(),
+            files: self.files,
+        }
     }
 
     fn read_file(&mut self, file: &Path, depth: usize) -> Result<(), ConfError> {

@@ -11,8 +11,7 @@ use regex::Regex;
 use crate::store::{Error, Kind};
 
 const CREDENTIALS: &str = "Check the credentials. Keys from Hadoop's XML or the environment are read at the start";
-const PERMISSIONS: &str =
-    "Allow s3:PutObject, s3:GetObject, s3:DeleteObject, s3:ListBucket and s3:AbortMultipartUpload there";
+const PERMISSIONS: &str = "Allow s3:PutObject, s3:GetObject, s3:DeleteObject, s3:ListBucket and s3:AbortMultipartUpload there, and with a KMS key kms:GenerateDataKey and kms:Decrypt";
 
 fn element(text: &str, name: &str) -> Option<String> {
     let inner = text.split_once(&format!("<{name}>"))?.1.split_once('<')?.0;
@@ -38,12 +37,13 @@ pub fn explain(error: S3Error) -> Error {
     let (code, status) = (element(&text, "Code").unwrap_or_default(), status_in(&text));
     let (kind, remedy) = match (&*code, &error, status) {
         ("NoSuchBucket", ..) => (Kind::Store, "Create the bucket, or correct hdfs.path"),
-        ("NoSuchKey" | "NoSuchUpload" | "InvalidPart", ..) | (_, S3Error::NotFound { .. }, _) => (Kind::Missing, ""),
+        // A proxy answers 404 for a server that is away, so the status alone proves nothing.
+        ("NoSuchKey" | "NoSuchUpload" | "InvalidPart", ..) => (Kind::Missing, ""),
         // Two conditional calls have met, and neither is known to have won.
         ("ConditionalRequestConflict" | "OperationAborted", ..) => (Kind::File, ""),
         (_, S3Error::AlreadyExists { .. } | S3Error::Precondition { .. }, _) => (Kind::Exists, ""),
         ("AccessDenied", ..) => (Kind::Directory, PERMISSIONS),
-        ("KeyTooLongError" | "XMinioInvalidObjectName" | "XMinioParentIsObject", ..) => {
+        ("KeyTooLongError" | "XMinioInvalidObjectName" | "XMinioInvalidResourceName" | "XMinioParentIsObject", ..) => {
             (Kind::Directory, "Move away what stands in the directory's place, or change hdfs.path")
         }
         ("AuthorizationHeaderMalformed" | "PermanentRedirect", ..) => (Kind::Store, "Check fs.s3a.endpoint.region"),
@@ -63,7 +63,7 @@ pub fn explain(error: S3Error) -> Error {
         None => without_answer(&error),
     };
     let message = [cause.trim_end_matches('.'), remedy].join(if remedy.is_empty() { "" } else { ". " });
-    Error { kind, in_doubt: !matches!(status, Some(400..500)), message }
+    Error { kind, in_doubt: !matches!(status, Some(400..500)) || status == Some(404) && code.is_empty(), message }
 }
 
 /// Names the server that did not answer, which may be the one that hands out a role's credentials.
@@ -97,5 +97,12 @@ mod tests {
             assert_eq!((error.kind, error.in_doubt), (kind, status >= 500), "{code}");
             assert!(error.message.contains(&format!("{code}: Why")) && !error.message.contains("hidden"), "{error}");
         }
+    }
+
+    #[test]
+    fn a_404_without_a_code_does_not_mean_that_something_is_missing() {
+        let source = "Server returned non-2xx status code: 404 Not Found: no route".into();
+        let error = explain(S3Error::NotFound { path: "k".to_owned(), source });
+        assert_eq!((error.kind, error.in_doubt), (Kind::Store, true));
     }
 }

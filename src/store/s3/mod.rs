@@ -10,7 +10,10 @@ use bytes::Bytes;
 use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::multipart::{MultipartStore, PartId};
 use object_store::path::Path;
-use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
+use object_store::{
+    Attribute, GetOptions, GetResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutMultipartOptions,
+    UpdateVersion,
+};
 use tokio::sync::OnceCell;
 
 use super::hadoop::Conf;
@@ -18,6 +21,8 @@ use super::hadoop::s3::{BadSetting, Settings};
 use super::{Backend, BackendWrites, Error, Kind, Object, ObjectBackend, Result, Stat, Version};
 use client::Clients;
 use errors::{code_of, explain};
+
+const TOKEN: Attribute = Attribute::Metadata(std::borrow::Cow::Borrowed("millpond-upload"));
 
 pub struct S3 {
     settings: std::result::Result<Settings, BadSetting>,
@@ -27,6 +32,11 @@ pub struct S3 {
 fn key(path: &str) -> Result<Path> {
     Path::parse(path)
         .map_err(|_| Error::refused(Kind::Directory, "a key can have no control character and no empty name"))
+}
+
+/// The server's id for an upload stands behind the token.
+fn id_of(upload: &str) -> String {
+    upload.split_once(' ').map_or(upload, |(_, id)| id).to_owned()
 }
 
 fn stat(object: ObjectMeta) -> Stat {
@@ -48,9 +58,9 @@ impl S3 {
         self.clients.get_or_try_init(|| Clients::new(settings)).await
     }
 
-    async fn find(&self, key: &Path) -> Result<Option<ObjectMeta>> {
+    async fn find(&self, key: &Path) -> Result<Option<GetResult>> {
         let client = &self.clients().await?.usual;
-        match client.head(key).await {
+        match client.get_opts(key, GetOptions { head: true, ..Default::default() }).await {
             Ok(object) => Ok(Some(object)),
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             // The refusal of a HEAD has no body, so it does not tell expired credentials from a forbidden prefix.
@@ -69,7 +79,7 @@ impl Backend for S3 {
         let key = key(path)?;
         let found = if key.is_root() { Ok(None) } else { self.find(&key).await };
         match found {
-            Ok(Some(object)) => return Ok(Some(stat(object))),
+            Ok(Some(object)) => return Ok(Some(stat(object.meta))),
             // A policy for `prefix/*` does not cover the key `prefix`.
             Ok(None) | Err(Error { kind: Kind::Directory, .. }) => {}
             Err(error) => return Err(error),
@@ -115,7 +125,10 @@ impl Backend for S3 {
 #[async_trait]
 impl ObjectBackend for S3 {
     async fn head(&self, path: &str) -> Result<Option<Object>> {
-        let object = |found: ObjectMeta| Object { len: found.size, version: Version(found.e_tag.unwrap_or_default()) };
+        let object = |found: GetResult| Object {
+            token: found.attributes.get(&TOKEN).map(|token| token.to_string()),
+            version: Version(found.meta.e_tag.unwrap_or_default()),
+        };
         Ok(self.find(&key(path)?).await?.map(object))
     }
 
@@ -127,22 +140,26 @@ impl ObjectBackend for S3 {
     }
 
     async fn begin_upload(&self, path: &str) -> Result<String> {
-        self.clients().await?.creating.create_multipart(&key(path)?).await.map_err(explain)
+        let token = uuid::Uuid::new_v4().to_string();
+        let options =
+            PutMultipartOptions { attributes: [(TOKEN, token.clone())].into_iter().collect(), ..Default::default() };
+        let id = self.clients().await?.creating.create_multipart_opts(&key(path)?, options).await.map_err(explain)?;
+        Ok(format!("{token} {id}"))
     }
 
     async fn put_part(&self, path: &str, upload: &str, index: usize, content: Vec<Bytes>) -> Result<String> {
         let (client, content) = (&self.clients().await?.usual, content.into_iter().collect());
-        Ok(client.put_part(&key(path)?, &upload.to_owned(), index, content).await.map_err(explain)?.content_id)
+        Ok(client.put_part(&key(path)?, &id_of(upload), index, content).await.map_err(explain)?.content_id)
     }
 
     async fn complete(&self, path: &str, upload: &str, parts: &[String]) -> Result<()> {
         let (client, parts) =
             (&self.clients().await?.usual, parts.iter().map(|tag| PartId { content_id: tag.clone() }));
-        client.complete_multipart(&key(path)?, &upload.to_owned(), parts.collect()).await.map(drop).map_err(explain)
+        client.complete_multipart(&key(path)?, &id_of(upload), parts.collect()).await.map(drop).map_err(explain)
     }
 
     async fn abort(&self, path: &str, upload: &str) -> Result<()> {
-        unless_missing(self.clients().await?.usual.abort_multipart(&key(path)?, &upload.to_owned()).await)
+        unless_missing(self.clients().await?.usual.abort_multipart(&key(path)?, &id_of(upload)).await)
     }
 }
 

@@ -1,0 +1,302 @@
+//! Kafka with one group: generations that fence commits, members that notice a rebalance late, and commits that take
+//! effect in part, late, or without a reply.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use tokio::time::sleep;
+
+use super::{Breakage, Process, World};
+use crate::kafka::{
+    Blame, ByPartition, ClientSettings, Commit, Error, Fetched, Inspector, Kafka, Member, Message, Polled, Producer,
+    Receiver, Result, TopicPartition, Unsent,
+};
+
+const SESSION_MS: i64 = 3000;
+
+#[derive(Default)]
+pub struct Broker {
+    pub logs: ByPartition<Log>,
+    pub commits: ByPartition<Commit>,
+    pub down: bool,
+    pub joins: u64,
+    members: BTreeMap<u64, Membership>,
+    generation: u64,
+    /// The members have changed, and the generation has not yet.
+    is_rebalancing: bool,
+    owners: ByPartition<u64>,
+}
+
+#[derive(Default)]
+pub struct Log {
+    /// Retention has removed what is before it.
+    pub start: i64,
+    /// `None` is the marker of a transaction.
+    pub records: Vec<Option<Record>>,
+}
+
+#[derive(Clone)]
+pub struct Record {
+    pub timestamp_ms: i64,
+    pub value: Vec<u8>,
+}
+
+struct Membership {
+    process: Arc<Process>,
+    topics: Vec<String>,
+    seen_ms: i64,
+}
+
+impl Broker {
+    pub fn add_partition(&mut self, topic: &str) {
+        let partition = self.logs.keys().filter(|own| own.topic == topic).count() as i32;
+        self.logs.insert(TopicPartition { topic: topic.to_owned(), partition }, Log::default());
+        self.is_rebalancing = true;
+    }
+
+    pub fn is_read(&self) -> bool {
+        self.logs
+            .iter()
+            .all(|(own, log)| self.commits.get(own).map_or(0, |commit| commit.offset) == log.records.len() as i64)
+    }
+
+    /// As for a member that is frozen past its session.
+    pub fn expel_one(&mut self, world: &World) {
+        if let Some(id) = self.members.keys().nth(world.below(self.members.len().max(1))).copied() {
+            self.remove(id);
+        }
+    }
+
+    fn remove(&mut self, id: u64) {
+        self.is_rebalancing |= self.members.remove(&id).is_some();
+    }
+
+    /// Nobody holds on to a process after its run.
+    pub fn forget_members(&mut self) {
+        self.members.clear();
+    }
+
+    fn rebalance(&mut self, world: &World) {
+        let count = self.members.len();
+        self.members.retain(|_, member| member.process.alive() || world.now_ms() < member.seen_ms + SESSION_MS);
+        self.is_rebalancing |= self.members.len() < count;
+        if self.is_rebalancing && world.one_in(2) {
+            (self.is_rebalancing, self.generation) = (false, self.generation + 1);
+            world.note(("generation", self.generation));
+            let owner = |partition: &TopicPartition| {
+                let readers: Vec<_> = self
+                    .members
+                    .iter()
+                    .filter(|(_, own)| own.topics.contains(&partition.topic))
+                    .map(|(id, _)| *id)
+                    .collect();
+                (!readers.is_empty()).then(|| (partition.clone(), world.pick(&readers)))
+            };
+            self.owners = self.logs.keys().filter_map(owner).collect();
+        }
+    }
+}
+
+pub struct Client(pub Arc<Process>);
+
+fn failure<T>(why: &str) -> Result<T> {
+    Err(Error(why.to_owned()))
+}
+
+impl Client {
+    /// The effect outlives a caller that gives up or dies.
+    async fn call<T: Send + 'static>(
+        &self,
+        effect: impl FnOnce(&mut Broker, &World) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        if !self.0.step() {
+            return std::future::pending().await;
+        }
+        let world = &self.0.world;
+        let (fault, own) = (if world.fault() { 1 + world.below(5) } else { 0 }, world.clone());
+        let call = tokio::spawn(async move {
+            own.pause(if matches!(fault, 1 | 2) { 12_000 } else { 5 }).await;
+            let mut broker = own.broker.lock();
+            if broker.down || fault == 3 { failure("the broker is away") } else { effect(&mut broker, &own) }
+        });
+        if fault == 1 {
+            return failure("it has timed out");
+        }
+        let result = call.await.expect("no panic");
+        if fault == 5 {
+            world.pause(12_000).await;
+        }
+        if fault == 4 { failure("the reply is lost") } else { result }
+    }
+}
+
+impl Kafka for Client {
+    fn inspector(&self, _: &ClientSettings) -> Result<Arc<dyn Inspector>> {
+        Ok(Arc::new(Self(self.0.clone())))
+    }
+
+    fn join(&self, _: &ClientSettings, topics: &[String]) -> Result<Box<dyn Member>> {
+        Ok(Box::new(FakeMember { client: Self(self.0.clone()), topics: topics.to_vec(), view: Mutex::default() }))
+    }
+
+    fn producer(&self, _: &ClientSettings) -> Result<Arc<dyn Producer>> {
+        Ok(Arc::new(Self(self.0.clone())))
+    }
+}
+
+#[async_trait]
+impl Inspector for Client {
+    async fn topics(&self, only: Option<&str>) -> Result<BTreeMap<String, i32>> {
+        let all = self.call(|broker, _| {
+            Ok(broker.logs.keys().map(|own| (own.topic.clone(), own.partition + 1)).collect::<Vec<_>>())
+        });
+        Ok(all.await?.into_iter().filter(|(name, _)| only.is_none_or(|only| only == name)).collect())
+    }
+
+    async fn bounds(&self, _: &[TopicPartition]) -> Result<ByPartition<Range<i64>>> {
+        self.call(|broker, _| {
+            Ok(broker.logs.iter().map(|(own, log)| (own.clone(), log.start..log.records.len() as i64)).collect())
+        })
+        .await
+    }
+
+    async fn committed(&self, _: &[TopicPartition]) -> Result<ByPartition<Commit>> {
+        self.call(|broker, _| Ok(broker.commits.clone())).await
+    }
+}
+
+#[async_trait]
+impl Producer for Client {
+    async fn send(&self, messages: &[Message]) -> Vec<std::result::Result<(), Unsent>> {
+        let mut results = Vec::new();
+        for Message { topic, value, .. } in messages {
+            let (partition, value) = (TopicPartition { topic: topic.clone(), partition: 0 }, value.clone());
+            let append = self.call(move |broker, world| {
+                let record = Record { timestamp_ms: world.now_ms(), value };
+                Ok(broker.logs.get_mut(&partition).map(|log| log.records.push(Some(record))))
+            });
+            results.push(match append.await {
+                Ok(appended) => appended.ok_or(Unsent { blame: Blame::Topic, why: "no such topic".to_owned() }),
+                Err(Error(why)) => Err(Unsent { blame: Blame::Broker, why }),
+            });
+        }
+        results
+    }
+}
+
+struct FakeMember {
+    client: Client,
+    topics: Vec<String>,
+    view: Mutex<View>,
+}
+
+/// What a member believes.
+#[derive(Default)]
+struct View {
+    id: u64,
+    generation: Option<u64>,
+    positions: ByPartition<i64>,
+    is_paused: bool,
+}
+
+impl FakeMember {
+    fn look(&self, receiver: &Receiver) -> Result<Option<Polled>> {
+        let (process, world) = (&self.client.0, &self.client.0.world);
+        let (mut broker, mut view) = (world.broker.lock(), self.view.lock());
+        if broker.down {
+            return Ok(None);
+        }
+        broker.rebalance(world);
+        let is_member = broker.members.get_mut(&view.id).map(|member| member.seen_ms = world.now_ms()).is_some();
+        let is_current = is_member && !broker.is_rebalancing;
+        if view.generation.is_some_and(|own| !is_current || own != broker.generation) && !world.one_in(3) {
+            *view = View { id: view.id, ..View::default() };
+            return Ok(Some(Polled::Revoked));
+        } else if view.generation.is_none() && !is_member {
+            (broker.joins, broker.is_rebalancing) = (broker.joins + 1, true);
+            view.id = broker.joins;
+            broker.members.insert(
+                view.id,
+                Membership { process: process.clone(), topics: self.topics.clone(), seen_ms: world.now_ms() },
+            );
+        } else if view.generation.is_none() && is_current {
+            view.generation = Some(broker.generation);
+            return Ok(Some(Polled::Assigned(
+                broker.owners.iter().filter(|(_, id)| **id == view.id).map(|(own, _)| own.clone()).collect(),
+            )));
+        }
+        let (mut has_read, is_paused) = (false, view.is_paused);
+        for (own, position) in view.positions.iter_mut().filter(|_| !is_paused) {
+            let log = &broker.logs[own];
+            if *position < log.start {
+                return failure("the offset is out of range");
+            }
+            for record in log.records[*position as usize..].iter().take(8) {
+                (*position, has_read) = (*position + 1, true);
+                let Some(Record { timestamp_ms, value }) = record else { continue };
+                let (topic, partition, offset, timestamp_ms) =
+                    (&own.topic, own.partition, *position - 1, Some(*timestamp_ms));
+                if !receiver(Fetched { topic, partition, offset, timestamp_ms, key: None, value, header: &|_| None }) {
+                    return Ok(Some(Polled::Full));
+                }
+            }
+        }
+        Ok(has_read.then(|| Polled::Idle(view.positions.clone())))
+    }
+}
+
+#[async_trait]
+impl Member for FakeMember {
+    async fn poll(&self, receiver: Receiver, wait: Duration) -> Result<Polled> {
+        if let Some(polled) = self.look(&receiver)? {
+            return Ok(polled);
+        }
+        sleep(wait).await;
+        Ok(Polled::Idle(ByPartition::new()))
+    }
+
+    async fn read_from(&self, offsets: &ByPartition<i64>) -> Result<()> {
+        self.view.lock().positions.clone_from(offsets);
+        Ok(())
+    }
+
+    async fn pause(&self, paused: bool) -> Result<()> {
+        self.view.lock().is_paused = paused;
+        Ok(())
+    }
+
+    async fn commit(&self, commits: &ByPartition<Commit>) -> Result<()> {
+        let (commits, View { id, generation, .. }) =
+            (commits.clone(), View { positions: ByPartition::new(), ..*self.view.lock() });
+        let commit = self.client.call(move |broker, world| {
+            let is_fenced = generation != Some(broker.generation) || !broker.members.contains_key(&id);
+            if is_fenced && !world.has(Breakage::OldCommitIsNotFenced) {
+                return failure("the generation is over");
+            }
+            let failed: BTreeSet<_> = commits.keys().filter(|_| world.fault()).cloned().collect();
+            for (partition, mut commit) in commits.into_iter().filter(|(own, _)| !failed.contains(own)) {
+                world.note(("commit", partition.partition, commit.offset, &commit.metadata));
+                if world.has(Breakage::CommitHasNoEntries) {
+                    commit.metadata.clear();
+                }
+                broker.commits.insert(partition, commit);
+            }
+            if failed.is_empty() { Ok(()) } else { failure("some partitions have failed") }
+        });
+        commit.await
+    }
+
+    async fn leave(self: Box<Self>) {}
+}
+
+impl Drop for FakeMember {
+    fn drop(&mut self) {
+        if self.client.0.alive() {
+            self.client.0.world.broker.lock().remove(self.view.lock().id);
+        }
+    }
+}

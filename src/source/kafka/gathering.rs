@@ -1,0 +1,125 @@
+//! From fetched records to events, with Flume's headers. No I/O.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::settings::Settings;
+use crate::avro::Reader;
+use crate::batcher::Part;
+use crate::event::{BatchBuilder, Draft, Event, TIMESTAMP, text_of};
+use crate::kafka::{ByPartition, Fetched, Origin, TopicPartition};
+use crate::limits::KAFKA_BATCH;
+
+/// What has been fetched since the last commit.
+pub struct Gathering {
+    settings: Arc<Settings>,
+    /// By topic, so that a record needs no key of its own.
+    topics: BTreeMap<String, BTreeMap<i32, Run>>,
+    pub records: usize,
+    bytes: usize,
+}
+
+/// The records of one partition.
+#[derive(Default)]
+struct Run {
+    events: BatchBuilder,
+    end: i64,
+    timestamp_ms: Option<i64>,
+}
+
+/// How far one partition has been fetched.
+pub struct Reached {
+    pub end: i64,
+    pub timestamp_ms: Option<i64>,
+}
+
+/// A batch that is ready for the journals, and the offsets to commit after them.
+pub struct Gathered {
+    pub parts: Vec<Part>,
+    pub reached: ByPartition<Reached>,
+}
+
+impl Gathering {
+    pub fn new(settings: Arc<Settings>) -> Self {
+        Self { settings, topics: BTreeMap::new(), records: 0, bytes: 0 }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.topics.is_empty()
+    }
+
+    fn run_of(&mut self, topic: &str, partition: i32) -> &mut Run {
+        if !self.topics.contains_key(topic) {
+            self.topics.insert(topic.to_owned(), BTreeMap::new());
+        }
+        self.topics.get_mut(topic).expect("it has just been added").entry(partition).or_default()
+    }
+
+    /// Returns whether there is room for more.
+    pub fn add(&mut self, record: &Fetched) -> bool {
+        let settings = self.settings.clone();
+        let run = self.run_of(record.topic, record.partition);
+        let before = run.events.bytes.len();
+        put_event(&settings, record, &mut run.events);
+        (run.end, run.timestamp_ms) = (record.offset + 1, record.timestamp_ms);
+        self.bytes += run.events.bytes.len() - before;
+        self.records += 1;
+        self.bytes < KAFKA_BATCH
+    }
+
+    /// The partition has no record between the last one and `end`.
+    pub fn skip_to(&mut self, TopicPartition { topic, partition }: &TopicPartition, end: i64) {
+        let run = self.run_of(topic, *partition);
+        run.end = run.end.max(end);
+    }
+
+    /// Leaves it empty.
+    pub fn take(&mut self) -> Gathered {
+        let (mut parts, mut reached) = (Vec::new(), ByPartition::new());
+        for (topic, runs) in std::mem::replace(self, Self::new(self.settings.clone())).topics {
+            for (partition, Run { mut events, end, timestamp_ms }) in runs {
+                let partition = TopicPartition { topic: topic.clone(), partition };
+                let origin = Origin { group: self.settings.group().to_owned(), partition: partition.clone(), end };
+                events.bytes.shrink_to_fit();
+                parts.extend((events.count > 0).then(|| Part { batch: events.finish(), origin: Some(origin) }));
+                reached.insert(partition, Reached { end, timestamp_ms });
+            }
+        }
+        Gathered { parts, reached }
+    }
+}
+
+fn put_event(settings: &Settings, record: &Fetched, events: &mut BatchBuilder) {
+    let mut numbers = [itoa::Buffer::new(); 3];
+    let (mut draft, mut fault) = (Draft::default(), None);
+    if settings.flume_format {
+        let event = Event::scan(&mut Reader::new(record.value), |_, _| ()).map_err(|why| why.to_string());
+        fault = event.and_then(|event| draft.load(event).map_err(|why| why.to_string())).err();
+    }
+    if !settings.flume_format || fault.is_some() {
+        (draft.headers, draft.body) = (Vec::with_capacity(6), record.value.into());
+    }
+    let [time, partition, offset] = &mut numbers;
+    let position = [
+        Some((TIMESTAMP, time.format(record.timestamp_ms.unwrap_or(-1)))),
+        settings.topic_header.as_ref().map(|name| (name.as_bytes(), record.topic)),
+        Some((b"partition", partition.format(record.partition))),
+        Some((b"offset", offset.format(record.offset))),
+    ];
+    // A reject says where it came from, also in a Kafka channel.
+    for (name, value) in position.into_iter().flatten().filter(|_| settings.tells_position || fault.is_some()) {
+        if draft.get(name).is_none() {
+            draft.set(name, value.as_bytes());
+        }
+    }
+    let copies = settings.headers.iter().map(|copy| (copy.in_event.as_bytes(), (record.header)(&copy.in_kafka)));
+    for (name, value) in copies.chain([(&b"key"[..], record.key)]) {
+        value.into_iter().for_each(|value| draft.set(name, text_of(value).into_owned().into_bytes()));
+    }
+    if let Some(why) = fault {
+        let reason =
+            format!("the record is not in Flume's event format: {why}. Check useFlumeEventFormat or parseAsFlumeEvent");
+        events.reject_next(reason);
+    }
+    events.push(&draft.headers, &draft.body);
+}

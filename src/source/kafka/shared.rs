@@ -1,0 +1,122 @@
+//! What the two tasks of a Kafka source have in common, and what they show.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::settings::{Settings, Topics};
+use crate::env::Env;
+use crate::kafka::{self, ByPartition, Inspector, TopicPartition};
+use crate::source::Intake;
+
+pub struct Shared {
+    pub env: Env,
+    pub settings: Arc<Settings>,
+    pub intake: Arc<Intake>,
+    pub state: Mutex<State>,
+    pub stop: CancellationToken,
+    /// It appends nothing any more.
+    pub stopped: CancellationToken,
+    inspector: Mutex<Option<Arc<dyn Inspector>>>,
+    started: Instant,
+}
+
+#[derive(Default)]
+pub struct State {
+    /// Those to subscribe to. For a pattern, it is empty until the brokers have been asked.
+    pub topics: Vec<String>,
+    /// The group has read every partition up to where it ended at this time.
+    pub read_until: Option<Instant>,
+    pub bounds: ByPartition<Range<i64>>,
+    pub group_lag: Option<u64>,
+    pub assigned: ByPartition<Position>,
+    pub reading_problem: Option<String>,
+    pub lag_problem: Option<String>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Position {
+    /// As it is committed.
+    pub offset: i64,
+    /// Of the last record that was read.
+    pub timestamp_ms: Option<i64>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct View {
+    pub group: String,
+    pub topics: Vec<String>,
+    pub assigned: Vec<PartitionView>,
+    /// In all partitions, whoever reads them. `None` until the brokers have answered.
+    pub group_lag_records: Option<u64>,
+    /// The age of the oldest record that waits in an assigned partition.
+    pub lag_ms: i64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct PartitionView {
+    #[serde(flatten)]
+    pub partition: TopicPartition,
+    pub offset: i64,
+    pub lag_records: u64,
+}
+
+impl View {
+    /// In the assigned partitions.
+    pub fn lag_records(&self) -> u64 {
+        self.assigned.iter().map(|own| own.lag_records).sum()
+    }
+}
+
+impl Shared {
+    pub fn new(env: &Env, settings: Settings, intake: Arc<Intake>) -> Self {
+        let topics = if let Topics::List(names) = &settings.topics { names.clone() } else { Vec::new() };
+        let lag_problem = Some("it has not reached Kafka yet".to_owned());
+        Self {
+            env: env.clone(),
+            settings: settings.into(),
+            intake,
+            state: State { topics, lag_problem, ..State::default() }.into(),
+            stop: CancellationToken::new(),
+            stopped: CancellationToken::new(),
+            inspector: Mutex::default(),
+            started: Instant::now(),
+        }
+    }
+
+    pub fn inspector(&self) -> kafka::Result<Arc<dyn Inspector>> {
+        let mut known = self.inspector.lock();
+        let inspector = known.clone().map_or_else(|| self.env.kafka().inspector(&self.settings.client), Ok)?;
+        Ok(known.insert(inspector).clone())
+    }
+
+    pub fn problem(&self) -> Option<String> {
+        let state = self.state.lock();
+        state.reading_problem.clone().or_else(|| state.lag_problem.clone())
+    }
+
+    pub fn view(&self) -> View {
+        let (state, now_ms) = (self.state.lock(), self.env.now_ms());
+        let (mut assigned, mut lag_ms) = (Vec::new(), 0);
+        let since = |time: Instant| time.elapsed().as_millis() as i64;
+        for (partition, Position { offset, timestamp_ms }) in &state.assigned {
+            let lag_records = state.bounds.get(partition).map_or(0, |bounds| (bounds.end - offset).max(0) as u64);
+            if lag_records > 0 {
+                lag_ms = lag_ms.max(timestamp_ms.map_or(since(self.started), |ms| now_ms.saturating_sub(ms)));
+            }
+            assigned.push(PartitionView { partition: partition.clone(), offset: *offset, lag_records });
+        }
+        View {
+            group: self.settings.group().to_owned(),
+            topics: state.topics.clone(),
+            assigned,
+            group_lag_records: state.group_lag,
+            // The last record of a quiet partition may be much older than the one that waits.
+            lag_ms: state.read_until.map_or(lag_ms, |time| lag_ms.min(since(time))),
+        }
+    }
+}
