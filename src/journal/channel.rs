@@ -254,7 +254,7 @@ impl Channel {
     }
 
     /// The task that owns the tail. One sync covers all batches that came while the one before it ran. The tail of a
-    /// `memory` channel syncs only records from Kafka.
+    /// `memory` channel syncs only records whose other copy is given up next: those from Kafka and from the reject file.
     async fn write(self: Arc<Self>, mut tail: Tail, mut requests: mpsc::UnboundedReceiver<Write>) {
         let mut group = Vec::new();
         while requests.recv_many(&mut group, usize::MAX).await > 0 {
@@ -289,8 +289,12 @@ impl Channel {
                     Write::Append(append) if append.abandoned.as_ref().is_some_and(|ask| ask()) => {
                         Err(AppendError::Abandoned)
                     }
-                    Write::Append(append) | Write::Retry(append, _) => {
-                        Ok(tail.write(&mut append.record, &mut append.head, segment_bytes)?)
+                    Write::Append(append) => {
+                        let is_from_kafka = append.record.origin.is_some();
+                        Ok(tail.write(&mut append.record, &mut append.head, segment_bytes, is_from_kafka)?)
+                    }
+                    Write::Retry(append, _) => {
+                        Ok(tail.write(&mut append.record, &mut append.head, segment_bytes, true)?)
                     }
                     Write::Seal(_) | Write::Close(_) => {
                         tail.seal();

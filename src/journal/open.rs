@@ -38,9 +38,8 @@ pub fn open(env: &Env, settings: &Settings) -> io::Result<Arc<Channel>> {
         tracing::error!(channel = settings.name, dir = %dir.display(), events = missing, "a segment of the journal is missing, and its undelivered events with it");
     }
     let log = SegmentLog::open(env.disk.clone(), dir, &listing, ledger.next())?;
-    for sealed in
-        log.sealed().iter().filter(|sealed| settings.kind == Kind::File && sealed.numbers.end > acknowledged_below)
-    {
+    let needs_sync = settings.kind == Kind::File || matches!(ledger.reject_change(), Some(RejectChange::Retry { .. }));
+    for sealed in log.sealed().iter().filter(|sealed| needs_sync && sealed.numbers.end > acknowledged_below) {
         // A killed process leaves records that were never synced, and they become readable now.
         disk.open(&sealed.segment.path(dir))?.sync()?;
     }

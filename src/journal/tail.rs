@@ -10,7 +10,7 @@ use crate::disk::{Directory, DiskFile};
 pub struct Tail {
     log: Arc<SegmentLog>,
     directory: Arc<dyn Directory>,
-    /// Otherwise only records from Kafka are synced, as their offsets are committed next.
+    /// Otherwise only the records that ask for it are synced.
     syncs_all: bool,
     active: Option<Active>,
     /// Segments with records that no sync has covered.
@@ -35,6 +35,7 @@ impl Tail {
         record: &mut Record,
         Head { header, prefix }: &mut Head,
         segment_bytes: u64,
+        needs_sync: bool,
     ) -> io::Result<()> {
         if self.active.as_ref().is_some_and(|active| active.len >= segment_bytes) {
             self.seal();
@@ -51,9 +52,7 @@ impl Tail {
         active.len += header.stored_len();
         record.numbers = header.first..header.end();
         self.log.grew(record.batch.count, header.stored_len());
-        if (self.syncs_all || record.origin.is_some())
-            && self.unsynced.last().is_none_or(|last| !Arc::ptr_eq(last, &active.file))
-        {
+        if (self.syncs_all || needs_sync) && self.unsynced.last().is_none_or(|last| !Arc::ptr_eq(last, &active.file)) {
             self.unsynced.push(active.file.clone());
         }
         Ok(())

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use tokio::sync::{Mutex, Semaphore, watch};
+use tokio::sync::{Mutex, Notify, Semaphore};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::actions::{Error, Reason, Target};
@@ -27,37 +27,48 @@ struct Announcer {
     counts: Mutex<PeriodCounts>,
     markers: Semaphore,
     commands: Semaphore,
-    /// By the end of their period, how many directories are at their first try and have not reached their command.
-    ahead: watch::Sender<BTreeMap<i64, usize>>,
+    ahead: Ahead,
+}
+
+/// The directories that are at their first try and have not reached their command.
+#[derive(Default)]
+struct Ahead {
+    /// By the end of their period.
+    counts: parking_lot::Mutex<BTreeMap<i64, usize>>,
+    /// A `watch` channel would wake its waiters in random order, and a seed of the simulation would not replay.
+    left: Notify,
 }
 
 /// A directory's place among those, until it is dropped.
 struct Place<'a> {
-    ahead: &'a watch::Sender<BTreeMap<i64, usize>>,
+    ahead: &'a Ahead,
     period_end: i64,
 }
 
 impl<'a> Place<'a> {
-    fn new(ahead: &'a watch::Sender<BTreeMap<i64, usize>>, period_end: i64) -> Self {
-        ahead.send_modify(|counts| *counts.entry(period_end).or_default() += 1);
+    fn new(ahead: &'a Ahead, period_end: i64) -> Self {
+        *ahead.counts.lock().entry(period_end).or_default() += 1;
         Self { ahead, period_end }
     }
 
     /// So a backlog is announced in the order of its periods. One that makes no progress holds up no other for long.
     async fn wait_for_earlier(&self) {
-        let mut ahead = self.ahead.subscribe();
-        while ahead.borrow_and_update().range(..self.period_end).next().is_some()
-            && timeout(HOLD_AFTER, ahead.changed()).await.is_ok()
-        {}
+        loop {
+            let left = self.ahead.left.notified();
+            let is_first = self.ahead.counts.lock().range(..self.period_end).next().is_none();
+            if is_first || timeout(HOLD_AFTER, left).await.is_err() {
+                return;
+            }
+        }
     }
 }
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
-        self.ahead.send_modify(|counts| {
-            counts.entry(self.period_end).and_modify(|count| *count -= 1);
-            counts.retain(|_, count| *count > 0);
-        });
+        let mut counts = self.ahead.counts.lock();
+        counts.entry(self.period_end).and_modify(|count| *count -= 1);
+        counts.retain(|_, count| *count > 0);
+        self.ahead.left.notify_waiters();
     }
 }
 
@@ -89,7 +100,7 @@ pub async fn run(agreement: Arc<Agreement>) {
         counts: Mutex::new(PeriodCounts::new(0)),
         markers: Semaphore::new(MARKERS_AT_ONCE),
         commands: Semaphore::new(agreement.marking.commands_at_once),
-        ahead: watch::Sender::default(),
+        ahead: Ahead::default(),
         agreement,
     };
     let (agreement, mut next_look) = (&announcer.agreement, Instant::now());

@@ -3,6 +3,8 @@
 mod compare;
 mod faults;
 mod hadoop;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod parquet;
 mod partitions;
 mod s3;

@@ -11,6 +11,8 @@ pub const HDFS: &str = "hdfs";
 pub const HDFS_2_7: &str = "hdfs-2.7";
 pub const FLUME_1_11: &str = "flume-1.11";
 pub const FLUME_1_9: &str = "flume-1.9";
+pub const FLUME_KAFKA: &str = "flume-kafka";
+pub const KAFKA: &str = "kafka";
 pub const METASTORE: &str = "metastore";
 pub const KMS: &str = "kms";
 pub const MORPHLINE: &str = "morphline";
@@ -31,6 +33,11 @@ fn coordinates(set: &str) -> &'static str {
              org.lz4:lz4-java:1.8.0 org.slf4j:slf4j-simple:1.7.36"
         }
         FLUME_1_9 => "org.apache.flume:flume-ng-node:1.9.0 org.slf4j:slf4j-simple:1.7.36",
+        FLUME_KAFKA => {
+            "org.apache.flume:flume-ng-node:1.11.0 org.apache.flume.flume-ng-sources:flume-kafka-source:1.11.0 \
+             org.apache.flume.flume-ng-channels:flume-kafka-channel:1.11.0 org.apache.flume.flume-ng-sinks:flume-ng-kafka-sink:1.11.0"
+        }
+        KAFKA => "org.apache.kafka:kafka_2.13:3.9.1 org.slf4j:slf4j-simple:1.7.36",
         METASTORE => {
             "org.apache.hive:hive-standalone-metastore-server:4.0.1 org.apache.derby:derby:10.14.2.0 \
              org.apache.hadoop:hadoop-common:3.3.6 org.apache.hadoop:hadoop-hdfs:3.3.6 \

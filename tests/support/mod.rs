@@ -4,6 +4,8 @@
 pub mod collector;
 pub mod hdfs;
 pub mod java;
+#[cfg(feature = "kafka")]
+pub mod kafka;
 pub mod metastore;
 pub mod readers;
 pub mod s3;

@@ -6,7 +6,8 @@ use super::hdfs::{Hdfs, xml};
 use super::java::{HDFS, KMS, jars, java};
 use super::{Daemon, free_port, http, listens, output, wait_for};
 
-/// The realm `LAB`. `hdfs.keytab` has the daemons' keys, and `flume.keytab` that of `flume/_HOST`.
+/// The realm `LAB`. `hdfs.keytab` has the daemons' keys, `flume.keytab` that of `flume/_HOST`, and
+/// `kafka.keytab` those of a broker and of `reader`.
 pub struct Kdc {
     _daemon: Daemon,
     pub conf: String,
@@ -42,6 +43,7 @@ impl Kdc {
         output(&mut shell(&format!(
             "kdb5_util create -s -P lab
             for name in hdfs/localhost HTTP/localhost; do kadmin.local addprinc -randkey $name; kadmin.local ktadd -k hdfs.keytab $name; done
+            for name in kafka/localhost reader; do kadmin.local addprinc -randkey $name; kadmin.local ktadd -k kafka.keytab $name; done
             host=$(getent hosts $(getent ahostsv4 $(hostname) | awk '{{print $1; exit}}') | awk '{{print tolower($2); exit}}')
             kadmin.local addprinc -randkey -maxlife {ticket_seconds}s flume/$host; kadmin.local ktadd -k flume.keytab flume/$host"
         )));

@@ -1,0 +1,192 @@
+//! A real Kafka broker, and clients that fill and read its topics.
+
+use std::ffi::OsString;
+use std::process::Command;
+use std::time::Duration;
+
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::message::{Header, Headers, OwnedHeaders};
+use rdkafka::producer::{FutureProducer, FutureRecord};
+use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
+use tempfile::TempDir;
+
+use super::java::{KAFKA, jars, java};
+use super::{Daemon, free_port, output, wait_for};
+
+pub const SOURCE: &str = "org.apache.flume.source.kafka.KafkaSource";
+pub const CHANNEL: &str = "org.apache.flume.channel.kafka.KafkaChannel";
+pub const SINK: &str = "org.apache.flume.sink.kafka.KafkaSink";
+const PATIENCE: Duration = Duration::from_secs(120);
+
+pub struct Broker {
+    pub daemon: Option<Daemon>,
+    pub dir: TempDir,
+    /// Without TLS or a login.
+    pub address: String,
+    /// Off for benchmarks.
+    pub quick: bool,
+    pub variables: Vec<(&'static str, OsString)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Record {
+    pub partition: Option<i32>,
+    pub key: Option<String>,
+    pub value: Option<Vec<u8>>,
+    pub timestamp_ms: Option<i64>,
+    pub headers: Vec<(String, String)>,
+}
+
+pub fn record(value: impl Into<Vec<u8>>) -> Record {
+    Record { value: Some(value.into()), ..Record::default() }
+}
+
+impl Broker {
+    pub fn new() -> Self {
+        let address = format!("127.0.0.1:{}", free_port());
+        Self { daemon: None, dir: TempDir::new().unwrap(), address, quick: true, variables: Vec::new() }
+    }
+
+    /// `listeners` come on top of the plain one, each after a comma. SCRAM knows `lab` with the password `lab-secret`.
+    pub fn up(mut self, listeners: &str, settings: &str) -> Self {
+        let (controller, clients) = (free_port(), format!("PLAINTEXT://{}{listeners}", self.address));
+        let all = format!(
+            "process.roles=broker,controller\nnode.id=1\nlog.dirs=data\nlisteners={clients},CONTROLLER://127.0.0.1:{controller}
+            advertised.listeners={clients}\ncontroller.listener.names=CONTROLLER\ncontroller.quorum.voters=1@127.0.0.1:{controller}
+            listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL
+            offsets.topic.num.partitions=1\noffsets.topic.replication.factor=1\ngroup.initial.rebalance.delay.ms=0
+            group.min.session.timeout.ms=1000\nauto.create.topics.enable=false\nlog.retention.ms=-1\nlog.cleaner.enable=false\n{settings}"
+        );
+        std::fs::write(self.dir.path().join("server.properties"), all).unwrap();
+        let format = "kafka.tools.StorageTool format -t bGFiLWxhYi1sYWItbGFiLQ -c server.properties --add-scram SCRAM-SHA-512=[name=lab,password=lab-secret]";
+        output(self.java(true).args(format.split(' ')));
+        self.start();
+        self
+    }
+
+    fn java(&self, quick: bool) -> Command {
+        let mut command = java(&jars(KAFKA), quick);
+        command.current_dir(&self.dir).envs(self.variables.clone());
+        command
+    }
+
+    /// One that runs is killed first.
+    pub fn start(&mut self) {
+        self.daemon = None;
+        let log = self.dir.path().join("kafka.log");
+        let mut daemon = Daemon::start(self.java(self.quick).args(["kafka.Kafka", "server.properties"]), &log);
+        wait_for("the broker", || {
+            assert!(daemon.exited().is_none(), "the broker has exited");
+            daemon.log().contains("Kafka Server started")
+        });
+        self.daemon = Some(daemon);
+    }
+
+    pub fn client(&self) -> ClientConfig {
+        ClientConfig::new().set("bootstrap.servers", &self.address).clone()
+    }
+
+    fn admin(&self) -> AdminClient<DefaultClientContext> {
+        self.client().create().unwrap()
+    }
+
+    fn consumer(&self, group: &str) -> BaseConsumer {
+        self.client().set("group.id", group).set("enable.auto.commit", "false").create().unwrap()
+    }
+
+    pub fn create(&self, topic: &str, partitions: i32) {
+        let (admin, options) = (self.admin(), AdminOptions::new().operation_timeout(Some(PATIENCE)));
+        let topics = [NewTopic::new(topic, partitions, TopicReplication::Fixed(1))];
+        futures::executor::block_on(admin.create_topics(&topics, &options)).unwrap().remove(0).unwrap();
+        wait_for("the topic", || self.ends(topic).is_some_and(|ends| ends.len() == partitions as usize));
+    }
+
+    /// As retention does.
+    pub fn remove_before(&self, topic: &str, offset: i64) {
+        let (admin, mut list) = (self.admin(), TopicPartitionList::new());
+        list.add_partition_offset(topic, 0, Offset::Offset(offset)).unwrap();
+        futures::executor::block_on(admin.delete_records(&list, &AdminOptions::new())).unwrap();
+    }
+
+    pub fn producer(&self, topic: &str) -> Producer {
+        let client = self.client().set("enable.idempotence", "true").set("reconnect.backoff.max.ms", "500").create();
+        Producer { client: client.unwrap(), topic: topic.to_owned() }
+    }
+
+    /// By partition.
+    fn ends(&self, topic: &str) -> Option<Vec<i64>> {
+        let consumer = self.consumer("lab");
+        let count = consumer.fetch_metadata(Some(topic), PATIENCE).ok()?.topics()[0].partitions().len() as i32;
+        (0..count).map(|partition| Some(consumer.fetch_watermarks(topic, partition, PATIENCE).ok()?.1)).collect()
+    }
+
+    /// What a lag monitor would show. `None` until the group has committed in every partition.
+    pub fn lag(&self, group: &str, topic: &str) -> Option<i64> {
+        let (ends, mut list) = (self.ends(topic)?, TopicPartitionList::new());
+        list.add_partition_range(topic, 0, ends.len() as i32 - 1);
+        let committed = self.consumer(group).committed_offsets(list, PATIENCE).ok()?;
+        let lag = |own: &rdkafka::topic_partition_list::TopicPartitionListElem| match own.offset() {
+            Offset::Offset(offset) => Some(ends[own.partition() as usize] - offset),
+            _ => None,
+        };
+        committed.elements().iter().map(lag).sum()
+    }
+
+    #[track_caller]
+    pub fn wait_until_read(&self, group: &str, topic: &str) {
+        wait_for("the group to read everything", || self.lag(group, topic) == Some(0));
+    }
+
+    pub fn count(&self, topic: &str) -> i64 {
+        self.ends(topic).unwrap().iter().sum()
+    }
+
+    pub fn read(&self, topic: &str) -> Vec<Record> {
+        let (consumer, ends, mut list) = (self.consumer("lab"), self.ends(topic).unwrap(), TopicPartitionList::new());
+        list.add_partition_range(topic, 0, ends.len() as i32 - 1);
+        list.set_all_offsets(Offset::Beginning).unwrap();
+        consumer.assign(&list).unwrap();
+        let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).unwrap();
+        let next = |_| {
+            let message = consumer.poll(PATIENCE).unwrap().unwrap();
+            let headers = message.headers().into_iter().flat_map(Headers::iter);
+            Record {
+                partition: Some(message.partition()),
+                key: message.key().map(text),
+                value: message.payload().map(<[u8]>::to_vec),
+                timestamp_ms: message.timestamp().to_millis(),
+                headers: headers.map(|header| (header.key.to_owned(), text(header.value.unwrap()))).collect(),
+            }
+        };
+        (0..ends.iter().sum::<i64>()).map(next).collect()
+    }
+}
+
+pub struct Producer {
+    client: FutureProducer,
+    topic: String,
+}
+
+impl Producer {
+    /// Returns once each is in the topic exactly once, also through a restart of the broker.
+    pub fn send(&self, records: impl IntoIterator<Item = Record>) {
+        let enqueue = |record: Record| {
+            let add =
+                |all: OwnedHeaders, (key, value): &(String, String)| all.insert(Header { key, value: Some(value) });
+            let own = FutureRecord {
+                topic: &self.topic,
+                partition: record.partition,
+                payload: record.value.as_ref(),
+                key: record.key.as_ref(),
+                timestamp: record.timestamp_ms,
+                headers: Some(record.headers.iter().fold(OwnedHeaders::new(), add)),
+            };
+            self.client.send_result(own).map_err(|(error, _)| error).unwrap()
+        };
+        for delivery in records.into_iter().map(enqueue).collect::<Vec<_>>() {
+            futures::executor::block_on(delivery).unwrap().unwrap();
+        }
+    }
+}
