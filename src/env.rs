@@ -11,11 +11,11 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::AsyncReadExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
-use crate::disk::Disk;
+use crate::disk::{Disk, RealDisk};
 use crate::kafka::{Kafka, RealKafka};
 use crate::limits::{METASTORE_CALLS_AT_ONCE, Sizes};
 use crate::metastore;
-use crate::store::Stores;
+use crate::store::{RealStores, Stores, hadoop};
 
 /// The process's surroundings. Deadlines use tokio's monotonic clock; wall time is for paths and timestamps.
 pub trait Machine: Send + Sync {
@@ -88,6 +88,17 @@ impl Turns {
 }
 
 impl Env {
+    pub fn real(hadoop: Arc<hadoop::Conf>, sizes: Sizes) -> Self {
+        let stores = Arc::new(RealStores::new(hadoop));
+        Self {
+            machine: Arc::new(RealMachine),
+            disk: Arc::new(RealDisk),
+            stores,
+            sizes,
+            large_records: Turns::default(),
+        }
+    }
+
     pub fn now_ms(&self) -> i64 {
         self.machine.now_ms()
     }

@@ -35,3 +35,7 @@ pub fn java_text(address: IpAddr) -> String {
         IpAddr::V6(address) => address.segments().map(|segment| format!("{segment:x}")).join(":"),
     }
 }
+
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}

@@ -6,7 +6,6 @@
 mod agent;
 mod avro;
 mod batcher;
-
 mod cli;
 mod commit;
 mod config;
@@ -14,6 +13,7 @@ mod counter;
 mod disk;
 mod env;
 mod event;
+mod flume_log;
 mod format;
 mod host;
 mod java_regex;
@@ -22,11 +22,12 @@ mod kafka;
 mod limits;
 mod listen;
 mod log;
+mod memory;
 mod metastore;
 mod monitor;
 mod partition;
 mod pipeline;
-
+mod script;
 #[cfg(test)]
 mod sim;
 mod sink;

@@ -115,6 +115,17 @@ pub const COMMIT_METADATA: usize = 4000;
 /// That one sink sends to.
 pub const PRODUCED_TOPICS: usize = 10_000;
 
+// What scripts may spend on one event.
+
+pub const SCRIPT_STEPS: u64 = 1_000_000;
+/// Of the processor, as one step can work on a long string. A busy or frozen machine does not use it up.
+pub const SCRIPT_TIME: Duration = seconds(1);
+pub const SCRIPT_MEMORY: usize = 64 * MIB;
+/// The bytes of one string or blob, and the items of one array or map.
+pub const SCRIPT_VALUE: usize = 8 * MIB;
+pub const SCRIPT_CALL_DEPTH: usize = 64;
+pub const EMITTED_EVENTS: usize = 10_000;
+
 // Threads that may block.
 
 pub const BLOCKING_THREADS: usize = 160;
@@ -139,7 +150,7 @@ pub const SPARE_SEGMENTS: usize = 16;
 pub const DISK_RETRY: Duration = seconds(1);
 /// How long a large record may lie unused in memory, while other channels may be waiting for their turn.
 pub const LARGE_RECORD_IDLE: Duration = seconds(1);
-/// Rejected events go back into the journal in records of at most about this many bytes and events.
+/// Rejected and imported events go into the journal in records of at most about this many bytes and events.
 pub const RETRY_BYTES: usize = 2 * MIB;
 pub const RETRY_EVENTS: u32 = 4096;
 

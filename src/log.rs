@@ -174,7 +174,7 @@ impl Log {
         if let missing @ 1.. = MISSING.swap(0, Relaxed) {
             let message = "lines are missing here, as the log took no more. Check its reader, or its disk".to_owned();
             let fields = Map::from_iter([("lines".to_owned(), missing.into())]);
-            text = self.text(&Line { level: Level::WARN, message, fields }) + &text;
+            text = self.text(&Line { level: Level::WARN, message, fields }) + text.as_str();
         }
         QUEUED.fetch_add(1, Relaxed);
         let _ = out.write_all(text.as_bytes());

@@ -1,6 +1,5 @@
 //! Helpers for seeded tests.
 
-use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
 use fastrand::Rng;
@@ -12,26 +11,8 @@ thread_local! {
     static LARGEST_ALLOCATION: Cell<usize> = const { Cell::new(0) };
 }
 
-struct Watched;
-
-#[global_allocator]
-static ALLOCATOR: Watched = Watched;
-
-// SAFETY: it only passes calls on to the system's allocator.
-unsafe impl GlobalAlloc for Watched {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        LARGEST_ALLOCATION.set(LARGEST_ALLOCATION.get().max(layout.size()));
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn realloc(&self, pointer: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        LARGEST_ALLOCATION.set(LARGEST_ALLOCATION.get().max(size));
-        unsafe { System.realloc(pointer, layout, size) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        unsafe { System.dealloc(pointer, layout) }
-    }
+pub fn allocated(bytes: usize) {
+    LARGEST_ALLOCATION.set(LARGEST_ALLOCATION.get().max(bytes));
 }
 
 /// Names its seed if the test fails while it is in use, and fails it for an outsized allocation.

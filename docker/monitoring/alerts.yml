@@ -143,6 +143,17 @@ groups:
             `millpond status` has the error, with the last words of the command. Mend it; Millpond keeps trying, across
             restarts too.
 
+      - alert: MillpondKafkaLag
+        expr: millpond_kafka_lag_seconds > 600
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Source {{ $labels.source }} on {{ $labels.instance }} is more than ten minutes behind Kafka
+          description: >-
+            Markers wait, and retention may remove records before they are read. Run `millpond status`. If a channel is
+            full, mend its sink. If rebalances keep rising, look for the member that comes and goes. Otherwise add a
+            collector to the group.
+
       - alert: MillpondConfigurationRefused
         expr: millpond_config_stale == 1
         for: 5m

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::disk::{Disk, RealDisk};
+use crate::flume_log::log_number;
 use crate::journal::{Channel, Kind, Leftovers, leftovers_in};
 
 pub fn report(channels: &[Arc<Channel>], state_dir: Option<&Path>) {
@@ -17,9 +18,9 @@ pub fn report(channels: &[Arc<Channel>], state_dir: Option<&Path>) {
             );
         }
         let Some(data_dir) = channel.dir.parent().filter(|_| channel.kind == Kind::File) else { continue };
-        if entries(data_dir).any(|path| is_flume_log(&path)) {
-            tracing::warn!(channel = channel.name, dir = %data_dir.display(), "Flume's own data files are here, and Millpond does not read them. If Flume \
-                had a backlog, let it deliver that: see docs/switching.md. Then delete the log-* files");
+        if entries(data_dir).any(|path| log_number(&path).is_some()) {
+            tracing::warn!(channel = channel.name, dir = %data_dir.display(), "Flume's own data files are here, and any backlog in them is not \
+                delivered. Stop this collector, and run `millpond import -f FILE`: see docs/switching.md");
         }
         candidates.extend(data_dir.parent().into_iter().flat_map(entries).map(|sibling| sibling.join("millpond")));
     }
@@ -40,11 +41,6 @@ fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 
 fn in_use(dir: &Path) -> bool {
     RealDisk.lock(dir).is_err()
-}
-
-fn is_flume_log(path: &Path) -> bool {
-    let number = path.file_name().and_then(|name| name.to_str()?.strip_prefix("log-")?.parse::<u32>().ok());
-    number.is_some() && path.metadata().is_ok_and(|file| file.len() > 0)
 }
 
 fn fleeting(dir: &Path) -> Option<&'static str> {

@@ -15,14 +15,14 @@ use tokio::signal::unix::{SignalKind, signal};
 pub use watch::Origin;
 
 use crate::config::{Agent, Context, Loaded, Severity};
-use crate::disk::RealDisk;
-use crate::env::{Env, RealMachine};
+
+use crate::env::Env;
 use crate::limits::Sizes;
 use crate::listen::{Endpoint, listen_on};
 use crate::monitor::{Monitor, control, http};
 use crate::pipeline::register::Remembered;
 use crate::pipeline::{Pipeline, plan};
-use crate::store::RealStores;
+
 use crate::{config, source};
 use watch::Watcher;
 
@@ -36,26 +36,16 @@ pub struct Options {
     pub poll: Option<Duration>,
 }
 
-pub fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
-}
-
 pub async fn run(options: Options) -> Result<()> {
     let (mut terminate, mut interrupt, hangup) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?);
     let files = options.origin.read()?;
     let agent = load(&files, options.name.as_deref(), &options.context)?;
     let sizes = Sizes::for_descriptors(raise_descriptor_limit());
-    let env = Env {
-        machine: Arc::new(RealMachine),
-        disk: Arc::new(RealDisk),
-        stores: Arc::new(RealStores::new(options.context.hadoop.clone())),
-        sizes,
-        large_records: Default::default(),
-    };
+    let env = Env::real(options.context.hadoop.clone(), sizes);
     let owner = identity::owner(&agent, &files);
     let remembered = Remembered::new(identity::register(options.context.state_dir.as_deref(), &owner, &agent));
-    let pipeline = Pipeline::new(env.clone(), cores(), source::factory(env), remembered);
+    let pipeline = Pipeline::new(env.clone(), crate::host::cores(), source::factory(env), remembered);
     let monitor = Arc::new(Monitor {
         pipeline: pipeline.clone(),
         agent: agent.name.clone(),

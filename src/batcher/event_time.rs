@@ -1,6 +1,6 @@
 //! Takes the `timestamp` header from the event itself.
 
-use crate::event::{Draft, TIMESTAMP, excerpt, json_field, text_of};
+use crate::event::{Draft, JsonObject, TIMESTAMP, excerpt, json_field, text_of};
 use crate::java_regex::{GaveUp, JavaRegex};
 use crate::time::{self, Spelling, Zone};
 
@@ -51,15 +51,21 @@ pub enum BadTime {
 }
 
 impl EventTime {
-    /// Sets the header if the event has a time that can be believed, and otherwise changes nothing.
-    pub fn apply(&self, draft: &mut Draft, now_ms: i64) -> Result<Result<(), BadTime>, GaveUp> {
+    /// Sets the header if the event has a time that can be believed, and otherwise changes nothing. `json` is the body, if
+    /// it has been parsed.
+    pub fn apply(
+        &self,
+        draft: &mut Draft,
+        json: Option<&JsonObject>,
+        now_ms: i64,
+    ) -> Result<Result<(), BadTime>, GaveUp> {
         let read = |text: &str| {
             self.spelling
                 .read(text.trim(), self.zone, now_ms)
                 .ok_or_else(|| BadTime::Unreadable { sample: excerpt(text.as_bytes()) })
         };
         let found =
-            self.with_text(draft, read)?.unwrap_or_else(|| Err(BadTime::Absent { sample: excerpt(&draft.body) }));
+            self.with_text(draft, json, read)?.unwrap_or_else(|| Err(BadTime::Absent { sample: excerpt(&draft.body) }));
         Ok(found.and_then(|ms| {
             if !(now_ms.saturating_sub(self.max_past_ms)..=now_ms.saturating_add(self.max_future_ms)).contains(&ms) {
                 return Err(BadTime::Distant { ms });
@@ -69,9 +75,16 @@ impl EventTime {
         }))
     }
 
-    fn with_text<T>(&self, draft: &Draft, read: impl FnOnce(&str) -> T) -> Result<Option<T>, GaveUp> {
+    fn with_text<T>(
+        &self,
+        draft: &Draft,
+        json: Option<&JsonObject>,
+        read: impl FnOnce(&str) -> T,
+    ) -> Result<Option<T>, GaveUp> {
         Ok(match &self.field {
-            Field::Json(path) => json_field(&draft.body, path).map(|text| read(&text)),
+            Field::Json(path) => json
+                .map_or_else(|| json_field(&draft.body, path), |json| json.field(&draft.body, path))
+                .map(|text| read(&text)),
             Field::Header(name) => draft.get(name.as_bytes()).map(|value| read(&text_of(value))),
             Field::Column { index, delimiter } => text_of(&draft.body)
                 .split(delimiter.as_str())

@@ -1,12 +1,13 @@
-//! Flume's interceptors, and `event_time`.
+//! Flume's interceptors, and `event_time`, `json` and `script`.
 
 use std::borrow::Cow;
 
 use encoding_rs::Encoding;
 
 use super::event_time::{BadTime, EventTime, Field, OnFailure};
-use crate::event::{Draft, TIMESTAMP, TooManyHeaders, excerpt, text_of};
+use crate::event::{Draft, JsonObject, TIMESTAMP, TooManyHeaders, excerpt, text_of};
 use crate::java_regex::{GaveUp, JavaRegex, ReplaceError, Replacement};
+use crate::script::{self, Script};
 use crate::time::{Pattern, Zone};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -36,6 +37,25 @@ pub enum Interceptor {
         charset: Charset,
     },
     EventTime(EventTime),
+    Json {
+        headers: Vec<FieldCopy>,
+        on_invalid: OnInvalid,
+    },
+    Script(Script),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FieldCopy {
+    pub header: String,
+    /// Names joined by dots.
+    pub path: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum OnInvalid {
+    Reject,
+    Drop,
+    Keep,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -59,12 +79,51 @@ pub enum Rejection {
     Date { sample: String, header: String },
     #[error("event_time: {0}")]
     Time(BadTime),
+    #[error("json: the body is no JSON object: {0}")]
+    Json(Flaw),
+    #[error(transparent)]
+    Script(#[from] script::Failure),
+    #[error("script interceptors emit more than {} events for it", crate::limits::EMITTED_EVENTS)]
+    TooManyEvents,
     #[error("the interceptors made its batch too large. Send smaller batches")]
     BatchTooLarge,
 }
 
-/// What the `event_time` interceptors have made of one event so far. `None` before the first of them.
-pub type TimeOutcome = Option<Result<(), BadTime>>;
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum Flaw {
+    #[error("it ends early")]
+    EndsEarly,
+    #[error("it is malformed")]
+    Malformed,
+    #[error("it is another value, or not UTF-8")]
+    Other,
+}
+
+impl Rejection {
+    /// Whether a reason is that of a `json` or `script` interceptor.
+    pub fn is_by_json_or_script(reason: &str) -> bool {
+        reason.starts_with("json: ") || reason.starts_with("script ")
+    }
+}
+
+/// What the interceptors have found out about one event so far.
+#[derive(Default)]
+pub struct Notes<'a> {
+    /// `None` before the first `event_time`.
+    pub time: Option<Result<(), BadTime>>,
+    /// Of the body as it is now.
+    json: Option<Result<JsonObject, Flaw>>,
+    /// By the last interceptor.
+    pub emitted: Vec<Draft<'a>>,
+}
+
+fn parse_json(body: &[u8]) -> Result<JsonObject, Flaw> {
+    JsonObject::parse(body).map_err(|error| match error.classify() {
+        serde_json::error::Category::Eof => Flaw::EndsEarly,
+        serde_json::error::Category::Syntax => Flaw::Malformed,
+        _ => Flaw::Other,
+    })
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
@@ -121,7 +180,7 @@ pub struct Context<'a> {
 
 impl Interceptor {
     /// Whether a batch may take long enough to hold up other senders.
-    pub fn may_backtrack(&self) -> bool {
+    pub fn may_be_slow(&self) -> bool {
         match self {
             Self::Filter { regex, .. } | Self::Extract { regex, .. } | Self::Replace { regex, .. } => {
                 regex.may_backtrack()
@@ -130,7 +189,8 @@ impl Interceptor {
             Self::EventTime(time) => {
                 matches!(&time.field, Field::Group { regex, .. } if regex.may_backtrack())
             }
-            Self::Set { .. } => false,
+            Self::Script(_) => true,
+            Self::Set { .. } | Self::Json { .. } => false,
         }
     }
 
@@ -139,6 +199,8 @@ impl Interceptor {
             Self::Set { header, .. } => header == name,
             Self::Extract { headers, .. } => headers.iter().any(|one| one.header == name),
             Self::EventTime(_) => name == "timestamp",
+            Self::Json { headers, .. } => headers.iter().any(|one| one.header == name),
+            Self::Script(script) => script.mentions(name),
             _ => false,
         }
     }
@@ -148,7 +210,7 @@ impl Interceptor {
         &'a self,
         draft: &mut Draft<'a>,
         context: &Context<'a>,
-        time_outcome: &mut TimeOutcome,
+        notes: &mut Notes<'a>,
     ) -> Result<bool, Rejection> {
         match self {
             Self::Set { header, preserve: true, .. } if draft.get(header.as_bytes()).is_some() => {}
@@ -189,18 +251,38 @@ impl Interceptor {
             Self::Replace { regex, with, charset } => {
                 draft.body =
                     charset.encode(regex.replace_all(&charset.decode(&draft.body), with, context.max_bytes)?).into();
+                notes.json = None;
             }
             Self::EventTime(time) => {
-                let outcome = time.apply(draft, context.received_ms)?;
+                let json = notes.json.as_ref().and_then(|json| json.as_ref().ok());
+                let outcome = time.apply(draft, json, context.received_ms)?;
                 // A line of one kind is no fault of the interceptor that serves another kind.
-                if time.on_failure != OnFailure::Keep || *time_outcome != Some(Ok(())) {
-                    *time_outcome = Some(outcome.clone());
+                if time.on_failure != OnFailure::Keep || notes.time != Some(Ok(())) {
+                    notes.time = Some(outcome.clone());
                 }
                 match (outcome, time.on_failure) {
                     (Err(_), OnFailure::Receipt) => draft.set(TIMESTAMP, context.stamp.as_bytes()),
                     (Err(why), OnFailure::Reject) => return Err(Rejection::Time(why)),
                     (Ok(()), _) | (_, OnFailure::Keep) => {}
                 }
+            }
+            Self::Json { headers, on_invalid } => {
+                match (notes.json.get_or_insert_with(|| parse_json(&draft.body)), on_invalid) {
+                    (Ok(json), _) => {
+                        for FieldCopy { header, path } in headers {
+                            if let Some(value) = json.field(&draft.body, path).map(Cow::into_owned) {
+                                draft.set(header.as_bytes(), value.into_bytes());
+                            }
+                        }
+                    }
+                    (Err(flaw), OnInvalid::Reject) => return Err(Rejection::Json(*flaw)),
+                    (Err(_), _) => return Ok(*on_invalid == OnInvalid::Keep),
+                }
+            }
+            Self::Script(script) => {
+                let decision = script.run(draft, context.received_ms)?;
+                (notes.json, notes.emitted) = (None, decision.emitted);
+                return Ok(!decision.is_dropped);
             }
         }
         Ok(true)

@@ -8,13 +8,14 @@ pub mod selector;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use futures::future::join_all;
+use futures::future::{OptionFuture, join_all};
 use parking_lot::RwLock;
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-pub use routing::{Settings, Stats};
+pub use routing::{Intercepted, Settings, Stats};
 
 use crate::env::Env;
 use crate::event::Batch;
@@ -109,13 +110,16 @@ pub struct Batcher {
     ways: Vec<Way>,
     pub stats: Arc<Stats>,
     turn: AtomicUsize,
+    /// Set if a script runs. With more batches at once than cores, scripts would only take threads and memory.
+    script_turns: Option<Arc<Semaphore>>,
     _feeding: Vec<TaskTrackerToken>,
 }
 
 impl Batcher {
     pub fn new(env: Env, settings: Settings, ways: Vec<Way>, stats: Arc<Stats>) -> Arc<Self> {
         let _feeding = ways.iter().map(|way| way.inlet.batchers.token()).collect();
-        Arc::new(Self { env, settings, ways, stats, turn: AtomicUsize::new(0), _feeding })
+        let script_turns = settings.has_script().then(|| Arc::new(Semaphore::new(crate::host::cores())));
+        Arc::new(Self { env, settings, ways, stats, turn: AtomicUsize::new(0), script_turns, _feeding })
     }
 
     /// The channels into whose journals it appends.
@@ -139,14 +143,16 @@ impl Batcher {
     /// If the future is dropped, each share is kept whole or not at all, as after a crash.
     pub async fn put(self: &Arc<Self>, parts: Vec<Part>, mut arrival: Arrival) -> Result<Vec<Appended>, Refusal> {
         let (batcher, received_ms) = (self.clone(), self.env.now_ms());
+        let script_turn = OptionFuture::from(self.script_turns.clone().map(Semaphore::acquire_owned)).await;
         let divide = move || {
+            let _turn = script_turn;
             let shares = parts.into_iter().flat_map(|Part { batch, origin }| {
                 let shares = batcher.settings.divide(batch, received_ms, &batcher.turn, &batcher.stats);
                 shares.into_iter().map(move |Share { target, batch }| (target, Part { batch, origin: origin.clone() }))
             });
             shares.collect::<Vec<_>>()
         };
-        let may_be_slow = self.settings.interceptors.iter().any(Interceptor::may_backtrack);
+        let may_be_slow = self.settings.interceptors.iter().any(Interceptor::may_be_slow);
         let mut shares = if may_be_slow { self.env.offload(divide).await } else { divide() };
         let mut optional: Vec<_> = shares.extract_if(.., |(target, _)| !target.required).collect();
         let mut pending = self.commit(shares, received_ms, &arrival).await?;

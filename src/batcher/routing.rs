@@ -3,11 +3,12 @@
 use std::sync::atomic::AtomicUsize;
 
 use super::event_time::BadTime;
-use super::interceptor::{Context, Interceptor, Rejection, TimeOutcome};
+use super::interceptor::{Context, Interceptor, Notes, Rejection};
 use super::selector::{Division, Selector, Share, Target};
 use crate::counter::{Counter, Latest};
-use crate::event::{Batch, BatchBuilder, Draft};
-use crate::limits::MIB;
+use crate::event::{Batch, BatchBuilder, Draft, JavaMap};
+use crate::limits::{EMITTED_EVENTS, MIB};
+use crate::script;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
@@ -24,6 +25,8 @@ pub struct Settings {
 #[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Stats {
     pub filtered: Counter,
+    #[serde(default)]
+    pub emitted: Counter,
     pub unmatched: Counter,
     /// Copies that a full optional channel did not get.
     pub skipped: Counter,
@@ -34,10 +37,56 @@ pub struct Stats {
     pub bad_time: Latest,
 }
 
-struct Intercepted {
-    kept: Batch,
+pub struct Intercepted {
+    pub kept: Batch,
     /// Those that the source or an interceptor gave up on, as they arrived.
-    rejected: Batch,
+    pub rejected: Batch,
+}
+
+/// The interceptors at work on one batch.
+struct Chain<'a> {
+    context: Context<'a>,
+    kept: BatchBuilder,
+    /// Of the event in hand, with those that it has led to.
+    tally: Tally,
+}
+
+#[derive(Default)]
+struct Tally {
+    emitted: usize,
+    dropped: u64,
+    bad_time: Option<BadTime>,
+}
+
+impl<'a> Chain<'a> {
+    /// An emitted event passes the interceptors after the one that has emitted it, and follows the event that it came from.
+    fn pass(
+        &mut self,
+        interceptors: &'a [Interceptor],
+        draft: &mut Draft<'a>,
+        map: Option<JavaMap>,
+    ) -> Result<(), Rejection> {
+        let (mut notes, mut further, mut outcome) = (Notes::default(), Vec::new(), Ok(true));
+        for (index, interceptor) in interceptors.iter().enumerate() {
+            outcome = interceptor.apply(draft, &self.context, &mut notes);
+            further.extend(notes.emitted.drain(..).map(|draft| (&interceptors[index + 1..], draft)));
+            if !matches!(outcome, Ok(true)) {
+                break;
+            }
+        }
+        self.tally.emitted += further.len();
+        self.tally.bad_time = notes.time.and_then(Result::err).or(self.tally.bad_time.take());
+        match outcome? {
+            _ if self.tally.emitted > EMITTED_EVENTS => return Err(Rejection::TooManyEvents),
+            true if self.kept.bytes.len() > self.context.max_bytes => return Err(Rejection::BatchTooLarge),
+            true => {
+                map.into_iter().for_each(|map| draft.order_as(map));
+                self.kept.push(&draft.headers, &draft.body);
+            }
+            false => self.tally.dropped += 1,
+        }
+        further.into_iter().try_for_each(|(rest, mut draft)| self.pass(rest, &mut draft, map))
+    }
 }
 
 impl Settings {
@@ -57,34 +106,48 @@ impl Settings {
         shares
     }
 
-    fn intercept(&self, batch: Batch, received_ms: i64, stats: &Stats) -> Intercepted {
+    pub fn has_script(&self) -> bool {
+        self.interceptors.iter().any(|one| matches!(one, Interceptor::Script(_)))
+    }
+
+    pub fn intercept(&self, batch: Batch, received_ms: i64, stats: &Stats) -> Intercepted {
         if self.interceptors.is_empty() && !self.orders_headers && batch.rejected.is_empty() {
-            return Intercepted { kept: batch, rejected: Batch::default() };
+            Intercepted { kept: batch, rejected: Batch::default() }
+        } else if self.has_script() {
+            script::with_deep_stack(|| self.intercept_each(&batch, received_ms, stats))
+        } else {
+            self.intercept_each(&batch, received_ms, stats)
         }
+    }
+
+    fn intercept_each(&self, batch: &Batch, received_ms: i64, stats: &Stats) -> Intercepted {
         let stamp = received_ms.to_string();
         let context = Context { received_ms, stamp: &stamp, max_bytes: batch.bytes.len() * 2 + 32 * MIB };
-        let (mut kept, mut rejected, mut draft) = (BatchBuilder::default(), BatchBuilder::default(), Draft::default());
-        kept.bytes.reserve(batch.bytes.len() + batch.count as usize * 24 * self.interceptors.len());
+        let mut chain = Chain { context, kept: BatchBuilder::default(), tally: Tally::default() };
+        let (mut rejected, mut draft, mut dropped, mut emitted) = (BatchBuilder::default(), Draft::default(), 0, 0);
+        chain.kept.bytes.reserve(batch.bytes.len() + batch.count as usize * 24 * self.interceptors.len());
         let mut last_bad_time = None;
         for (index, event) in (0..).zip(batch.events()) {
             if let Some(reason) = batch.rejection(index) {
                 rejected.copy_rejected(event, reason.to_owned());
                 continue;
             }
-            let mut time_outcome = None;
-            let outcome = draft
-                .load(event)
-                .map_err(Rejection::from)
-                .and_then(|()| self.apply(&mut draft, &context, &mut time_outcome));
+            let (count, len) = (chain.kept.count, chain.kept.bytes.len());
+            let outcome = draft.load(event).map_err(Rejection::from).and_then(|()| {
+                let map = self.orders_headers.then(|| draft.order_as_received());
+                chain.pass(&self.interceptors, &mut draft, map)
+            });
+            let tally = std::mem::take(&mut chain.tally);
             match outcome {
-                Ok(true) if kept.bytes.len() > context.max_bytes => {
-                    rejected.copy_rejected(event, Rejection::BatchTooLarge.to_string())
+                Ok(()) => (dropped, emitted) = (dropped + tally.dropped, emitted + tally.emitted as u64),
+                // Nothing that came of it is kept, so that sending it again doubles nothing.
+                Err(why) => {
+                    chain.kept.count = count;
+                    chain.kept.bytes.truncate(len);
+                    rejected.copy_rejected(event, why.to_string());
                 }
-                Ok(true) => kept.push(&draft.headers, &draft.body),
-                Ok(false) => {}
-                Err(why) => rejected.copy_rejected(event, why.to_string()),
             }
-            if let Some(Err(why)) = time_outcome {
+            if let Some(why) = tally.bad_time {
                 if matches!(why, BadTime::Distant { .. }) { &stats.distant_times } else { &stats.unreadable_times }
                     .add(1);
                 last_bad_time = Some(why);
@@ -97,26 +160,12 @@ impl Settings {
             );
             stats.bad_time.replace(Some(why.to_string()));
         }
-        stats.filtered.add((batch.count - kept.count - rejected.count).into());
+        stats.filtered.add(dropped);
+        stats.emitted.add(emitted);
+        let mut kept = chain.kept;
         if kept.bytes.len() < kept.bytes.capacity() / 4 * 3 {
             kept.bytes.shrink_to_fit();
         }
         Intercepted { kept: kept.finish(), rejected: rejected.finish() }
-    }
-
-    fn apply<'a>(
-        &'a self,
-        draft: &mut Draft<'a>,
-        context: &Context<'a>,
-        time_outcome: &mut TimeOutcome,
-    ) -> Result<bool, Rejection> {
-        let map = self.orders_headers.then(|| draft.order_as_received());
-        for interceptor in &self.interceptors {
-            if !interceptor.apply(draft, context, time_outcome)? {
-                return Ok(false);
-            }
-        }
-        map.into_iter().for_each(|map| draft.order_as(map));
-        Ok(true)
     }
 }

@@ -23,12 +23,12 @@ pub struct Target {
 }
 
 /// What one channel gets of a batch.
-pub(super) struct Share {
+pub struct Share {
     pub target: Target,
     pub batch: Batch,
 }
 
-pub(super) struct Division {
+pub struct Division {
     pub shares: Vec<Share>,
     /// The events that no channel gets.
     pub unmatched: u64,
@@ -45,7 +45,7 @@ impl Selector {
         }
     }
 
-    pub(super) fn divide(&self, batch: Batch, channels: usize, turn: &AtomicUsize) -> Division {
+    pub fn divide(&self, batch: Batch, channels: usize, turn: &AtomicUsize) -> Division {
         let mut builders = BTreeMap::<Target, BatchBuilder>::new();
         let mut unmatched = 0;
         match self {

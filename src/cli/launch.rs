@@ -95,6 +95,16 @@ impl Configuration {
         let (context, files) = (self.context()?, Origin(self.files.clone()).read()?);
         Ok((config::load(&files, self.name.as_deref(), &context, chrono::Utc::now().timestamp_millis()), context))
     }
+
+    /// For a command that has no use for a configuration with errors.
+    pub fn runnable(&self) -> Result<(config::Agent, Context)> {
+        let (loaded, context) = self.load()?;
+        for finding in loaded.findings.iter().filter(|finding| finding.severity == config::Severity::Error) {
+            std::io::Write::write_all(&mut std::io::stderr(), finding.to_string().as_bytes())?;
+        }
+        ensure!(loaded.errors() == 0, "the configuration has {} error(s)", loaded.errors());
+        Ok((loaded.agent, context))
+    }
 }
 
 pub struct Environment {

@@ -5,6 +5,8 @@ mod cat;
 mod check;
 mod control;
 mod files;
+mod import;
+mod input;
 mod launch;
 mod mark;
 mod partitions;
@@ -16,6 +18,7 @@ mod send_target;
 mod status;
 mod table;
 mod topics;
+mod trial;
 mod verify;
 
 use std::ffi::OsString;
@@ -25,7 +28,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-/// The collector tier of Apache Flume in one binary: Avro sources, channels and HDFS sinks.
+/// The collector tier of Apache Flume in one binary: from senders or Kafka to files on HDFS or S3.
 #[derive(Parser)]
 #[command(name = "millpond", version, args_override_self = true)]
 struct Cli {
@@ -40,6 +43,10 @@ enum Command {
     Agent(agent::Args),
     /// Tell whether a Flume configuration will run, and what it will do
     Check(check::Args),
+    /// Show what would become of some sample lines, and write nothing
+    Try(trial::Args),
+    /// Move the backlog of a stopped Flume's file channels into the journals
+    Import(import::Args),
     /// Send lines, or rejected events, to a collector
     #[command(alias = "avro-client")]
     Send(send::Args),
@@ -96,6 +103,8 @@ fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Agent(args) => return agent::run(args),
         Command::Check(args) => return check::run(args),
+        Command::Try(args) => trial::run(&args)?,
+        Command::Import(args) => import::run(&args)?,
         Command::Send(args) => send::run(args)?,
         Command::Status(args) => return status::run(&args),
         Command::Rejects(args) => return rejects::run(&args),
@@ -148,7 +157,7 @@ fn is_for_the_jvm(argument: &OsString) -> bool {
 fn runtime() -> Result<&'static tokio::runtime::Runtime> {
     // With one worker, one large batch would hold up every other sender.
     let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(crate::agent::cores().max(2))
+        .worker_threads(crate::host::cores().max(2))
         .max_blocking_threads(crate::limits::BLOCKING_THREADS)
         .enable_all()
         .build()?;

@@ -13,6 +13,7 @@ use serde::Serialize;
 
 use super::control::{FilterFlags, Which, name_and_value};
 use super::{say, say_json, show_headers};
+use crate::batcher::interceptor::Rejection;
 use crate::disk::{Disk, RealDisk};
 use crate::journal::retry::Retried;
 use crate::journal::{Choice, Lines, REJECT_FILE, RejectLine};
@@ -48,6 +49,9 @@ pub struct Args {
     /// With --retry: set a header on each event
     #[arg(long, value_name = "NAME=VALUE", value_parser = name_and_value, requires = "retry")]
     header: Vec<(String, String)>,
+    /// With --retry: also store events that a json or script interceptor rejected, as they arrived
+    #[arg(long, requires = "retry")]
+    skip_interceptors: bool,
     /// With --retry: for how many seconds to wait for the outcome
     #[arg(long, value_name = "SECONDS", default_value_t = 60)]
     patience: u32,
@@ -156,6 +160,16 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     channels.retain(|channel| channel.dir.join(REJECT_FILE).metadata().is_ok_and(|file| file.len() > 0));
     if channels.is_empty() && !args.json {
         say("There are no rejected events.")?;
+    }
+    for channel in channels.iter().filter(|_| args.retry && !args.skip_interceptors) {
+        let path = channel.dir.join(REJECT_FILE);
+        let reasons =
+            survey(&path, &choice, 0, u64::MAX).with_context(|| format!("cannot read {}", path.display()))?.reasons;
+        ensure!(
+            !reasons.iter().any(|one| Rejection::is_by_json_or_script(&one.reason)),
+            "a json or script interceptor has rejected some of these events, and a retry would store them without running it. Rename {}, and give that to `millpond send --rejects`; or add --skip-interceptors",
+            path.display()
+        );
     }
     let mut all_stored = true;
     for channel in &channels {

@@ -1,23 +1,23 @@
 //! `millpond send`.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
+
+use std::io::{self, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::runtime::Runtime;
 
 use super::control::name_and_value;
+use super::input::{each_line, each_reject, open};
 use super::launch::Launch;
 use super::send_target::{self, read_properties};
 use crate::event::{BatchBuilder, JsonEvent};
 use crate::limits::MIB;
 use crate::source::rpc::client::Client;
 
-const MAX_LINE: usize = 512 * MIB;
 const BATCH_BYTES: usize = 2 * MIB;
 const SENT_SUFFIX: &str = ".COMPLETED";
 
@@ -102,28 +102,6 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn open(path: &Path) -> Result<File> {
-    File::open(path).with_context(|| format!("cannot read {}", path.display()))
-}
-
-/// `visit` is told whether more input is at hand.
-fn each_line(input: impl Read, mut visit: impl FnMut(&[u8], bool) -> Result<()>) -> Result<()> {
-    let (mut input, mut line) = (BufReader::with_capacity(MIB, input), Vec::new());
-    let start = input.fill_buf()?;
-    match encoding_rs::Encoding::for_bom(start) {
-        Some((encoding, len)) if encoding == encoding_rs::UTF_8 => input.consume(len),
-        Some(_) => bail!("the input is UTF-16. Save it as UTF-8"),
-        None => {}
-    }
-    while (&mut input).take(MAX_LINE as u64).read_until(b'\n', &mut line)? > 0 {
-        ensure!(line.len() < MAX_LINE, "a line is longer than 512 MiB. Is the input text?");
-        let text = line.strip_suffix(b"\n").map_or(&line[..], |text| text.strip_suffix(b"\r").unwrap_or(text));
-        visit(text, input.buffer().contains(&b'\n'))?;
-        line.clear();
-    }
-    Ok(())
-}
-
 impl Sender {
     fn lines(&mut self, input: impl Read) -> Result<()> {
         let headers: Vec<_> = self.headers.clone().into_iter().collect();
@@ -158,16 +136,7 @@ impl Sender {
         // What is rejected again is appended to the same file, and must not be read.
         let len = open(path)?.metadata().map(|file| if file.is_file() { Some(file.len()) } else { None })?;
         let each_event = |visit: &mut dyn FnMut(JsonEvent) -> Result<()>| {
-            let mut number = 0;
-            each_line(open(path)?.take(len.unwrap_or(u64::MAX)), |line, _| {
-                number += 1;
-                if line.trim_ascii().is_empty() {
-                    return Ok(());
-                }
-                visit(serde_json::from_slice(line).with_context(|| {
-                    format!("line {number} of {} is no rejected event. Correct or remove it", path.display())
-                })?)
-            })
+            each_reject(path, open(path)?.take(len.unwrap_or(u64::MAX)), |_, event| visit(event))
         };
         if len.is_some() {
             // A bad line halfway would leave the operator to work out what has been sent.

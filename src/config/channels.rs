@@ -3,6 +3,7 @@
 use super::input::Context;
 use super::section::{ANY, POSITIVE, Section, is, to_seconds};
 use super::{Agent, kafka, way_out};
+use crate::flume_log::Dirs;
 use crate::journal::{Kind, Limits, Settings};
 
 const SMALL_CAPACITY: i64 = 10_000;
@@ -14,6 +15,20 @@ fn tag(agent: &Agent) -> String {
             format!("{:08x}", crc32fast::hash(format!("{} {}", kafka.group(), kafka.topics).as_bytes()))
         }
         (port, _) => port.unwrap_or(0).to_string(),
+    }
+}
+
+/// Of a file channel. It has at least one directory for data.
+pub fn flume_dirs(section: &Section, context: &Context) -> Dirs {
+    let usual = |name| context.home.join(".flume/file-channel").join(name);
+    let named = |key| section.get(key).map(|dir| context.working_dir.join(dir));
+    let listed = section.get("dataDirs").unwrap_or_default().split(',').map(str::trim).filter(|dir| !dir.is_empty());
+    let data: Vec<_> = listed.map(|dir| context.working_dir.join(dir)).collect();
+    let has_backup = section.get("useDualCheckpoints").is_some_and(|text| text.eq_ignore_ascii_case("true"));
+    Dirs {
+        data: if data.is_empty() { vec![usual("data")] } else { data },
+        checkpoint: named("checkpointDir").unwrap_or_else(|| usual("checkpoint")),
+        backup: named("backupCheckpointDir").filter(|_| has_backup),
     }
 }
 
@@ -77,13 +92,10 @@ pub fn read(section: &Section, agent: &Agent, context: &Context) -> Option<Setti
             .join(format!("{}-{}-{}", agent.name, tag(agent), section.name()).replace('/', "_"))
     } else {
         section.accept(
-            "checkpointDir checkpointInterval maxFileSize fsyncPerTransaction fsyncInterval useDualCheckpoints backupCheckpointDir \
+            "checkpointInterval maxFileSize fsyncPerTransaction fsyncInterval useDualCheckpoints \
              compressBackupCheckpoint checkpointOnClose use-fast-replay use-log-replay-v1 write-timeout checkpoint-timeout",
         );
-        let first = section.get("dataDirs").and_then(|dirs| dirs.split(',').map(str::trim).find(|dir| !dir.is_empty()));
-        first
-            .map_or_else(|| context.home.join(".flume/file-channel/data"), |dir| context.working_dir.join(dir))
-            .join("millpond")
+        flume_dirs(section, context).data[0].join("millpond")
     };
     Some(Settings { name: section.name().to_owned(), dir, kind, limits })
 }

@@ -1,12 +1,17 @@
 //! Interceptors.
 
+use std::io::Read;
+
+use super::finding::{Finding, Severity};
 use super::input::Context;
 use super::section::{POSITIVE, Section, is};
 use super::way_out;
 use crate::batcher::event_time::{EventTime, Field, OnFailure};
-use crate::batcher::interceptor::{Charset, Extraction, Interceptor, Value};
+use crate::batcher::interceptor::{Charset, Extraction, FieldCopy, Interceptor, OnInvalid, Value};
 use crate::host;
 use crate::java_regex::JavaRegex;
+use crate::limits::MIB;
+use crate::script::Script;
 use crate::time::{Pattern, Spelling, Zone};
 
 const REGEX_REMEDY: &str = "Use Java's syntax, and write `\\\\` for each backslash";
@@ -68,10 +73,56 @@ fn read_one(section: &Section, context: &Context) -> Option<Interceptor> {
         }
     } else if kind.eq_ignore_ascii_case("event_time") {
         Interceptor::EventTime(event_time(section, context.zone.zone)?)
+    } else if kind.eq_ignore_ascii_case("json") {
+        json(section)?
+    } else if kind.eq_ignore_ascii_case("script") {
+        Interceptor::Script(script(section, context)?)
     } else {
         way_out::interceptor(section, kind);
         return None;
     })
+}
+
+fn json(section: &Section) -> Option<Interceptor> {
+    let copy = |text: &str| {
+        let (header, path) = text.split_once('=').map_or((text, text), |(header, path)| (header.trim(), path.trim()));
+        let is_sound = [header, path].iter().all(|word| !word.is_empty() && !word.contains('='));
+        is_sound
+            .then(|| FieldCopy { header: header.to_owned(), path: path.to_owned() })
+            .ok_or(format!("`{text}` is no HEADER=FIELD"))
+    };
+    let copies = section.get("headers").unwrap_or_default().split(',').map(str::trim).filter(|text| !text.is_empty());
+    let choices = [("reject", OnInvalid::Reject), ("drop", OnInvalid::Drop), ("keep", OnInvalid::Keep)];
+    Some(Interceptor::Json {
+        on_invalid: section.choice("onInvalid", &choices).unwrap_or(OnInvalid::Reject),
+        headers: section.parsed(
+            "headers",
+            copies.map(copy).collect(),
+            "Write a list such as table=meta.kind, user=uid",
+        )?,
+    })
+}
+
+fn script(section: &Section, context: &Context) -> Option<Script> {
+    let name = section.required("file", "clean.rhai")?;
+    let (path, mut bytes) = (context.working_dir.join(name), Vec::new());
+    let read = std::fs::File::open(&path).and_then(|file| file.take(MIB as u64 + 1).read_to_end(&mut bytes));
+    let text = read.map_err(|error| error.to_string()).and_then(|len| match encoding_rs::UTF_8.decode(&bytes) {
+        _ if len > MIB => Err("it is larger than 1 MiB".to_owned()),
+        (_, _, true) => Err("it is not UTF-8".to_owned()),
+        (text, ..) => Ok(text.replace("\r\n", "\n")),
+    });
+    let text = text.map_err(|why| format!("cannot read {}: {why}", path.display()));
+    let text = section.parsed("file", text, "Correct the file or its path, which counts from the working directory")?;
+    let compiled = Script::compile(name, &text, context.zone.zone).map_err(|error| Finding {
+        severity: Severity::Error,
+        file: name.to_owned(),
+        line: error.line,
+        text: error.line.and_then(|line| text.lines().nth(line - 1)).map(|line| line.chars().take(200).collect()),
+        message: error.to_string(),
+        remedy: "Correct the script. docs/interceptors.md says what it can use".to_owned(),
+    });
+    compiled.map_err(|finding| section.add(finding)).ok()
 }
 
 fn regex(section: &Section, key: &str, pattern: &str) -> Option<JavaRegex> {

@@ -148,12 +148,15 @@ fn check_interceptors(source: &Section, interceptors: &[Interceptor]) {
                 "where this finds no time, it overwrites or rejects the one that an earlier event_time has read",
                 format!("Set {}.onFailure = keep", section.prefix),
             ),
-            Interceptor::Set { preserve: false, .. } | Interceptor::Extract { .. } if one.sets("timestamp") => section
-                .warn(
+            Interceptor::Set { preserve: false, .. } | Interceptor::Extract { .. } | Interceptor::Json { .. }
+                if one.sets("timestamp") =>
+            {
+                section.warn(
                     "type",
                     "this overwrites the time that event_time has read",
                     "Remove this interceptor, or put it first: event_time falls back to the time of receipt by itself",
-                ),
+                )
+            }
             _ => {}
         }
     }

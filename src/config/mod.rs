@@ -28,7 +28,7 @@ mod way_out;
 
 use std::collections::BTreeSet;
 
-pub use agent::{Agent, Output, Sink};
+pub use agent::{Agent, Output, Sink, Source};
 pub use finding::{Finding, Severity};
 pub use input::{Context, File};
 pub use kafka_security::JAAS_FILE;
@@ -120,6 +120,11 @@ fn read_agent(root: &Section, context: &Context, now_ms: i64) -> Agent {
     }
     let channels: Vec<_> =
         channel_sections.iter().filter_map(|channel| channels::read(channel, &agent, context)).collect();
+    for section in &channel_sections {
+        let is_file =
+            channels.iter().any(|channel| channel.name == section.name() && channel.kind == crate::journal::Kind::File);
+        agent.flume_dirs.extend(is_file.then(|| (section.name().to_owned(), channels::flume_dirs(section, context))));
+    }
     let mut sinks: Vec<_> =
         sink_sections.iter().filter_map(|sink| sinks::read(sink, &listed, &channels, context, now_ms)).collect();
     root.components("sinkgroups").iter().for_each(|group| groups::apply(group, &mut sinks, &sink_sections));

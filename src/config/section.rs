@@ -256,6 +256,11 @@ impl<'a> Section<'a> {
         self.report(Severity::Warning, key, message.into(), remedy.into());
     }
 
+    /// For a fault in another file than the configuration.
+    pub fn add(&self, finding: Finding) {
+        self.table.findings.borrow_mut().push(finding);
+    }
+
     /// At the key; or if it is absent, at the nearest thing that is there.
     fn report(&self, severity: Severity, key: &str, message: String, remedy: String) {
         let (entries, full) = (&self.table.entries, self.key(key));

@@ -66,22 +66,22 @@ pub fn interceptor(section: &Section, kind: &str) {
         "regex_extractor",
         "search_replace",
         "event_time",
+        "json",
+        "script",
     ];
     let hints = [
         ("time date", "event_time takes the time from a JSON field, a column, a regex group or a header"),
-        (
-            "regex extract json header type",
-            "regex_extractor copies parts of the body to headers, and event_time reads a time from it",
-        ),
+        ("json etl", "json drops or rejects broken events, and copies fields to headers"),
+        ("regex extract header type", "json and regex_extractor copy parts of the body to headers"),
         ("filter", "regex_filter drops or keeps events by their body"),
-        ("replace mask etl", "search_replace changes the body"),
+        ("replace mask", "search_replace changes the body"),
         ("host", "host sets the collector's name or address"),
     ];
     let class = kind.rsplit('.').next().unwrap_or_default().to_lowercase();
     let hint = hints.iter().find(|(words, _)| words.split(' ').any(|word| class.contains(word)));
     let hint = hint.map_or_else(|| format!("there are {}", built_in.join(", ")), |(_, hint)| (*hint).to_owned());
     let remedy = misspelt(kind, &built_in).unwrap_or_else(|| {
-        format!("See whether a built-in does the same: {hint}.\nIf not: {}", relay(section, "the interceptor"))
+        format!("See whether a built-in does the same: {hint}.\nFor the rest there is type script. examples/interceptors has recipes that route, rewrite, drop, copy and split, and `millpond try` shows what one does.\nIf it needs more than the event: {}", relay(section, "the interceptor"))
     });
     refuse(section, format!("`{kind}` is no built-in interceptor, and Millpond runs no Java"), remedy);
 }

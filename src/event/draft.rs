@@ -61,6 +61,13 @@ impl<'a> Draft<'a> {
         self.peak = self.peak.max(self.headers.len());
     }
 
+    /// For a name that the event does not have yet.
+    pub fn add(&mut self, name: Vec<u8>, value: Vec<u8>) -> Result<(), TooManyHeaders> {
+        self.headers.push((name.into(), value.into()));
+        self.peak = self.peak.max(self.headers.len());
+        if self.headers.len() > MAX_HEADERS { Err(TooManyHeaders(self.headers.len())) } else { Ok(()) }
+    }
+
     /// Puts the headers in the order in which `map` would list them by now.
     pub fn order_as(&mut self, map: JavaMap) {
         map.grown_to(self.peak).sort(&mut self.headers);

@@ -4,6 +4,7 @@ mod draft;
 mod filter;
 mod java_order;
 mod json_field;
+mod json_object;
 
 use std::collections::BTreeMap;
 
@@ -15,6 +16,7 @@ pub use draft::{Draft, TooManyHeaders};
 pub use filter::Filter;
 pub use java_order::JavaMap;
 pub use json_field::json_field;
+pub use json_object::JsonObject;
 
 use crate::avro::{self, Malformed, Reader};
 

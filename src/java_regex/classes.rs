@@ -101,7 +101,10 @@ pub fn write(set: &ClassUnicode) -> String {
         [] => r"[^\s\S]".to_owned(),
         [one] if one.start() == one.end() => hex(one.start()),
         ranges => {
-            format!("[{}]", ranges.iter().map(|range| hex(range.start()) + "-" + &hex(range.end())).collect::<String>())
+            format!(
+                "[{}]",
+                ranges.iter().map(|range| format!("{}-{}", hex(range.start()), hex(range.end()))).collect::<String>()
+            )
         }
     }
 }

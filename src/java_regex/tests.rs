@@ -113,7 +113,7 @@ fn some_pattern(random: &mut Rng, depth: u8) -> String {
             6 if depth == 2 => pick(random, r"(a|b)\1 (\w)"),
             _ => pick(random, atoms),
         };
-        atom + &pick(random, "       * * + + ? *? +? ?? ++ {2} {1,2} {0,}?")
+        atom + pick(random, "       * * + + ? *? +? ?? ++ {2} {1,2} {0,}?").as_str()
     };
     (0..random.u8(1..5)).map(|_| part(random)).collect()
 }
@@ -121,7 +121,7 @@ fn some_pattern(random: &mut Rng, depth: u8) -> String {
 fn some_text(random: &mut Rng) -> String {
     let chars: Vec<_> = "aaabbABéÉ1_-:.] \t\n\n\r\u{2028}".chars().collect();
     (0..random.u8(..7)).map(|_| chars[random.usize(..chars.len())]).collect::<String>()
-        + &pick(random, "  \n \r \r\n \u{85}")
+        + pick(random, "  \n \r \r\n \u{85}").as_str()
 }
 
 #[test]

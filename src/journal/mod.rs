@@ -6,6 +6,7 @@
 mod channel;
 mod claim;
 mod delivery;
+pub mod import;
 pub mod ledger;
 mod log;
 mod open;

@@ -14,7 +14,7 @@ use super::rejects::RejectLog;
 use super::segment::{Cursor, Found};
 use super::settings::{JournalId, Kind, Settings};
 use super::stamp::{NEW_ID, Name, Stamp};
-use super::{pending, staged, upkeep};
+use super::{import, pending, staged, upkeep};
 use crate::disk::{Disk, Listed};
 use crate::env::Env;
 
@@ -37,6 +37,7 @@ pub fn open(env: &Env, settings: &Settings) -> io::Result<Arc<Channel>> {
     if missing > 0 {
         tracing::error!(channel = settings.name, dir = %dir.display(), events = missing, "a segment of the journal is missing, and its undelivered events with it");
     }
+    let undone_import = import::undo(&listing, &mut ledger);
     let log = SegmentLog::open(env.disk.clone(), dir, &listing, ledger.next())?;
     let needs_sync = settings.kind == Kind::File || matches!(ledger.reject_change(), Some(RejectChange::Retry { .. }));
     for sealed in log.sealed().iter().filter(|sealed| needs_sync && sealed.numbers.end > acknowledged_below) {
@@ -69,6 +70,13 @@ pub fn open(env: &Env, settings: &Settings) -> io::Result<Arc<Channel>> {
     report(broken, is_lost, settings, stamp.id());
     let store = LedgerStore::open(disk, dir, env.sizes.ledger as u64, &reading, &mut ledger)?;
     rejects.end()?;
+    if let Some(marker) = undone_import {
+        tracing::warn!(
+            channel = settings.name,
+            "an import did not finish, and is undone. Its events are still in Flume's files"
+        );
+        disk.remove(&dir.join(marker))?;
+    }
     if is_copy {
         stamp.replace(stamp.id())?;
         disk.remove(&dir.join(NEW_ID))?;

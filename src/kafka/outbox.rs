@@ -34,7 +34,7 @@ pub struct HeaderCopy {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Unsendable {
+pub enum Unsendable {
     #[error("header {name} is {value}, which is no {what}")]
     Header { name: String, value: String, what: &'static str },
     #[error("its topic would be {0}, which is no name that Kafka allows")]
@@ -73,7 +73,7 @@ impl Destination {
         number.map(Some).ok_or_else(|| Unsendable::Header { name: name.clone(), value: excerpt(text), what })
     }
 
-    fn message(&self, event: Event) -> Result<Message, Unsendable> {
+    pub fn message(&self, event: Event) -> Result<Message, Unsendable> {
         let topic = match self.topic_header.as_ref().and_then(|name| event.header(name.as_bytes())) {
             Some(topic) => text_of(topic).into_owned(),
             None => {

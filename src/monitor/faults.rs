@@ -47,7 +47,7 @@ pub fn all(status: &Status, refused_file: Option<&str>, out_of_descriptors: bool
 fn some_of(names: impl IntoIterator<Item = String>) -> Option<String> {
     let names: Vec<_> = names.into_iter().collect();
     let more = if names.len() > NAMED { format!(" and {} more", names.len() - NAMED) } else { String::new() };
-    (!names.is_empty()).then(|| names[..names.len().min(NAMED)].join(", ") + &more)
+    (!names.is_empty()).then(|| names[..names.len().min(NAMED)].join(", ") + more.as_str())
 }
 
 fn slow_senders(source: &SourceStatus) -> Option<Fault> {

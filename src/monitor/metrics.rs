@@ -79,6 +79,7 @@ fn source(families: &mut Families, source: &SourceStatus) {
         stats.lost_replies.get(),
     );
     out.counter("filtered_events", "Events that an interceptor dropped.", routing.filtered.get());
+    out.counter("emitted_events", "Further events that scripts made.", routing.emitted.get());
     out.counter("unmatched_events", "Events that matched no channel, and were dropped.", routing.unmatched.get());
     out.counter("skipped_events", "Copies that a full optional channel did not get.", routing.skipped.get());
     out.counter("unreadable_times", "Events in which event_time found no time.", routing.unreadable_times.get());

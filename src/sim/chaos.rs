@@ -133,7 +133,7 @@ impl Plan {
             add(format!("sources.{source}.selector"), selector.clone());
         }
         let [channels, sinks, groups] = [&channels, &sinks, &groups].map(|names| names.join(" "));
-        text + &format!("a.sources={sources}\na.channels={channels}\na.sinks={sinks}\na.sinkgroups={groups}")
+        format!("{text}a.sources={sources}\na.channels={channels}\na.sinks={sinks}\na.sinkgroups={groups}")
     }
 }
 

@@ -19,8 +19,8 @@ fn tell(nodes: usize, changes: &str, story: impl AsyncFnOnce(&Story)) {
         settings.split(' ').map(|setting| format!("a.{prefix}{setting}\n")).collect::<String>()
     };
     let text = lines("", "sources=q channels=c sinks=k channels.c.type=file sources.q.channels=c")
-        + &lines("sources.q.", SOURCE)
-        + &lines("sinks.k.", sink)
+        + lines("sources.q.", SOURCE).as_str()
+        + lines("sinks.k.", sink).as_str()
         + changes;
     simulate(1, night("23:50:00"), async |world| {
         (0..3).for_each(|_| world.broker.lock().add_partition("t"));

@@ -36,8 +36,14 @@ fn the_examples_and_the_built_in_configuration_have_no_errors() {
         .into_iter()
         .filter(|path| path.extension().is_some_and(|extension| extension == "conf"));
     for path in examples.chain([repository("src/agent/built_in.conf"), repository("docker/millpond.conf")]) {
-        let text = collector.run(&format!("check -f {}", path.display()));
-        assert!(text.contains("0 error(s)") && !text.contains("no effect"), "{text}");
+        let checked = collector.command("check -f").arg(&path).current_dir(path.parent().unwrap()).output().unwrap();
+        let text = String::from_utf8(checked.stdout).unwrap();
+        let is_refused = text.contains("KafkaSource") && !cfg!(feature = "kafka");
+        let verdict = if is_refused { "--features kafka" } else { "0 error(s)" };
+        assert!(
+            text.contains(verdict) && !text.contains("no effect") && checked.status.success() != is_refused,
+            "{text}"
+        );
     }
     assert!(collector.run("completions bash").contains("--conf-file"));
 }

@@ -2,6 +2,8 @@
 
 mod commands;
 mod delivery;
+mod import;
+mod interceptors;
 mod machine;
 mod operation;
 mod parquet;

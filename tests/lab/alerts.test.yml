@@ -117,3 +117,10 @@ tests:
         exp_samples:
           - {labels: '{alertname="MillpondDown"}', value: 1}
           - {labels: '{alertname="MillpondFileStuck"}', value: 1}
+  - interval: 1m
+    input_series:
+      - {series: 'millpond_kafka_lag_seconds{source="q"}', values: 700x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 18m
+        exp_samples: [{labels: '{alertname="MillpondKafkaLag"}', value: 1}]

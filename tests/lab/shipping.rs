@@ -21,6 +21,10 @@ fn the_demo_runs_and_prometheus_answers_every_query() {
     let hdfs = Hdfs::new(1, 1).up("");
     let (mut collector, web) = (hdfs.collector(), free_port());
     let (port, monitor) = (collector.port.to_string(), format!("127.0.0.1:{}", collector.monitor));
+    // The panels for Kafka need a source, though not a broker.
+    let mut reader = Collector::new();
+    reader.configure(&format!("r.type=org.apache.flume.source.kafka.KafkaSource; r.kafka.bootstrap.servers=127.0.0.1:{}; r.kafka.topics=t; r.channels=c; c.type=memory", free_port()));
+    reader.start();
     for (name, text) in [
         (
             "flume.conf",
@@ -31,7 +35,9 @@ fn the_demo_runs_and_prometheus_answers_every_query() {
         ("agent.conf", shipped("docker/demo/flume.conf").replace("= millpond", "= 127.0.0.1").replace("4141", &port)),
         (
             "prometheus.yml",
-            shipped("docker/demo/prometheus.yml").replace("millpond:41414", &monitor).replace("5s", "1s"),
+            shipped("docker/demo/prometheus.yml")
+                .replace("millpond:41414", &format!(r#"{monitor}", "127.0.0.1:{}"#, reader.monitor))
+                .replace("5s", "1s"),
         ),
         ("alerts.yml", shipped("docker/monitoring/alerts.yml")),
     ] {

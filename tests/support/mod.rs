@@ -2,6 +2,7 @@
 #![allow(dead_code, reason = "each of the three uses a part")]
 
 pub mod collector;
+pub mod flume_log;
 pub mod hdfs;
 pub mod java;
 #[cfg(feature = "kafka")]

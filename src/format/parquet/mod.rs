@@ -16,5 +16,5 @@ mod value;
 pub use assemble::{Assembler, Compression, Options};
 pub use columns::{BadColumns, Columns};
 pub use infer::Survey;
-pub use read::{START, read};
+pub use read::{START, first_row, read};
 pub use row::{HeaderColumn, Input, Mapping, Misfit, Row, Table};

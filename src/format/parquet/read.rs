@@ -38,6 +38,13 @@ pub fn read(file: impl ChunkReader + 'static, visit: Visit) -> io::Result<()> {
         .unwrap_or_else(|_| Err(invalid("it is damaged, or has a type that Millpond does not write")))
 }
 
+/// Of a file that this process has just made.
+pub fn first_row(file: bytes::Bytes) -> io::Result<Option<String>> {
+    let reader = SerializedFileReader::new(file).map_err(invalid)?;
+    let row = reader.get_row_iter(None).map_err(invalid)?.next();
+    Ok(row.transpose().map_err(invalid)?.as_ref().map(object))
+}
+
 /// `None` unless the row is a whole event.
 fn as_event(row: &Row) -> Option<BatchBuilder> {
     let mut columns = row.get_column_iter().map(|(name, field)| (name.as_str(), field));

@@ -42,16 +42,23 @@ pub(super) fn read_avro(input: &mut dyn BufRead, output: &mut Output) -> io::Res
     };
     while let start @ [_, ..] = input.fill_buf()? {
         // Five values in a block and a line feed are the same byte, and only a block has the marker behind it.
-        let looks_like_lines =
-            start.starts_with(b"\n") && start.ends_with(b"\n") && memchr::memmem::find(start, &marker).is_none();
-        if start.starts_with(b"\nObj\x01") || looks_like_lines && start.len() < 1 << 16 {
-            output.progress.record_end.set(0);
-            return Err(invalid("lines follow an Avro file, which is therefore only the body of its first event"));
-        }
-        let (count, block) = (avro_long(input)?, avro_bytes(input)?);
-        if read_array(input)? != marker || count > MAX_UNIT as i64 {
-            return Err(invalid("a block does not end with the file's marker"));
-        }
+        let looks_like_lines = start.starts_with(b"\nObj\x01")
+            || start.starts_with(b"\n")
+                && start.ends_with(b"\n")
+                && memchr::memmem::find(start, &marker).is_none()
+                && start.len() < 1 << 16;
+        let mut next_block = || {
+            let (count, block) = (avro_long(input)?, avro_bytes(input)?);
+            let is_whole = read_array(input)? == marker && count <= MAX_UNIT as i64;
+            if is_whole { Ok((count, block)) } else { Err(invalid("a block does not end with the file's marker")) }
+        };
+        let (count, block) = match next_block() {
+            Err(_) if looks_like_lines => {
+                output.progress.record_end.set(0);
+                return Err(invalid("lines follow an Avro file, which is therefore only the body of its first event"));
+            }
+            block => block?,
+        };
         let content = decode(count, block, output);
         output.end_record(content)?;
     }

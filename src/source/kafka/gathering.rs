@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::settings::Settings;
+use super::settings::{Settings, Topics};
 use crate::avro::Reader;
 use crate::batcher::Part;
-use crate::event::{BatchBuilder, Draft, Event, TIMESTAMP, text_of};
+use crate::event::{Batch, BatchBuilder, Draft, Event, TIMESTAMP, text_of};
 use crate::kafka::{ByPartition, Fetched, Origin, TopicPartition};
 use crate::limits::KAFKA_BATCH;
 
@@ -87,6 +87,21 @@ impl Gathering {
         }
         Gathered { parts, reached }
     }
+}
+
+/// The event that a source makes of a record with this body, for `millpond try`.
+pub fn sample(settings: &Settings, body: &[u8], offset: i64, now_ms: i64) -> Batch {
+    let topic = match &settings.topics {
+        Topics::List(names) => &names[0],
+        Topics::Pattern { text, .. } => text,
+    };
+    let mut wrapped = BatchBuilder::default();
+    wrapped.push::<&str, &str>(&[], body);
+    let (value, mut events) = (if settings.flume_format { &wrapped.bytes } else { body }, BatchBuilder::default());
+    let record =
+        Fetched { topic, partition: 0, offset, timestamp_ms: Some(now_ms), key: None, value, header: &|_| None };
+    put_event(settings, &record, &mut events);
+    events.finish()
 }
 
 fn put_event(settings: &Settings, record: &Fetched, events: &mut BatchBuilder) {

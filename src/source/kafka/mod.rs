@@ -14,6 +14,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use gathering::sample;
 pub use settings::{Reset, Settings, Topics};
 pub use shared::View;
 

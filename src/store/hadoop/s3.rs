@@ -97,7 +97,7 @@ impl<'a> Keys<'a> {
         let prefixes = [format!("fs.s3a.bucket.{}.", self.bucket), "fs.s3a.".to_owned()];
         prefixes
             .iter()
-            .flat_map(|prefix| names.iter().map(move |name| prefix.clone() + name))
+            .flat_map(|prefix| names.iter().map(move |name| format!("{prefix}{name}")))
             .find_map(|key| self.whole(key))
             .filter(|entry| !entry.value.is_empty())
     }

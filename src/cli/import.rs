@@ -1,0 +1,191 @@
+//! `millpond import`.
+
+use std::io::ErrorKind;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressStyle};
+use tokio::runtime::Runtime;
+
+use super::launch::Configuration;
+use super::say;
+use crate::env::Env;
+use crate::event::{Batch, BatchBuilder};
+use crate::flume_log::{Backlog, Files, Put};
+use crate::journal::import::{self, Import};
+use crate::journal::{self, Channel, Full, Settings};
+use crate::limits::{RETRY_BYTES, RETRY_EVENTS, Sizes};
+
+const SUFFIX: &str = ".imported";
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    configuration: Configuration,
+    /// Do it. Without this, only the plan is printed
+    #[arg(long)]
+    apply: bool,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let (agent, context) = args.configuration.runnable()?;
+    crate::log::start(Default::default(), tracing::level_filters::LevelFilter::WARN);
+    let (env, runtime) = (Env::real(context.hadoop, Sizes::for_descriptors(0)), super::runtime()?);
+    let _inside = runtime.enter();
+    ensure!(
+        !agent.flume_dirs.is_empty(),
+        "agent {} has no file channel, so Flume has left nothing on disk",
+        agent.name
+    );
+    // All locks come first, so that a running Flume stops the command before it has changed anything.
+    let open = |settings: &Settings| {
+        let files = agent.flume_dirs.get(&settings.name).map(|dirs| Files::open(dirs, args.apply)).transpose();
+        files.with_context(|| format!("channel {}", settings.name))
+    };
+    let all = agent.channels.iter().map(open).collect::<Result<Vec<_>>>()?;
+    let mut has_work = false;
+    for (settings, files) in agent.channels.iter().zip(all).filter_map(|(settings, files)| Some((settings, files?))) {
+        let (name, job) = (&settings.name, Job { env: &env, runtime, settings, files });
+        if job.files.logs.is_empty() && import::committed(&*env.disk, &settings.dir)?.is_none() {
+            let dirs: Vec<_> = agent.flume_dirs[name].data.iter().map(|dir| dir.display().to_string()).collect();
+            say(format!("channel {name}: there are no logs of Flume's in {}", dirs.join(", ")))?;
+            continue;
+        }
+        has_work = true;
+        if args.apply { job.apply() } else { job.plan() }.with_context(|| format!("channel {name}"))?;
+    }
+    Ok(match (has_work, args.apply) {
+        (false, _) => Ok(()),
+        (true, false) => say("This is the plan, and nothing has changed. Add --apply to do it."),
+        (true, true) => say(format!(
+            "Start the collector with the same file. Flume's files now end in {SUFFIX}: delete them once the events have arrived."
+        )),
+    }?)
+}
+
+/// The import of one channel.
+struct Job<'a> {
+    env: &'a Env,
+    runtime: &'a Runtime,
+    settings: &'a Settings,
+    files: Files,
+}
+
+#[derive(Default)]
+struct Summary {
+    events: u64,
+    bytes: u64,
+    notes: Vec<String>,
+}
+
+impl Job<'_> {
+    fn say(&self, text: impl std::fmt::Display) -> std::io::Result<()> {
+        say(format!("channel {}: {text}", self.settings.name))
+    }
+
+    /// Whether an earlier run has committed all of these logs, and was killed while it moved them aside.
+    fn is_in_the_journal(&self) -> Result<bool> {
+        let Some(origin) = import::committed(&*self.env.disk, &self.settings.dir)? else { return Ok(false) };
+        let is_same = self.files.fingerprint()?.iter().all(|log| origin.contains(log));
+        self.say(match is_same {
+            true => "an earlier import has all events in the journal. Only Flume's files are left to move aside",
+            false => "Flume has run since an earlier import was interrupted, so events of that one may be there twice",
+        })?;
+        Ok(is_same)
+    }
+
+    fn plan(&self) -> Result<()> {
+        if self.is_in_the_journal()? {
+            return Ok(());
+        }
+        let (mut summary, dir) = (self.read(|_| Ok(()))?, &self.settings.dir);
+        let free = dir.ancestors().find_map(|dir| self.env.disk.free_bytes(dir).ok()).unwrap_or(u64::MAX);
+        if summary.bytes > free.saturating_sub(self.settings.limits.min_free_bytes) {
+            summary.notes.push(format!(
+                "the disk has only {} free, and minimumRequiredSpace must stay. Free some space first",
+                HumanBytes(free)
+            ));
+        }
+        self.report(&summary, "would go into")
+    }
+
+    fn report(&self, Summary { events, bytes, notes }: &Summary, verb: &str) -> Result<()> {
+        self.say(format!(
+            "{} event(s), {}, {verb} {}",
+            HumanCount(*events),
+            HumanBytes(*bytes),
+            self.settings.dir.display()
+        ))?;
+        if *events >= self.settings.limits.capacity {
+            say("  that fills its capacity, so senders are refused until some are delivered")?;
+        }
+        Ok(notes.iter().try_for_each(|note| say(format!("  {note}")))?)
+    }
+
+    fn open_journal(&self) -> Result<Arc<Channel>> {
+        journal::open(self.env, self.settings).map_err(|error| match error.kind() {
+            ErrorKind::WouldBlock => anyhow!("a collector has its journal open. Stop it first"),
+            _ => anyhow!("cannot open the journal in {}: {error}", self.settings.dir.display()),
+        })
+    }
+
+    fn apply(&self) -> Result<()> {
+        let channel = self.open_journal()?;
+        if !self.is_in_the_journal()? {
+            let import = Import::begin(channel.clone(), &self.files.fingerprint()?)?;
+            let summary = self.read(|batch| self.append(&channel, batch));
+            let summary = summary.context("nothing is imported, and the next run or start gives the space back")?;
+            import.commit()?;
+            self.report(&summary, "are now in")?;
+        }
+        self.files.move_aside(SUFFIX).context(
+            "the events are in the journal, but Flume's files are not all moved aside. Mend that, and run this again",
+        )?;
+        import::end(&*self.env.disk, &self.settings.dir)?;
+        self.runtime.block_on(channel.close());
+        Ok(())
+    }
+
+    /// The capacity is no obstacle, as these events were acknowledged long ago.
+    fn append(&self, channel: &Channel, batch: Batch) -> Result<()> {
+        if let Some(full @ (Full::Disk(_) | Full::Journal(_))) = channel.full() {
+            bail!(full);
+        }
+        self.runtime.block_on(channel.append(batch, self.env.now_ms(), None, None))?.publish();
+        Ok(())
+    }
+
+    fn read(&self, mut visit: impl FnMut(Batch) -> Result<()>) -> Result<Summary> {
+        let bar = ProgressBar::no_length()
+            .with_style(ProgressStyle::with_template("{spinner} {prefix}: {percent}% of the replay, {msg}")?);
+        let progress = |read, all| bar.update(|state| _ = (state.set_len(all), state.set_pos(read)));
+        bar.set_prefix(format!("channel {}", crate::log::printable(&self.settings.name)));
+        bar.set_message("looking for what is delivered");
+        let (backlog, mut summary, mut batch) =
+            (Backlog::find(&self.files, &progress)?, Summary::default(), BatchBuilder::default());
+        progress(0, 1);
+        let mut flush = |batch: BatchBuilder| {
+            let before = summary.bytes;
+            (summary.events, summary.bytes) =
+                (summary.events + u64::from(batch.count), before + batch.bytes.len() as u64);
+            let so_far = format!("{} events, {}", HumanCount(summary.events), HumanBytes(summary.bytes));
+            // Without a terminal there is a line for each GiB.
+            if bar.is_hidden() && summary.bytes >> 30 > before >> 30 {
+                self.say(format!("{so_far} so far"))?;
+            }
+            bar.set_message(so_far);
+            if batch.count == 0 { Ok(()) } else { visit(batch.finish()) }
+        };
+        let notes = backlog.each_put(&progress, |Put { headers, body, fits_checksum }| {
+            if !fits_checksum {
+                batch.reject_next("its body fails the checksum that Flume's file channel gave it".to_owned());
+            }
+            batch.push(&headers, &body);
+            let is_full = batch.bytes.len() >= RETRY_BYTES || batch.count >= RETRY_EVENTS;
+            if is_full { flush(std::mem::take(&mut batch)) } else { Ok(()) }
+        })?;
+        flush(batch)?;
+        bar.finish_and_clear();
+        Ok(Summary { notes: notes.iter().map(ToString::to_string).collect(), ..summary })
+    }
+}

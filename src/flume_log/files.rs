@@ -1,0 +1,105 @@
+//! The files of one channel, and Flume's locks on them.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, OpenOptions};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{FlockOperation, fcntl_lock};
+use rustix::io::Errno;
+
+use super::{Error, at};
+use crate::disk::sync_parent;
+
+const CHECKPOINT_FILES: [&str; 6] =
+    ["checkpoint", "checkpoint.snappy", "checkpoint.meta", "inflightputs", "inflighttakes", "backupComplete"];
+pub(super) const META_ENDINGS: [&str; 3] = ["meta", "meta.tmp", "meta.old"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Dirs {
+    pub data: Vec<PathBuf>,
+    pub checkpoint: PathBuf,
+    pub backup: Option<PathBuf>,
+}
+
+/// While it lives, Flume cannot start on the channel.
+pub struct Files {
+    pub(super) dirs: Dirs,
+    /// By their numbers.
+    pub logs: BTreeMap<u32, PathBuf>,
+    _locks: Vec<File>,
+}
+
+/// `None` unless the file is one of Flume's logs.
+pub fn log_number(path: &Path) -> Option<u32> {
+    path.file_name()?.to_str()?.strip_prefix("log-")?.parse().ok()
+}
+
+fn lock(dir: &Path, is_exclusive: bool) -> Result<Option<File>, Error> {
+    let path = dir.join("in_use.lock");
+    let file = match OpenOptions::new().read(true).write(is_exclusive).create(is_exclusive).truncate(false).open(&path)
+    {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        file => file.map_err(at(&path))?,
+    };
+    let operation =
+        if is_exclusive { FlockOperation::NonBlockingLockExclusive } else { FlockOperation::NonBlockingLockShared };
+    match fcntl_lock(&file, operation) {
+        Err(Errno::AGAIN | Errno::ACCESS) => Err(Error::InUse(dir.to_owned())),
+        locked => locked.map(|()| Some(file)).map_err(|error| at(&path)(error.into())),
+    }
+}
+
+fn entries(dir: &Path) -> Result<Vec<PathBuf>, Error> {
+    match fs::read_dir(dir) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        entries => entries.and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect()).map_err(at(dir)),
+    }
+}
+
+impl Files {
+    /// Unless they are `to_be_moved`, it writes nothing.
+    pub fn open(dirs: &Dirs, to_be_moved: bool) -> Result<Self, Error> {
+        let locks = dirs.data.iter().chain([&dirs.checkpoint]).filter_map(|dir| lock(dir, to_be_moved).transpose());
+        let (_locks, mut logs) = (locks.collect::<Result<_, _>>()?, BTreeMap::new());
+        for dir in &dirs.data {
+            for (number, path) in entries(dir)?.into_iter().filter_map(|path| Some((log_number(&path)?, path))) {
+                if let Some(other) = logs.insert(number, path.clone()).filter(|other| *other != path) {
+                    return Err(Error::Twice(other, path));
+                }
+            }
+        }
+        Ok(Self { dirs: dirs.clone(), logs, _locks })
+    }
+
+    /// A line for each log. It changes whenever Flume runs, which begins new logs.
+    pub fn fingerprint(&self) -> Result<Vec<String>, Error> {
+        let line = |(number, path): (_, &PathBuf)| {
+            let file = path.metadata().map_err(at(path))?;
+            Ok(format!("log-{number} {} {}", file.len(), std::os::unix::fs::MetadataExt::mtime(&file)))
+        };
+        self.logs.iter().map(line).collect()
+    }
+
+    /// Gives each file a name that Flume does not look for. The logs go first, so that no start can replay them.
+    pub fn move_aside(&self, suffix: &str) -> Result<(), Error> {
+        let mut paths: Vec<_> = self.logs.values().cloned().collect();
+        for dir in &self.dirs.data {
+            let is_meta = |path: &PathBuf| {
+                let name = path.file_name().and_then(|name| name.to_str()?.split_once('.'));
+                name.is_some_and(|(log, ending)| log_number(log.as_ref()).is_some() && META_ENDINGS.contains(&ending))
+            };
+            paths.extend(entries(dir)?.into_iter().filter(is_meta));
+        }
+        let checkpoints = self.dirs.backup.iter().chain([&self.dirs.checkpoint]);
+        paths.extend(checkpoints.flat_map(|dir| CHECKPOINT_FILES.map(|name| dir.join(name))));
+        for path in paths.iter().filter(|path| path.exists()) {
+            let mut aside = path.clone();
+            while aside.exists() {
+                aside.as_mut_os_string().push(suffix);
+            }
+            fs::rename(path, &aside).and_then(|()| sync_parent(path)).map_err(at(path))?;
+        }
+        Ok(())
+    }
+}

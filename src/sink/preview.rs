@@ -1,0 +1,84 @@
+//! What a sink would do with an event, found with the sink's own router and encoder. It writes nothing.
+
+use std::sync::Arc;
+
+use super::parking::Obstacle;
+use super::route::{Headers, Router, Target};
+use super::settings::Settings;
+use super::{schema, tables};
+use crate::avro::Reader;
+use crate::env::Env;
+use crate::event::Event;
+use crate::format::Encoder;
+use crate::format::parquet::{self, Row};
+
+pub struct Preview {
+    settings: Arc<Settings>,
+    router: Router,
+}
+
+pub enum Placement {
+    File {
+        /// With `*` for the counter.
+        path: String,
+        /// As JSON, if the file is Parquet.
+        row: Option<String>,
+        dropped_fields: Vec<String>,
+    },
+    Rejected(String),
+    /// Its schema cannot be read.
+    Parked(String),
+}
+
+impl Preview {
+    pub fn new(settings: &Settings) -> Self {
+        let settings = Arc::new(settings.clone());
+        Self { router: Router::new(settings.clone()), settings }
+    }
+
+    /// It knows of no complete period, so no event is late.
+    pub async fn place(&mut self, env: &Env, event: Event<'_>, received_ms: i64) -> std::io::Result<Placement> {
+        let mut headers = Headers::default();
+        self.router.scan(&mut Reader::new(event.raw), &mut headers).map_err(std::io::Error::other)?;
+        if self.router.overgrown() {
+            self.router.sweep(&Default::default());
+        }
+        let bucket = loop {
+            match self.router.route(&headers, received_ms, None).target {
+                Target::Bucket(index) => break &self.router.buckets[index],
+                Target::Reject(why) => return Ok(Placement::Rejected(why.to_string())),
+                Target::Fetch { name, obstacle, .. } => {
+                    if let Err(why) = self.fetch(env, &name, obstacle).await {
+                        return Ok(Placement::Parked(why.to_string()));
+                    }
+                }
+            }
+        };
+        let (Settings { layout, store, naming, .. }, mut row) = (&*self.settings, Row::default());
+        if let Err(why) = Encoder::check(layout, &bucket.shape, event, &mut row) {
+            return Ok(Placement::Rejected(why.to_string()));
+        }
+        let mut json = None;
+        if let Some(mut assembler) = Encoder::new(*layout, bucket.shape.clone(), [0; 16]).assembler(env.sizes.row_group)
+        {
+            let file = [assembler.add(row.cells())?, assembler.finish()?].concat();
+            json = parquet::first_row(file.into())?;
+        }
+        let path = format!("{}*{}", store.url(&bucket.stem), naming.ending);
+        Ok(Placement::File { path, row: json, dropped_fields: row.dropped().map(str::to_owned).collect() })
+    }
+
+    async fn fetch(&mut self, env: &Env, name: &str, obstacle: Obstacle) -> Result<(), tables::FetchError> {
+        let Settings { store, schemas, tables, .. } = &*self.settings;
+        if let (Obstacle::Schema, Some(rules)) = (obstacle, schemas) {
+            self.router.schemas.fetched(name, schema::fetch(env, store, rules, name).await?);
+        } else if let Some(rules) = tables {
+            self.router.tables.fetched(
+                name,
+                tables::fetch(env, store, rules, name).await?,
+                tokio::time::Instant::now(),
+            );
+        }
+        Ok(())
+    }
+}
