@@ -172,7 +172,7 @@ impl Backlog {
         while let Some(commit) = replay.next_commit()? {
             if let Commit::Takes { transaction, puts } = commit {
                 in_flight.remove(&transaction);
-                backlog.taken.extend(puts.into_iter().filter(|put| backlog.logs.contains_key(&put.log())).map(key));
+                backlog.taken.extend(puts.into_iter().map(key));
             }
         }
         backlog.returned = in_flight.into_values().flatten().collect();

@@ -13,7 +13,8 @@ pub fn to_json(value: &impl serde::Serialize) -> bytes::Bytes {
 
 /// Beside a collector's state file.
 pub fn senders_file(state_file: &str) -> String {
-    format!("{}.senders", state_file.trim_end_matches(".json").trim_end_matches(".retired"))
+    let (dir, name) = split_path(state_file);
+    join_path(dir, &format!("{}.senders", name.split('.').next().unwrap_or(name)))
 }
 
 /// The files in a state directory. `now_ms` is to be the store's time.
@@ -60,7 +61,9 @@ pub async fn note_marked(store: &(dyn Store + 'static), dir: &str, time: i64) ->
     store.publish(&join_path(dir, &format!("marked-{time}.retired")), to_json(&state)).await
 }
 
-/// The file stays under another name until some collector has taken over its directories and its watermark.
+/// The file stays under another name until some collector has taken over its directories and its watermark. A
+/// collector may join and retire again before that, so the name has the time.
 pub async fn retire(store: &(dyn Store + 'static), file: &str) -> Result<()> {
-    store.move_small(file, &format!("{}.retired", file.trim_end_matches(".json")), MAX_STATE_BYTES).await
+    let time = store.stat(file).await?.map_or(0, |file| file.modified_ms);
+    store.move_small(file, &format!("{}.{time}.retired", file.trim_end_matches(".json")), MAX_STATE_BYTES).await
 }

@@ -408,6 +408,14 @@ fn every_run_with_kafka_ends_exact() {
     run_seeds(150, Feed::Kafka);
 }
 
+/// Each has once found a fault: in reading Avro's blocks, in a drain that waits for a schema, in retiring twice.
+#[test]
+fn seeds_that_have_failed_end_exact() {
+    for seed in [802, 775, 276] {
+        assert!(run_seed(seed, Feed::Kafka, None).0 > 0);
+    }
+}
+
 fn run_seeds(count: u64, feed: Feed) {
     let (runs, events) =
         seeds(count).fold((0, 0), |(runs, events), seed| (runs + 1, events + run_seed(seed.seed(), feed, None).0));

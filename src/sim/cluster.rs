@@ -267,13 +267,15 @@ impl Cluster {
 
     pub async fn drain_one(&self, node: usize) {
         if let Some((process, pipeline)) = self.nodes[node].running() {
+            let watched = pipeline.clone();
             let drain = async move {
                 pipeline.drain().await;
                 while !pipeline.tidy().await {
                     tokio::time::sleep(Duration::from_millis(100)).await;
                 }
             };
-            tokio::time::timeout(Duration::from_secs(600), process.call(drain)).await.expect("the drain ends");
+            let ended = tokio::time::timeout(Duration::from_secs(600), process.call(drain)).await;
+            assert!(ended.is_ok(), "the drain does not end: {}", serde_json::to_string(&watched.status()).unwrap());
             process.kill();
         }
     }

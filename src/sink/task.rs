@@ -186,7 +186,12 @@ impl Sink {
         }
         let mut record = self.record.take().or_else(|| self.next_record())?;
         let (index, offset) = (record.taken.next_index(), record.offset);
+        let had_none_parked = self.dispatcher.parking.is_empty();
         self.dispatcher.step(&mut record, now);
+        if had_none_parked && !self.dispatcher.parking.is_empty() {
+            // A drain stops a sink that shows nothing parked, and would never let it fetch its schema.
+            self.show();
+        }
         let dispatched =
             (record.taken.next_index() > index || record.taken.is_done()).then_some(record.offset - offset);
         if dispatched.is_some() {

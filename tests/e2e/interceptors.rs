@@ -28,7 +28,7 @@ fn each_recipe_does_its_job() {
     let routed = run("route");
     assert_eq!(
         routed[0]["events"][0]["channels"][0]["sinks"][0]["path"],
-        "file:/tmp/recipes/tables/orders/FlumeData.*"
+        "/tmp/recipes/tables/orders/FlumeData.*"
     );
     assert_eq!(routed[1]["events"][0]["channels"][0]["channel"], "errors");
     assert!(routed[2]["rejected"].as_str().unwrap().starts_with("script route.rhai:2: it is no JSON"));
