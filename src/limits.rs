@@ -106,6 +106,8 @@ pub const KAFKA_POLL: Duration = millis(250);
 /// Between two looks at the group's lag. A pattern needs the list of all topics, which costs the brokers more.
 pub const LAG_ROUND: Duration = seconds(2);
 pub const PATTERN_ROUND: Duration = seconds(10);
+/// A partition that the brokers no longer list holds markers up for this long, as a broker may only be out of date.
+pub const VANISHED_PARTITION: Duration = seconds(120);
 /// Past ends of the partitions that a lagging source remembers.
 pub const LAG_SAMPLES: usize = 64;
 /// For the last commit of a source that stops, and again for leaving its group. A sink has as long for its last records.

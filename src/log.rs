@@ -53,7 +53,8 @@ pub fn start(format: Format, level: LevelFilter) {
     // Libraries report the faults that we report ourselves, with stack traces.
     let libraries = if level >= LevelFilter::DEBUG { LevelFilter::WARN } else { LevelFilter::OFF };
     let filter = Targets::new().with_target("millpond", level).with_default(libraries);
-    let _ = tracing_subscriber::registry().with(log.with_filter(filter)).try_init();
+    // A filter of the layer's own would drop the next line whenever a library has only asked whether a level is on.
+    let _ = tracing_subscriber::registry().with(filter).with(log).try_init();
 }
 
 /// To be called before the process exits.

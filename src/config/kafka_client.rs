@@ -22,7 +22,7 @@ const COMMON_DEFAULTS: &str = "client.id=millpond allow.auto.create.topics=true 
 /// The source itself commits, and chooses where to begin.
 const CONSUMER_DEFAULTS: &str = "enable.auto.commit=false enable.auto.offset.store=false auto.offset.reset=error \
     isolation.level=read_uncommitted partition.assignment.strategy=range session.timeout.ms=10000 check.crcs=true \
-    queued.max.messages.kbytes=8192 queued.min.messages=30000 fetch.max.bytes=4194304 fetch.queue.backoff.ms=5 \
+    queued.max.messages.kbytes=8192 queued.min.messages=30000 fetch.max.bytes=1048576 fetch.queue.backoff.ms=5 \
     receive.message.max.bytes=2147483647";
 /// The queue holds one event of the largest size.
 const PRODUCER_DEFAULTS: &str = "enable.idempotence=true partitioner=murmur2_random linger.ms=1 message.timeout.ms=15000 \
@@ -39,6 +39,12 @@ const CLASSES: [(&str, &str); 7] = [
     ("config.providers", ""),
 ];
 
+/// Java takes any number that fits an `int`. librdkafka's refusal ends in its range.
+fn nearest_allowed(value: &str, refusal: &str) -> Option<i64> {
+    let (least, most) = refusal.split_once("outside allowed range ")?.1.split_once("..")?;
+    Some(value.parse::<i64>().ok().filter(|value| *value >= 0)?.max(least.parse().ok()?).min(most.parse().ok()?))
+}
+
 fn common(component: &Section, section: &Section, defaults: &str, keys: &str, context: &Context) -> ClientSettings {
     let mut client = ClientSettings::default();
     for (key, value) in
@@ -52,10 +58,20 @@ fn common(component: &Section, section: &Section, defaults: &str, keys: &str, co
     client.set("bootstrap.servers", servers.unwrap_or_default().replace(' ', ""));
     for word in [COMMON, keys].into_iter().flat_map(str::split_whitespace) {
         let (java, own) = word.split_once('>').unwrap_or((word, word));
-        // To Java, -1 is the system's default.
-        let Some(value) = section.get(java).filter(|value| *value != "-1") else { continue };
-        section.parsed(java, kafka::check_setting(own, value), "Correct it");
-        client.set(own, value);
+        // To Java, these two mean the default.
+        let Some(value) = section.get(java).filter(|value| !["-1", "default"].contains(value)) else { continue };
+        let checked = kafka::check_setting(own, value);
+        if let Some(nearest) = checked.as_ref().err().and_then(|error| nearest_allowed(value, &error.0)) {
+            section.warn(
+                java,
+                format!("{java} cannot be {value} here, so it is {nearest}"),
+                format!("Write {nearest}"),
+            );
+            client.set(own, nearest.to_string());
+        } else {
+            section.parsed(java, checked, "Correct it");
+            client.set(own, value);
+        }
     }
     for (key, built_in) in CLASSES {
         if section.get(key).is_some_and(|class| class.rsplit('.').next() != Some(built_in)) {
@@ -103,6 +119,12 @@ pub fn producer(component: &Section, context: &Context) -> ClientSettings {
     let section = component.child("kafka.producer");
     let mut client = common(component, &section, PRODUCER_DEFAULTS, PRODUCER, context);
     section.accept("retries max.block.ms max.in.flight.requests.per.connection enable.idempotence");
+    let [linger, timeout] = ["linger.ms", "message.timeout.ms"].map(|key| client.get(key).parse::<i64>().unwrap_or(0));
+    if section.get("delivery.timeout.ms").is_none() {
+        client.set("message.timeout.ms", (linger + timeout).to_string());
+    } else if timeout <= linger {
+        section.error("delivery.timeout.ms", "delivery.timeout.ms is not longer than linger.ms", "Raise it");
+    }
     if let Some(bytes) = section.number("buffer.memory", POSITIVE) {
         client.set("queue.buffering.max.kbytes", (bytes / 1024).clamp(1, i32::MAX.into()).to_string());
     }

@@ -26,7 +26,9 @@ pub fn read(section: &Section, context: &Context, client: &mut ClientSettings) {
     for (group, is_used) in [("ssl", protocol.ends_with("SSL")), ("sasl", protocol.starts_with("SASL"))] {
         let keys = section.child(group);
         for key in keys.unasked() {
-            if is_used {
+            if ["client.auth", "enabled.mechanisms"].contains(&key) {
+                keys.warn(key, format!("{group}.{key} is a key of brokers, and has no effect"), "Remove it");
+            } else if is_used {
                 keys.error(
                     key,
                     format!("{group}.{key} has no counterpart here"),

@@ -22,9 +22,9 @@ pub struct Entry {
 impl Entry {
     pub fn is_secret(&self) -> bool {
         let key = self.key.to_ascii_lowercase();
-        ["pass", "pasw", "pwd", "secret", "token", "credential", "jaas", "keystore.key"]
-            .iter()
-            .any(|word| key.contains(word))
+        ["pass", "pasw", "pwd", "secret", "token", "credential", "jaas", "keystore.key", "user.info"].iter().any(|word| key.contains(word))
+ // As in a login under a misspelt key, or on a line of its own.
+ || ["password=", "loginmodule"].iter().any(|word| self.text.to_ascii_lowercase().replace(' ', "").contains(word))
     }
 
     pub fn finding(&self, severity: Severity, message: impl Into<String>, remedy: impl Into<String>) -> Finding {

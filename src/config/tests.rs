@@ -230,6 +230,15 @@ fn kafkas_keys_are_translated_or_reported() {
     assert_eq!((loaded.errors(), keys.map(|key| client.get(key))), (0, ["g", "7", "hunter2", "read_uncommitted"]));
     assert!(!format!("{:?}", loaded.agent).contains("hunter2"));
     for (lines, severity, words) in [
+        ("Q.sasl.jass.config = a.PlainLoginModule required password=\"hunter2\";", Warning, "has no effect"),
+        ("Q.security.protocol = SSL\nQ.ssl.client.auth = required", Warning, "a key of brokers"),
+        (
+            "K.type = org.apache.flume.sink.kafka.KafkaSink\nK.brokerList = k:1\nK.kafka.producer.delivery.timeout.ms = 1",
+            Error,
+            "linger.ms",
+        ),
+        #[cfg(feature = "kafka")]
+        ("Q.request.timeout.ms = 305000", Warning, "so it is 300000"),
         ("Q.metric.reporters = x", Warning, "has no effect"),
         ("Q.ssl.truststore.location = /t", Warning, "security.protocol is PLAINTEXT"),
         ("Q.security.protocol = SSL\nQ.ssl.cipher.suites = x", Error, "no counterpart"),

@@ -13,10 +13,10 @@ const MAX_FLAWS: usize = 16;
 /// The text of a string, or any other value as it is written. `path` is names joined by dots.
 pub fn json_field<'a>(body: &'a [u8], path: &str) -> Option<Cow<'a, str>> {
     // A byte-order mark or the prefix of a syslog line may come first.
-    find(&body[memchr::memchr(b'{', body)?..], path, 0).map(text_of)
+    find(&body[memchr::memchr(b'{', body)?..], path, 0)
 }
 
-pub(super) fn find<'a>(object: &'a [u8], path: &str, depth: usize) -> Option<&'a [u8]> {
+fn find<'a>(object: &'a [u8], path: &str, depth: usize) -> Option<Cow<'a, str>> {
     let mut rest = object.strip_prefix(b"{").filter(|_| depth < MAX_DEPTH)?;
     let mut flaws = 0;
     loop {
@@ -27,7 +27,7 @@ pub(super) fn find<'a>(object: &'a [u8], path: &str, depth: usize) -> Option<&'a
             (member, rest) = (after, after);
             if let Some(value) = take_value(&mut rest) {
                 let found = match path.strip_prefix(&*name) {
-                    Some("") => Some(value),
+                    Some("") => Some(text_of(value)),
                     Some(below) => below.strip_prefix('.').and_then(|below| find(value, below, depth + 1)),
                     None => None,
                 };

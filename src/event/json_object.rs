@@ -6,7 +6,7 @@ use std::ops::Range;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::json_field::{find, text_of};
+use super::json_field::text_of;
 
 /// Its methods take the text that it was parsed from.
 pub struct JsonObject(Vec<Member>);
@@ -30,16 +30,16 @@ impl JsonObject {
         self.0.iter().map(move |member| (&text[member.name.clone()], &text[member.value.clone()]))
     }
 
-    /// As [`super::json_field`] gives it, but `None` for a null.
+    /// The text of a string, or any other value but null as it is written. `path` is names joined by dots. Of two members
+    /// with one name, the last counts.
     pub fn field<'a>(&self, body: &'a [u8], path: &str) -> Option<Cow<'a, str>> {
-        let value = self.0.iter().find_map(|member| {
+        self.0.iter().rev().find_map(|member| {
             let (name, value) = (text_of(&body[member.name.clone()]), &body[member.value.clone()]);
             match path.strip_prefix(&*name)? {
-                "" => Some(value),
-                below => find(value, below.strip_prefix('.')?, 1),
+                "" => (value != b"null").then(|| text_of(value)),
+                below => below.strip_prefix('.').and_then(|below| Self::parse(value).ok()?.field(value, below)),
             }
-        });
-        value.filter(|value| *value != b"null").map(text_of)
+        })
     }
 }
 
@@ -74,7 +74,8 @@ mod tests {
     use crate::testing::{mutate, seeds};
 
     const SAMPLE: &[u8] =
-        "\u{feff}{\"\\u0061\": \"é\\n\", \"m\":{\"k\":1.10,\"n\":null,\"s\":\"null\"},\"l\":[1, 2]}\r".as_bytes();
+        "\u{feff}{\"\\u0061\": \"é\\n\", \"m\":{\"k\":0,\"k\":1.10,\"n\":null,\"s\":\"null\"},\"l\":[1, 2]}\r"
+            .as_bytes();
 
     #[test]
     fn a_field_is_its_text_and_a_null_is_none() {

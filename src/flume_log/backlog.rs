@@ -161,7 +161,8 @@ fn usable_checkpoint(files: &Files, notes: &mut Vec<Note>) -> Checkpoint {
 impl Backlog {
     /// The first pass.
     pub fn find(files: &Files, progress: Progress) -> Result<Self, Error> {
-        let mut notes = Vec::new();
+        let has_no_log = |dir: &&std::path::PathBuf| !files.logs.values().any(|log| log.parent() == Some(dir));
+        let mut notes: Vec<_> = files.dirs.data.iter().filter(has_no_log).cloned().map(Note::NoLogs).collect();
         let checkpoint = usable_checkpoint(files, &mut notes);
         let open = |(number, path): (&u32, &std::path::PathBuf)| {
             Ok((*number, Log::open(*number, path, checkpoint.write_order, &mut notes)?))

@@ -1,8 +1,9 @@
 //! The files of one channel, and Flume's locks on them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, OpenOptions};
 use std::io::ErrorKind;
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{FlockOperation, fcntl_lock};
@@ -10,6 +11,7 @@ use rustix::io::Errno;
 
 use super::{Error, at};
 use crate::disk::sync_parent;
+use crate::host;
 
 const CHECKPOINT_FILES: [&str; 6] =
     ["checkpoint", "checkpoint.snappy", "checkpoint.meta", "inflightputs", "inflighttakes", "backupComplete"];
@@ -35,8 +37,20 @@ pub fn log_number(path: &Path) -> Option<u32> {
     path.file_name()?.to_str()?.strip_prefix("log-")?.parse().ok()
 }
 
+/// The kernel grants no read lease on a file that is open for writing, even in another container.
+fn refuses_lease(file: &File) -> bool {
+    // SAFETY: the descriptor is open. A lease ends when it is closed.
+    let result = unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK) };
+    result != 0 && std::io::Error::last_os_error().kind() == ErrorKind::WouldBlock
+}
+
 fn lock(dir: &Path, is_exclusive: bool) -> Result<Option<File>, Error> {
     let path = dir.join("in_use.lock");
+    // Flume drops its own lock as it starts, by opening and closing the file a second time. It does keep the file open.
+    // Only the file's owner can ask for a lease, and not on every file system.
+    if host::has_open(&path).unwrap_or(false) || File::open(&path).is_ok_and(|file| refuses_lease(&file)) {
+        return Err(Error::InUse(dir.to_owned()));
+    }
     let file = match OpenOptions::new().read(true).write(is_exclusive).create(is_exclusive).truncate(false).open(&path)
     {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
@@ -60,7 +74,8 @@ fn entries(dir: &Path) -> Result<Vec<PathBuf>, Error> {
 impl Files {
     /// Unless they are `to_be_moved`, it writes nothing.
     pub fn open(dirs: &Dirs, to_be_moved: bool) -> Result<Self, Error> {
-        let locks = dirs.data.iter().chain([&dirs.checkpoint]).filter_map(|dir| lock(dir, to_be_moved).transpose());
+        let locked = BTreeSet::from_iter(dirs.data.iter().chain([&dirs.checkpoint]));
+        let locks = locked.into_iter().filter_map(|dir| lock(dir, to_be_moved).transpose());
         let (_locks, mut logs) = (locks.collect::<Result<_, _>>()?, BTreeMap::new());
         for dir in &dirs.data {
             for (number, path) in entries(dir)?.into_iter().filter_map(|path| Some((log_number(&path)?, path))) {
@@ -69,7 +84,10 @@ impl Files {
                 }
             }
         }
-        Ok(Self { dirs: dirs.clone(), logs, _locks })
+        match dirs.data.iter().find(|dir| !logs.is_empty() && !dir.exists()) {
+            Some(missing) => Err(Error::MissingDir(missing.clone())),
+            None => Ok(Self { dirs: dirs.clone(), logs, _locks }),
+        }
     }
 
     /// A line for each log. It changes whenever Flume runs, which begins new logs.

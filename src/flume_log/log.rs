@@ -197,7 +197,7 @@ impl Log {
 
     /// For an offset at which no record begins. Returns where the next one does, and what has been passed over.
     pub fn search(&mut self, from: u64) -> Result<(u64, Option<Note>), Error> {
-        let (path, mut is_blank) = (self.path.clone(), true);
+        let (path, mut written_until) = (self.path.clone(), from);
         for start in (from..self.len).step_by(WINDOW as usize) {
             let bytes = self.bytes(start, WINDOW).map_err(at(&path))?;
             for to in memchr::memchr_iter(RECORD, &bytes).map(|index| start + index as u64) {
@@ -205,8 +205,19 @@ impl Log {
                     return Ok((to, Some(Note::Damaged { path, from, to })));
                 }
             }
-            is_blank &= bytes.iter().all(|byte| matches!(*byte, FILL | 0));
+            let last = bytes.iter().rposition(|byte| *byte != FILL);
+            written_until = last.map_or(written_until, |index| start + index as u64 + 1);
         }
-        Ok((self.len, (!is_blank).then_some(Note::Torn { path, offset: from })))
+        let frame = self.bytes(from, FRAME).map_err(at(&path))?;
+        let is_one_record = match *frame {
+            [RECORD, a, b, c, d] => written_until <= from + FRAME + u64::from(u32::from_be_bytes([a, b, c, d])),
+            _ => frame.first() == Some(&RECORD),
+        };
+        let note = if is_one_record {
+            Note::Torn { path, offset: from }
+        } else {
+            Note::Damaged { path, from, to: written_until }
+        };
+        Ok((self.len, (written_until > from).then_some(note)))
     }
 }

@@ -39,7 +39,7 @@ impl Pointer {
 pub enum Error {
     #[error("{}: {error}", .path.display())]
     File { path: PathBuf, error: io::Error },
-    #[error("Flume holds its lock on {}. Stop Flume first", .0.display())]
+    #[error("Flume, or another import, holds the lock file in {}. Stop Flume first", .0.display())]
     InUse(PathBuf),
     #[error("{} is encrypted, and Millpond reads no encrypted channel. Let Flume deliver its backlog", .0.display())]
     Encrypted(PathBuf),
@@ -49,6 +49,8 @@ pub enum Error {
     Twice(PathBuf, PathBuf),
     #[error("the logs have more than {0} records in open transactions, which no Flume leaves. Check dataDirs")]
     OpenTransactions(usize),
+    #[error("{} is one of dataDirs, and does not exist. Mount it. If it is lost for good, make it anew", .0.display())]
+    MissingDir(PathBuf),
 }
 
 fn at(path: &Path) -> impl FnOnce(io::Error) -> Error {
@@ -68,6 +70,8 @@ pub enum Note {
     NoCheckpoint,
     #[error("{} has no readable .meta file, so it is read from its start", .0.display())]
     NoMeta(PathBuf),
+    #[error("{} has no log, though Flume keeps one in each of dataDirs. Whatever was there is missing", .0.display())]
+    NoLogs(PathBuf),
     #[error("{} ends in a torn record at byte {offset}. If Flume died while writing it, it was never committed, and nothing is lost", .path.display())]
     Torn { path: PathBuf, offset: u64 },
     #[error("{} is damaged from byte {from} to {to}. Events that were put or committed there are lost, and those that were taken there come back", .path.display())]
@@ -80,7 +84,9 @@ pub enum Note {
     StruckOut(u64),
     #[error("{0} event(s) fail their checksum, and go to the reject file")]
     BadChecksum(u64),
-    #[error("{0} event(s) are left out, as their put has no commit. Their senders got no answer, and send them again")]
+    #[error(
+        "{0} event(s) are left out, as their put has no commit. Unless damage has taken that, their senders got no answer, and send them again"
+    )]
     Uncommitted(usize),
     #[error(
         "{0} event(s) were taken by a sink that did not commit. It may have written them, so they may be there twice"

@@ -162,6 +162,10 @@ fn damage_is_named_with_its_cost() {
     let mut without = flume.clone();
     without.files.remove("a/log-1");
     without.assert("FG", "3 event(s) are lost, as log-1");
+    without.assert("FG", "a has no log");
+    without.files.remove("a/log-1.meta");
+    assert!(matches!(without.read(), Err(Error::MissingDir(_))));
+    flume.change("b/log-3", |bytes| bytes[g..].fill(0)).assert("BDEHI", "log-3 is damaged from byte 0");
 }
 
 #[test]

@@ -1,15 +1,16 @@
 //! The memory and the time of the run on this thread. Rhai itself limits only steps and single values.
 
 use std::cell::Cell;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::limits::{MIB, SCRIPT_MEMORY, SCRIPT_TIME, SCRIPT_VALUE};
 use crate::memory;
 
-/// Reading the clock is a system call, which most runs are too short to make.
-const STEPS_BETWEEN_LOOKS: u64 = 128;
+const STEPS_BETWEEN_LOOKS: u64 = 4;
+/// Reading the processor's clock is a system call, which shorter runs are spared.
+const SHORT_RUN: Duration = Duration::from_millis(5);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Exceeded {
@@ -23,12 +24,14 @@ pub enum Exceeded {
 
 thread_local! {
     static FIRST_BALANCE: Cell<isize> = const { Cell::new(0) };
-    static FIRST_LOOK: Cell<Option<Duration>> = const { Cell::new(None) };
+    static START: Cell<Instant> = Cell::new(Instant::now());
+static FIRST_LOOK: Cell<Option<Duration>> = const { Cell::new(None) };
 }
 
 pub fn begin() {
     FIRST_BALANCE.set(memory::balance());
     FIRST_LOOK.set(None);
+    START.set(Instant::now());
 }
 
 /// A function that builds a value of many parts asks after each.
@@ -41,7 +44,7 @@ pub fn check_memory() -> Result<(), Exceeded> {
 }
 
 pub fn check(steps: u64) -> Result<(), Exceeded> {
-    if steps.is_multiple_of(STEPS_BETWEEN_LOOKS) {
+    if steps.is_multiple_of(STEPS_BETWEEN_LOOKS) && START.get().elapsed() > SHORT_RUN {
         let now = Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
         let first = FIRST_LOOK.get().unwrap_or(now);
         FIRST_LOOK.set(Some(first));

@@ -36,16 +36,16 @@ fn register_json(engine: &mut Engine) {
     engine
         .register_fn("parse_json", json::parse)
         .register_fn("parse_json", |_: Blob| Fallible::<Dynamic>::Err("it is no JSON, as it is not UTF-8".into()))
-        .register_fn("is_json", |text: &str| {
-            serde_json::from_str::<serde::de::IgnoredAny>(text.trim_start_matches('\u{feff}')).is_ok()
-        })
+        .register_fn("is_json", |text: &str| json::parse(text).is_ok())
         .register_fn("is_json", |_: Blob| false)
         .register_fn("to_json", |value: Dynamic| json::print(&value))
         .register_fn("to_json", |map: &mut Map| json::print_map(map))
         .register_type_with_name::<Exact>("number")
         .register_fn("to_string", |exact: &mut Exact| exact.0.clone())
         .register_fn("to_float", |exact: &mut Exact| exact.0.parse().unwrap_or(f64::NAN));
-    // Rhai would call any comparison with a type of ours false.
+    engine.register_fn("==", |_: Exact, (): ()| false).register_fn("!=", |_: Exact, (): ()| true);
+    engine.register_fn("==", |(): (), _: Exact| false).register_fn("!=", |(): (), _: Exact| true);
+    // Rhai would call any other comparison with a type of ours false.
     for operator in ["==", "!=", "<", "<=", ">", ">="] {
         let refuse = || Fallible::<bool>::Err("the number is too long to compare. Use to_string or to_float".into());
         engine
@@ -141,14 +141,36 @@ fn collect(items: impl Iterator<Item = Dynamic>) -> Fallible<Array> {
     items.map(|item| check_memory().map(|()| item).map_err(stop)).collect()
 }
 
-/// Rhai's own versions of these wait, or check a limit only when their result is whole, which may be far too late.
+/// Rhai's own versions of these can run for ever, or check a limit only when their result is whole, which may be far too
+/// late. Its `replace` and `trim` return nothing, so a line as Java has it would erase a field.
 fn replace_unbounded(engine: &mut Engine) {
-    fn replace(text: &mut ImmutableString, old: &str, new: &str) -> Fallible<()> {
+    fn replace(text: &mut ImmutableString, old: &str, new: &str) -> Fallible<ImmutableString> {
         if text.matches(old).count().saturating_mul(new.len()) > SCRIPT_VALUE {
             return Err(stop(Exceeded::Value));
         }
         *text = str::replace(text, old, new).into();
+        Ok(text.clone())
+    }
+    fn pad_text(text: &mut ImmutableString, len: i64, padding: &str) -> Fallible<()> {
+        let missing = usize::try_from(len).unwrap_or(0).saturating_sub(text.chars().count());
+        if missing > SCRIPT_VALUE {
+            return Err(stop(Exceeded::Value));
+        }
+        text.make_mut().extend(padding.chars().cycle().take(missing));
         Ok(())
+    }
+    fn split(text: &str, at: &str, most: i64) -> Fallible<Array> {
+        collect(text.splitn(most.max(1) as usize, at).map(Into::into))
+    }
+    fn split_rev(text: &str, at: &str, most: i64) -> Fallible<Array> {
+        collect(text.rsplitn(most.max(1) as usize, at).map(Into::into))
+    }
+    for (name, split) in [("split", split as fn(&str, &str, i64) -> _), ("split_rev", split_rev)] {
+        engine
+            .register_fn(name, split)
+            .register_fn(name, move |text: &str, at: &str| split(text, at, i64::MAX))
+            .register_fn(name, move |text: &str, at: char| split(text, &at.to_string(), i64::MAX))
+            .register_fn(name, move |text: &str, at: char, most: i64| split(text, &at.to_string(), most));
     }
     fn pad_array(array: &mut Array, len: i64, item: Dynamic) -> Fallible<()> {
         let missing = usize::try_from(len).unwrap_or(0).saturating_sub(array.len());
@@ -159,10 +181,17 @@ fn replace_unbounded(engine: &mut Engine) {
         .register_fn("sleep", move |_: i64| no_sleep())
         .register_fn("sleep", move |_: f64| no_sleep())
         .register_fn("pad", pad_array)
+        .register_fn("pad", pad_text)
+        .register_fn("trim", |text: &mut ImmutableString| {
+            *text = str::trim(text).into();
+            text.clone()
+        })
+        .register_fn("replace", |text: &mut ImmutableString, old: &str, new: char| replace(text, old, &new.to_string()))
+        .register_fn("replace", |text: &mut ImmutableString, old: char, new: char| {
+            replace(text, &old.to_string(), &new.to_string())
+        })
         .register_fn("replace", replace)
         .register_fn("replace", |text: &mut ImmutableString, old: char, new: &str| replace(text, &old.to_string(), new))
         .register_fn("to_chars", |text: &str| collect(text.chars().map(Dynamic::from_char)))
-        .register_fn("split", |text: &str| collect(text.split_whitespace().map(Into::into)))
-        .register_fn("split", |text: &str, at: &str| collect(text.split(at).map(Into::into)))
-        .register_fn("split", |text: &str, at: char| collect(text.split(at).map(Into::into)));
+        .register_fn("split", |text: &str| collect(text.split_whitespace().map(Into::into)));
 }

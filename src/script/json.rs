@@ -10,8 +10,6 @@ use super::{Fallible, budget, stop};
 use crate::event::JsonObject;
 
 const MAX_DEPTH: usize = 64;
-/// A float gives back this many digits as they were.
-const FLOAT_DIGITS: usize = 15;
 
 /// A number that neither an integer nor a float can hold, as it was written.
 #[derive(Clone)]
@@ -60,11 +58,12 @@ fn string(quoted: &str) -> serde_json::Result<std::borrow::Cow<'_, str>> {
 }
 
 fn number(text: &str) -> Dynamic {
-    let digits = text.split(['e', 'E']).next().unwrap_or(text).trim_start_matches(['-', '0', '.']);
+    let digits = |text: &str| {
+        let mantissa = text.split(['e', 'E']).next().unwrap_or(text);
+        mantissa.replace(['-', '.'], "").trim_matches('0').to_owned()
+    };
     let keeps_digits = |float: &f64| {
-        digits.is_empty()
-            || float.is_normal()
-                && (digits.bytes().filter(u8::is_ascii_digit).count() <= FLOAT_DIGITS || format!("{float:?}") == text)
+        text.contains(['.', 'e', 'E']) && float.is_finite() && digits(&format!("{float:e}")) == digits(text)
     };
     let float = || text.parse().ok().filter(keeps_digits).map(Dynamic::from_float);
     text.parse().ok().map(Dynamic::from_int).or_else(float).unwrap_or_else(|| Dynamic::from(Exact(text.to_owned())))

@@ -184,13 +184,15 @@ impl Script {
             str::from_utf8(&draft.body).map_or_else(|_| Dynamic::from_blob(draft.body.to_vec()), |text| text.into());
         let headers = draft.headers.iter().map(|(name, value)| ((*text_of(name)).into(), (*text_of(value)).into()));
         let mut scope = scope(body, headers.collect());
-        self.0.engine.run_ast_with_scope(&mut scope, &self.0.tree)?;
-        if DECISION.with_borrow(|decision| decision.is_dropped) {
-            return Ok(());
-        }
+        let result = self.0.engine.run_ast_with_scope(&mut scope, &self.0.tree);
         let [body, headers] =
-            ["body", "headers"].map(|name| scope.get_mut(name).map(Dynamic::take).unwrap_or_default());
-        store(body, headers, draft)
+            ["body", "headers"].map(|name| scope.get(name).map(Dynamic::flatten_clone).unwrap_or_default());
+        // A variable that holds a closure which has captured it would never be freed.
+        for (_, _, captured) in scope.iter_raw().filter(|(.., value)| value.is_shared()) {
+            captured.clone().write_lock::<Dynamic>().map(|mut value| value.take());
+        }
+        result?;
+        if DECISION.with_borrow(|decision| decision.is_dropped) { Ok(()) } else { store(body, headers, draft) }
     }
 
     fn failure(&self, mut error: EvalAltResult) -> Failure {

@@ -63,6 +63,11 @@ fn each_function_gives_the_known_answer() {
         ("body.split('b').to_json()", r#"["a","c"]"#),
         ("{ body.replace(\"b\", \"-\"); body }", "a-c"),
         ("now()", "1709622489000"),
+        ("` abc `.trim().replace('b', 'x')", "axc"),
+        ("{ body.pad(5, ``); body.pad(6, `xy`); body }", "abcxyx"),
+        ("body.split_rev(`b`, 2).to_json()", r#"["c","a"]"#),
+        ("parse_json(`1.2345678901234567E7`) > 1", "true"),
+        ("parse_json(`18446744073709551615`) == ()", "false"),
         ("parse_time(1709622489.5)", "1709622489500"),
         ("parse_time(`2024-03-05 15:08:09`)", "1709622489000"),
         ("parse_time(`05.03.2024`, `dd.MM.yyyy`, `UTC`)", "1709596800000"),
@@ -105,6 +110,7 @@ fn each_limit_rejects_the_event() {
         (format!("{long} s.split(\",\")"), "MiB of memory"),
         (format!("{long} loop {{ emit(s, #{{}}) }}"), "MiB of memory"),
         (format!("{long} loop {{ sha1(s) }}"), "processor time"),
+        (format!("{long} s.split_rev(``)"), "MiB of memory"),
         ("loop { emit(body, #{}) }".to_owned(), "more than 10000 events"),
         ("for n in 0..1001 { headers[`h${n}`] = n }".to_owned(), "the limit is 1000"),
         ("let a = []; loop { a = [take(a)] }".to_owned(), "it takes more than"),
@@ -114,6 +120,14 @@ fn each_limit_rejects_the_event() {
         let said = run(&text, b"x");
         assert!(said.starts_with("script s") && said.contains(expected), "{text}: {said:.200}");
     }
+}
+
+#[test]
+fn a_closure_that_captures_its_own_variable_is_freed() {
+    let (script, body) = (compiled("let m = #{body: body}; m.f = || m.body; body = ``"), [b'x'; 100_000]);
+    let before = crate::memory::balance();
+    (0..10).for_each(|_| drop(outcome(&script, &body)));
+    assert!(crate::memory::balance() - before < 100_000);
 }
 
 #[test]

@@ -23,6 +23,8 @@ pub struct Broker {
     pub logs: ByPartition<Log>,
     pub commits: ByPartition<Commit>,
     pub down: bool,
+    /// A topic that the metadata lacks for now.
+    pub forgotten: Option<&'static str>,
     pub joins: u64,
     members: BTreeMap<u64, Membership>,
     generation: u64,
@@ -152,7 +154,8 @@ impl Kafka for Client {
 impl Inspector for Client {
     async fn topics(&self, only: Option<&str>) -> Result<BTreeMap<String, i32>> {
         let all = self.call(|broker, _| {
-            Ok(broker.logs.keys().map(|own| (own.topic.clone(), own.partition + 1)).collect::<Vec<_>>())
+            let listed = broker.logs.keys().filter(|own| broker.forgotten != Some(&own.topic));
+            Ok(listed.map(|own| (own.topic.clone(), own.partition + 1)).collect::<Vec<_>>())
         });
         Ok(all.await?.into_iter().filter(|(name, _)| only.is_none_or(|only| only == name)).collect())
     }

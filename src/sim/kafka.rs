@@ -97,6 +97,27 @@ fn a_full_channel_pauses_fetching_in_the_group_and_holds_the_marker_past_max_del
 }
 
 #[test]
+fn a_partition_that_the_brokers_forget_for_a_moment_still_holds_its_marker() {
+    for topics in ["topics=t", "topics.regex=[tu]"] {
+        tell(1, &format!("a.channels.c.capacity=1\na.sources.q.kafka.{topics}"), async |story| {
+            story.cluster.world.broker.lock().add_partition("u");
+            story.start(0).await;
+            story.cluster.hdfs.lock().down = true;
+            for _ in 0..20 {
+                story.cluster.produce(0, story.now(), "p");
+                story.until(story.now() + 5000).await;
+            }
+            story.until(night("00:30:00")).await;
+            let read_until = || story.status(0).partitions[0].collector.read_until;
+            let before = read_until().expect("it lags");
+            story.cluster.world.broker.lock().forgotten = Some("t");
+            story.until(night("00:30:30")).await;
+            assert!(read_until().is_some_and(|time| time <= before + 1000));
+        });
+    }
+}
+
+#[test]
 fn what_retention_has_removed_is_counted_and_what_does_not_decode_is_rejected() {
     tell(1, "", async |story| {
         (0..10).for_each(|_| story.cluster.produce(0, story.now(), "p"));

@@ -3,7 +3,7 @@
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Seek, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -74,14 +74,6 @@ fn writer(file: File) -> io::Result<Box<dyn Writer>> {
         Err(fs::TryLockError::WouldBlock) => Err(ErrorKind::WouldBlock.into()),
         _ => Ok(Box::new(LocalWriter(Arc::new(file)))),
     }
-}
-
-/// Flume takes no lock on a local file, so only its descriptor shows that it is alive.
-fn is_open_here(path: &Path) -> io::Result<bool> {
-    let entries = |dir: PathBuf| fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
-    let (path, mut descriptors) =
-        (fs::canonicalize(path)?, entries("/proc".into()).flat_map(|process| entries(process.join("fd"))));
-    Ok(descriptors.any(|link| link.read_link().is_ok_and(|target| target == path)))
 }
 
 #[async_trait]
@@ -158,7 +150,7 @@ impl FileBackend for Local {
     }
 
     async fn writing(&self, path: &str) -> Result<Writing> {
-        let open = !self.recover_lease(path).await? || on(path, is_open_here).await?;
+        let open = !self.recover_lease(path).await? || on(path, crate::host::has_open).await?;
         Ok(if open { Writing::Leased { writer: None } } else { Writing::Closed })
     }
 

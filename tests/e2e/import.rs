@@ -2,8 +2,6 @@
 
 use std::path::PathBuf;
 
-use rustix::fs::{FlockOperation, fcntl_lock};
-
 use crate::support::collector::Collector;
 use crate::support::flume_log::write_log;
 use crate::support::sender::{event, send};
@@ -46,8 +44,8 @@ fn it_plans_first_and_refuses_while_either_program_runs() {
         "{plan}"
     );
 
+    // Flume only keeps it open.
     let lock = std::fs::File::create(collector.path("two/in_use.lock")).unwrap();
-    fcntl_lock(&lock, FlockOperation::NonBlockingLockExclusive).unwrap();
     for command in ["import -f flume.conf", "import -f flume.conf --apply"] {
         assert!(failure(&collector, command).contains("Stop Flume first"));
     }

@@ -26,10 +26,7 @@ fn each_recipe_does_its_job() {
         reports(&output(command.current_dir(repository("examples/interceptors"))))
     };
     let routed = run("route");
-    assert_eq!(
-        routed[0]["events"][0]["channels"][0]["sinks"][0]["path"],
-        "/tmp/recipes/tables/orders/FlumeData.*"
-    );
+    assert_eq!(routed[0]["events"][0]["channels"][0]["sinks"][0]["path"], "/tmp/recipes/tables/orders/FlumeData.*");
     assert_eq!(routed[1]["events"][0]["channels"][0]["channel"], "errors");
     assert!(routed[2]["rejected"].as_str().unwrap().starts_with("script route.rhai:2: it is no JSON"));
     let rewritten: Value = serde_json::from_str(run("rewrite")[0]["events"][0]["body"].as_str().unwrap()).unwrap();

@@ -233,6 +233,7 @@ fn a_group_goes_from_flume_to_millpond_and_back() {
     millpond.start();
     broker.wait_until_read("flume", "t");
     assert!(millpond.run("status").contains("3 partitions"));
+    millpond.wait_for_log("the group has given this source its partitions");
     millpond.drain();
     with_flume(6000..9000);
     hdfs.assert_exact("/t", &all_of(9000));
@@ -261,15 +262,14 @@ fn a_week_of_backlog_marks_each_day(broker: &Broker) {
         let producer = broker.producer("week");
         (0..70).for_each(|batch| producer.send((batch * 100..batch * 100 + 100).map(one)));
     }
-    let marking =
-        "r.batchSize=20; r.kafka.consumer.group.id=week; k.partition.successFile=_SUCCESS; k.partition.delay=1";
+    let marking = "r.batchSize=20; r.kafka.consumer.group.id=week; k.partition.marker=_SUCCESS; k.partition.delay=1; k.partition.quiet=1";
     collector.configure(&(reading(broker, "week", "file", &local(&collector, "out/%Y%m%d")) + marking));
     collector.start();
     wait_for("seven markers", || {
         files_in(&collector.path("out")).iter().filter(|path| path.ends_with("_SUCCESS")).count() >= 7
     });
     broker.wait_until_read("week", "week");
-    assert_eq!(collector.metric("partition_late_events_total"), 0.0);
+    assert_eq!(collector.metric("sink_late_events_total"), 0.0);
     collector.drain();
     assert_eq!(lines_in(&collector, "out").len(), 14_000);
 }
@@ -341,7 +341,7 @@ fn a_full_channel_pauses_a_hundred_partitions_within_the_memory_bound() {
     let mut collector = Collector::new();
     // A file stands where the directory should be, so the sink takes nothing.
     std::fs::write(collector.path("out"), "").unwrap();
-    let own = "c.capacity=50000; c.keep-alive=0; r.kafka.consumer.session.timeout.ms=3000; r.kafka.consumer.heartbeat.interval.ms=300
+    let own = "c.capacity=50000; c.keep-alive=600; r.kafka.consumer.session.timeout.ms=3000; r.kafka.consumer.heartbeat.interval.ms=300
                r.kafka.consumer.max.poll.interval.ms=3000";
     collector.configure(&(reading(&broker, "t", "file", &local(&collector, "out/t")) + own));
     collector.start();

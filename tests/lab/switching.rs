@@ -124,14 +124,14 @@ fn import_reads_what_flume_would_deliver_after_each_of_twenty_kills() {
     let mut random = fastrand::Rng::with_seed(seed);
     let channel = |root: &std::path::Path| {
         format!(
-            "c.type=file; c.dataDirs={0}/a,{0}/b; c.checkpointDir={0}/check; c.checkpointInterval=700; c.maxFileSize=100000; c.capacity=20000
+            "c.type=file; c.dataDirs={0}/a,{0}/b; c.checkpointDir={0}/check; c.checkpointInterval=700; c.maxFileSize=100000; c.capacity=100000
              c.transactionCapacity=1000; c.useDualCheckpoints=true; c.backupCheckpointDir={0}/backup; c.compressBackupCheckpoint=true\n",
             root.display()
         )
     };
     // Flume's own sinks are never slow, but a second collector that takes its time makes one so.
     let mut slow = Collector::new();
-    std::fs::write(slow.path("slow.rhai"), "for step in 0..2000 {}").unwrap();
+    std::fs::write(slow.path("slow.rhai"), "for step in 0..600 {}").unwrap();
     slow.configure(&format!(
         "r.type=avro; r.bind=127.0.0.1; r.port={}; r.channels=c; c.type=memory; k.type=null; k.channel=c
          r.interceptors=s; r.interceptors.s.type=script; r.interceptors.s.file=slow.rhai",

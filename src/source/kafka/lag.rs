@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use super::settings::Topics;
 use super::shared::Shared;
 use crate::kafka::{ByPartition, Error, Result, TopicPartition};
-use crate::limits::{LAG_ROUND, LAG_SAMPLES, PATTERN_ROUND};
+use crate::limits::{LAG_ROUND, LAG_SAMPLES, PATTERN_ROUND, VANISHED_PARTITION};
 
 /// Where the partitions ended at past times, the oldest first.
 #[derive(Default)]
@@ -45,9 +45,9 @@ impl Samples {
 pub async fn run(shared: Arc<Shared>) {
     let pause = if matches!(shared.settings.topics, Topics::List(_)) { LAG_ROUND } else { PATTERN_ROUND };
     let rounds = async {
-        let mut samples = Samples::default();
+        let (mut samples, mut last_whole) = (Samples::default(), Instant::now());
         loop {
-            let problem = round(&shared, &mut samples).await.err().map(|error| error.0);
+            let problem = round(&shared, &mut samples, &mut last_whole).await.err().map(|error| error.0);
             problem.iter().for_each(|problem| tracing::error!(source = shared.intake.name, "{problem}"));
             shared.state.lock().lag_problem = problem;
             sleep(pause).await;
@@ -56,7 +56,8 @@ pub async fn run(shared: Arc<Shared>) {
     shared.stop.run_until_cancelled(rounds).await;
 }
 
-async fn round(shared: &Shared, samples: &mut Samples) -> Result<()> {
+/// `last_whole` is the time of the last round that has seen every partition.
+async fn round(shared: &Shared, samples: &mut Samples, last_whole: &mut Instant) -> Result<()> {
     let (inspector, time, topics) = (shared.inspector()?, Instant::now(), &shared.settings.topics);
     let mut counts = BTreeMap::new();
     match topics {
@@ -74,6 +75,16 @@ async fn round(shared: &Shared, samples: &mut Samples) -> Result<()> {
         .iter()
         .flat_map(|(topic, count)| (0..*count).map(|partition| TopicPartition { topic: topic.clone(), partition }));
     let partitions: Vec<_> = partitions.collect();
+    if let Some(error) = topics.missing_from(&counts) {
+        return Err(error);
+    }
+    let is_listed = |known: &&TopicPartition| counts.get(&known.topic).is_some_and(|count| known.partition < *count);
+    if let Some(vanished) = shared.state.lock().bounds.keys().find(|known| !is_listed(known))
+        && last_whole.elapsed() < VANISHED_PARTITION
+    {
+        tracing::warn!(source = shared.intake.name, partition = %vanished, "the brokers no longer list a partition. Markers wait a while for it to return");
+        return Ok(());
+    }
     let bounds = inspector.bounds(&partitions).await?;
     if let Some(unknown) = partitions.iter().find(|partition| !bounds.contains_key(partition)) {
         return Err(Error(format!("no broker says where {unknown} ends. Check its leader")));
@@ -89,5 +100,6 @@ async fn round(shared: &Shared, samples: &mut Samples) -> Result<()> {
     state.read_until = state.read_until.max(samples.passed(&reached));
     state.group_lag = Some(bounds.iter().map(|(own, bounds)| (bounds.end - reached[own]).max(0) as u64).sum());
     state.bounds = bounds;
-    topics.missing_from(&counts).map_or(Ok(()), Err)
+    *last_whole = time;
+    Ok(())
 }

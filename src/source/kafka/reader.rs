@@ -206,15 +206,18 @@ impl Session<'_> {
     async fn append(&mut self, gathered: &Gathered) -> Result<Option<Vec<Appended>>, End> {
         let (Shared { intake, stop, .. }, mut is_paused) = (self.shared, false);
         loop {
-            if !is_paused || self.batcher.obstacle().is_none() {
-                match intake
-                    .put_into(&self.batcher, gathered.parts.clone(), Arrival { since: Instant::now(), abandoned: None })
-                    .await
-                {
-                    Ok(records) if is_paused => return Ok(self.member.pause(false).await.map(|()| Some(records))?),
-                    Ok(records) => return Ok(Some(records)),
-                    Err(refusal) => tracing::warn!(source = intake.name, "fetching is paused: {refusal}"),
+            // Waiting for `keep-alive` would keep it from polling.
+            let (since, obstacle) = (Instant::now(), self.batcher.obstacle().filter(|_| !gathered.parts.is_empty()));
+            let put = match obstacle {
+                Some(refusal) => Err(refusal),
+                None => {
+                    intake.put_into(&self.batcher, gathered.parts.clone(), Arrival { since, abandoned: None }).await
                 }
+            };
+            match put {
+                Ok(records) if is_paused => return Ok(self.member.pause(false).await.map(|()| Some(records))?),
+                Ok(records) => return Ok(Some(records)),
+                Err(refusal) => tracing::warn!(source = intake.name, "fetching is paused: {refusal}"),
             }
             if !std::mem::replace(&mut is_paused, true) {
                 self.member.pause(true).await?;
