@@ -97,7 +97,7 @@ fn a_full_channel_pauses_fetching_in_the_group_and_holds_the_marker_past_max_del
 }
 
 #[test]
-fn a_partition_that_the_brokers_forget_for_a_moment_still_holds_its_marker() {
+fn a_partition_that_the_brokers_forget_for_a_moment_still_counts_as_unread() {
     for topics in ["topics=t", "topics.regex=[tu]"] {
         tell(1, &format!("a.channels.c.capacity=1\na.sources.q.kafka.{topics}"), async |story| {
             story.cluster.world.broker.lock().add_partition("u");
@@ -108,11 +108,11 @@ fn a_partition_that_the_brokers_forget_for_a_moment_still_holds_its_marker() {
                 story.until(story.now() + 5000).await;
             }
             story.until(night("00:30:00")).await;
-            let read_until = || story.status(0).partitions[0].collector.read_until;
-            let before = read_until().expect("it lags");
+            let behind = || story.cluster.nodes[0].running().unwrap().1.sources()[0].source.behind();
+            let before = behind();
             story.cluster.world.broker.lock().forgotten = Some("t");
             story.until(night("00:30:30")).await;
-            assert!(read_until().is_some_and(|time| time <= before + 1000));
+            assert!(before.as_secs() > 1800 && behind() > before);
         });
     }
 }

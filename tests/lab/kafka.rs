@@ -290,7 +290,9 @@ fn a_gap_is_counted_and_a_broken_record_rejected(broker: &Broker) {
     assert_eq!(collector.metric("kafka_removed_records_total"), 25.0);
     collector.drain();
     assert_eq!(lines_in(&collector, "out"), ["kept"]);
-    assert!(collector.run("rejects -f flume.conf").contains("not in Flume's event format"));
+    let rejects = files_in(collector.home.path()).into_iter().find(|path| path.ends_with("rejects.jsonl")).unwrap();
+    let line = std::fs::read_to_string(rejects).unwrap();
+    assert!(line.contains("not in Flume's event format") && line.contains(r#""offset":"25""#), "{line}");
 }
 
 fn a_sink_rejects_what_the_broker_never_takes(broker: &Broker) {
@@ -341,7 +343,7 @@ fn a_full_channel_pauses_a_hundred_partitions_within_the_memory_bound() {
     let mut collector = Collector::new();
     // A file stands where the directory should be, so the sink takes nothing.
     std::fs::write(collector.path("out"), "").unwrap();
-    let own = "c.capacity=50000; c.keep-alive=600; r.kafka.consumer.session.timeout.ms=3000; r.kafka.consumer.heartbeat.interval.ms=300
+    let own = "c.maxJournalBytes=50000000; c.keep-alive=600; r.kafka.consumer.session.timeout.ms=3000; r.kafka.consumer.heartbeat.interval.ms=300
                r.kafka.consumer.max.poll.interval.ms=3000";
     collector.configure(&(reading(&broker, "t", "file", &local(&collector, "out/t")) + own));
     collector.start();
