@@ -1,4 +1,5 @@
 //! Kafka, as narrow as sources, channels and sinks need it. The simulation passes a fake.
+#![cfg_attr(not(feature = "kafka"), allow(dead_code, reason = "some of it serves only the real client"))]
 
 #[cfg(feature = "kafka")]
 mod client;
