@@ -15,7 +15,7 @@ use super::publisher::Publisher;
 
 use super::fleet::{Fleet, Work};
 use super::settings::{Marking, NEVER};
-use super::state_dir::{MAX_STATE_BYTES, read_all, retire, senders_file};
+use super::state_dir::{MAX_STATE_BYTES, read_all, retired_name, senders_file, to_json};
 use super::tracker::{Others, PartitionTracker};
 use crate::commit::Recovery;
 use crate::journal::ledger::{Causes, Directory, Hold, Ledger};
@@ -381,18 +381,20 @@ impl Agreement {
         }
     }
 
+    /// The ledger forgets its wishes only once the retired state has them, and the collector stays a member until then.
+    /// So after a kill at any step, no wish is lost, and none is taken for that of a latecomer.
     pub async fn leave(&self) -> Result<()> {
         let (store, PartitionTracker { channel, path, .. }) = (self.store(), &*self.tracker);
         let file = self.publisher.own_file(&*store).await?;
-        self.publisher.list_empty_periods(&mut channel.ledger());
-        channel.ledger().left(path);
-        channel.save().await;
+
         let published = self.publisher.publish(&*store, &file, None, true).await?;
-        retire(&*store, &file).await?;
+        store.publish(&retired_name(&*store, &file).await?, to_json(&published)).await?;
         for (name, one) in published.directories() {
             let period = one.period.into();
             channel.ledger().directory_agreed(self.tracker.directory(name, period), Directory::new(period));
         }
-        Ok(())
+        channel.ledger().left(path);
+        channel.save().await;
+        store.delete(&file).await
     }
 }

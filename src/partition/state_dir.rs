@@ -61,9 +61,14 @@ pub async fn note_marked(store: &(dyn Store + 'static), dir: &str, time: i64) ->
     store.publish(&join_path(dir, &format!("marked-{time}.retired")), to_json(&state)).await
 }
 
-/// The file stays under another name until some collector has taken over its directories and its watermark. A
-/// collector may join and retire again before that, so the name has the time.
-pub async fn retire(store: &(dyn Store + 'static), file: &str) -> Result<()> {
+/// A state stays under this name until some collector has taken over its directories and its watermark. Its collector
+/// may join and retire again before that, so the name has the time.
+pub async fn retired_name(store: &(dyn Store + 'static), file: &str) -> Result<String> {
     let time = store.stat(file).await?.map_or(0, |file| file.modified_ms);
-    store.move_small(file, &format!("{}.{time}.retired", file.trim_end_matches(".json")), MAX_STATE_BYTES).await
+    Ok(format!("{}.{time}.retired", file.trim_end_matches(".json")))
+}
+
+/// For a collector that cannot do it itself.
+pub async fn retire(store: &(dyn Store + 'static), file: &str) -> Result<()> {
+    store.move_small(file, &retired_name(store, file).await?, MAX_STATE_BYTES).await
 }

@@ -408,10 +408,11 @@ fn every_run_with_kafka_ends_exact() {
     run_seeds(150, Feed::Kafka);
 }
 
-/// Each has once found a fault: in reading Avro's blocks, in a drain that waits for a schema, in retiring twice.
+/// Each has once found a fault: in reading Avro's blocks, in a drain that waits for a schema, in retiring twice, and in
+/// a kill while retiring.
 #[test]
 fn seeds_that_have_failed_end_exact() {
-    for seed in [802, 775, 276] {
+    for seed in [802, 775, 276, 9186] {
         assert!(run_seed(seed, Feed::Kafka, None).0 > 0);
     }
 }

@@ -99,21 +99,28 @@ fn a_full_channel_pauses_fetching_in_the_group_and_holds_the_marker_past_max_del
 #[test]
 fn a_partition_that_the_brokers_forget_for_a_moment_still_counts_as_unread() {
     for topics in ["topics=t", "topics.regex=[tu]"] {
-        tell(1, &format!("a.channels.c.capacity=1\na.sources.q.kafka.{topics}"), async |story| {
-            story.cluster.world.broker.lock().add_partition("u");
-            story.start(0).await;
-            story.cluster.hdfs.lock().down = true;
-            for _ in 0..20 {
-                story.cluster.produce(0, story.now(), "p");
-                story.until(story.now() + 5000).await;
-            }
-            story.until(night("00:30:00")).await;
-            let behind = || story.cluster.nodes[0].running().unwrap().1.sources()[0].source.behind();
-            let before = behind();
-            story.cluster.world.broker.lock().forgotten = Some("t");
-            story.until(night("00:30:30")).await;
-            assert!(before.as_secs() > 1800 && behind() > before);
-        });
+        tell(
+            1,
+            &format!("a.channels.c.capacity=1\na.sources.q.kafka.{topics}\na.sources.q.batchSize=1"),
+            async |story| {
+                if topics.contains('u') {
+                    story.cluster.world.broker.lock().add_partition("u");
+                }
+                story.start(0).await;
+                story.until(night("23:51:00")).await;
+                story.cluster.hdfs.lock().down = true;
+                for _ in 0..20 {
+                    story.cluster.produce(0, story.now(), "p");
+                    story.until(story.now() + 5000).await;
+                }
+                story.until(night("00:30:00")).await;
+                let behind = || story.cluster.nodes[0].running().unwrap().1.sources()[0].source.behind();
+                let before = behind();
+                story.cluster.world.broker.lock().forgotten = Some("t");
+                story.until(night("00:30:30")).await;
+                assert!(before.as_secs() > 1800 && behind() > before, "{before:?}, then {:?}", behind());
+            },
+        );
     }
 }
 

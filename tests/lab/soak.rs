@@ -116,3 +116,26 @@ fn events_of_60_mib_are_rejected_and_stored_by_two_channels_in_256_mib() {
 fn two_hundred_parquet_directories_with_twenty_million_events() {
     println!("200 Parquet directories: peak {:.0} MiB", crate::parquet::busy_directories(100_000));
 }
+
+#[test]
+#[ignore = "long: tests/soak"]
+fn an_import_of_ten_gibibytes_stays_within_its_memory() {
+    const EVENTS_IN_A_LOG: u64 = 8_000_000;
+    let mut collector = crate::support::collector::Collector::new();
+    collector.configure("c.type=file; c.dataDirs=data; k.type=null; k.channel=c");
+    for log in 1..=10 {
+        let bodies = (0..EVENTS_IN_A_LOG).map(|number| format!("{number:0100}"));
+        crate::support::flume_log::write_log(&collector.path("data"), log, bodies);
+    }
+    let logs = crate::support::files_in(&collector.path("data"));
+    assert!(logs.iter().map(|path| path.metadata().unwrap().len()).sum::<u64>() > 10 << 30);
+    let started = std::time::Instant::now();
+    collector.spawn("import -f flume.conf --apply");
+    let mut peak = 0.0;
+    crate::support::try_for(std::time::Duration::from_secs(3600), || {
+        peak = collector.try_peak_mib().unwrap_or(peak);
+        collector.exited().is_some()
+    });
+    println!("an import of 10 GiB: {:.0?}, peak {peak:.0} MiB", started.elapsed());
+    assert!(collector.wait().success() && collector.log().contains("80,000,000 event(s)") && peak < 256.0);
+}

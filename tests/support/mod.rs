@@ -178,8 +178,12 @@ impl Daemon {
     }
 
     pub fn peak_mib(&self) -> f64 {
-        self.proc("status").split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<f64>().unwrap()
-            / 1024.0
+        self.try_peak_mib().expect("it runs")
+    }
+
+    /// `None` once it has exited.
+    pub fn try_peak_mib(&self) -> Option<f64> {
+        Some(self.proc("status").split("VmHWM:").nth(1)?.split_whitespace().next()?.parse::<f64>().ok()? / 1024.0)
     }
 
     pub fn cpu_seconds(&self) -> f64 {
