@@ -92,6 +92,8 @@ pub struct Sent {
     batch: usize,
     /// When it was acknowledged, its collector waited no more for periods that end by this, on each path.
     ready: Arc<BTreeMap<String, Option<i64>>>,
+    /// The paths that its collector was no member of then, as after a drain. Nobody waits for it there.
+    not_joined: Arc<Vec<String>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -227,6 +229,7 @@ impl Cluster {
                 outcome: Outcome::Unknown,
                 batch: first,
                 ready: Arc::default(),
+                not_joined: Arc::default(),
             });
         }
 
@@ -239,11 +242,14 @@ impl Cluster {
             None => Outcome::Unknown,
         };
         self.world.note(("sent", node, first, events.len(), matches!(outcome, Outcome::Acknowledged(_))));
-        let ready =
+        let ready: Arc<BTreeMap<_, _>> =
             Arc::new(pipeline.status().partitions.into_iter().map(|view| (view.path, view.collector.ready)).collect());
-        self.sent.lock()[first..][..events.len()]
-            .iter_mut()
-            .for_each(|sent| (sent.outcome, sent.ready) = (outcome, Arc::clone(&ready)));
+        let has_joined =
+            |path: &String| pipeline.channels().iter().any(|channel| channel.ledger().periods(path).joined);
+        let not_joined = Arc::new(Vec::from_iter(ready.keys().filter(|path| !has_joined(path)).cloned()));
+        for sent in &mut self.sent.lock()[first..][..events.len()] {
+            (sent.outcome, sent.ready, sent.not_joined) = (outcome, ready.clone(), not_joined.clone());
+        }
         matches!(outcome, Outcome::Acknowledged(_))
     }
 
@@ -256,7 +262,7 @@ impl Cluster {
         // Only a record that comes after its period's delay may be late.
         let ready = Arc::new([("/x/ /y/".to_owned(), Some(i64::MAX))].into());
         let (outcome, batch) = (Outcome::Acknowledged(self.world.now_ms()), sent.len());
-        sent.push(Sent { time_ms, key, host, outcome, batch, ready });
+        sent.push(Sent { time_ms, key, host, outcome, batch, ready, not_joined: Arc::default() });
     }
 
     pub async fn drain(&self) {
@@ -360,8 +366,9 @@ impl Cluster {
                 continue;
             };
             assert!(*marked_at >= end, "{dir} was marked before its end");
-            let was_complete = at >= end + delay_ms
-                && event.ready.iter().any(|(path, ready)| path.contains(root) && *ready >= Some(end));
+            let was_ready = event.ready.iter().any(|(path, ready)| path.contains(root) && *ready >= Some(end));
+            let was_marked_by_others = at > *marked_at && event.not_joined.iter().any(|path| path.contains(root));
+            let was_complete = at >= end + delay_ms && (was_ready || was_marked_by_others);
             assert!(
                 was_complete || !stored.contains(&number) || finished[&dir].contains(&number),
                 "{dir} was marked without event {number}: {event:?}"

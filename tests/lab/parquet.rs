@@ -98,7 +98,9 @@ fn parquet_on_hdfs_is_exact_through_kills_and_follows_its_table() {
 /// Returns the peak of memory in MiB.
 pub fn busy_directories(events_in_each: u64) -> f64 {
     let mut collector = Collector::new();
-    let keys = "k.hdfs.fileType=Parquet; k.parquet.schema=n bigint, at timestamp, user string, url string; k.hdfs.rollInterval=0";
+    // The journal holds all events and their rows until the roll. One that is short of space would close files early.
+    let keys = "k.hdfs.fileType=Parquet; k.parquet.schema=n bigint, at timestamp, user string, url string; k.hdfs.rollInterval=0
+                c.maxJournalBytes=20000000000";
     collector.configure(&(usual(collector.port, "memory", "file:out/%{b}") + keys));
     collector.start();
     let (mut sender, mut random) = (Sender::connect(collector.port).unwrap(), fastrand::Rng::with_seed(1));
