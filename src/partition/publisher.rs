@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
@@ -25,11 +26,13 @@ pub struct Publisher {
     recovery: Arc<Recovery>,
     /// As they were last written.
     senders: Mutex<BTreeMap<String, i64>>,
+    /// At the last [`Self::own_file`].
+    was_absent: AtomicBool,
 }
 
 impl Publisher {
     pub fn new(tracker: Arc<PartitionTracker>, marking: Marking, recovery: Arc<Recovery>) -> Self {
-        Self { tracker, marking, recovery, senders: Mutex::default() }
+        Self { tracker, marking, recovery, senders: Mutex::default(), was_absent: false.into() }
     }
 
     fn file_of(&self, id: JournalId) -> String {
@@ -45,7 +48,8 @@ impl Publisher {
         let (channel, id) = (&self.tracker.channel, self.tracker.channel.id());
         let file = self.file_of(id);
         // Unlike a read, a stat finds its way past a frozen NameNode.
-        if store.stat(&file).await?.is_none() {
+        self.was_absent.store(store.stat(&file).await?.is_none(), Relaxed);
+        if self.was_absent.load(Relaxed) {
             return Ok(file);
         }
         let state: CollectorState =
@@ -90,6 +94,9 @@ other. To go on here under a new id, run `touch {dir}/{NEW_ID}`; events that bot
             let mut ledger = channel.ledger();
             self.list_empty_periods(&mut ledger);
             let token = ledger.token_planned(&self.state_url(), channel.env.machine.random());
+            if self.was_absent.load(Relaxed) {
+                ledger.token_makes_the_file(&self.state_url(), token);
+            }
             let periods = ledger.periods(path);
             (own.watermark, own.marked_local, own.token) =
                 (periods.watermark, periods.marked_local_ms, Some(format!("{token:x}")));

@@ -563,6 +563,11 @@ impl Ledger {
         *self.change().tokens.entry(state_dir.to_owned()).or_default().planned.get_or_insert(fresh)
     }
 
+    /// The writing that makes the file may arrive late, and make it again after a retirement. So its token stays known.
+    pub fn token_makes_the_file(&mut self, state_dir: &str, token: u64) {
+        self.token_published(&format!("{state_dir}#first"), token);
+    }
+
     pub fn token_published(&mut self, state_dir: &str, token: u64) {
         self.change().tokens.insert(state_dir.to_owned(), Tokens { published: Some(token), planned: None });
     }
