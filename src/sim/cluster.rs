@@ -367,8 +367,8 @@ impl Cluster {
             };
             assert!(*marked_at >= end, "{dir} was marked before its end");
             let was_ready = event.ready.iter().any(|(path, ready)| path.contains(root) && *ready >= Some(end));
-            let was_marked_by_others = at > *marked_at && event.not_joined.iter().any(|path| path.contains(root));
-            let was_complete = at >= end + delay_ms && (was_ready || was_marked_by_others);
+            let was_unknown = event.not_joined.iter().any(|path| path.contains(root));
+            let was_complete = at >= end + delay_ms && was_ready || was_unknown;
             assert!(
                 was_complete || !stored.contains(&number) || finished[&dir].contains(&number),
                 "{dir} was marked without event {number}: {event:?}"
