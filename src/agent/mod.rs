@@ -15,14 +15,12 @@ use tokio::signal::unix::{SignalKind, signal};
 pub use watch::Origin;
 
 use crate::config::{Agent, Context, Loaded, Severity};
-
 use crate::env::Env;
 use crate::limits::Sizes;
 use crate::listen::{Endpoint, listen_on};
 use crate::monitor::{Monitor, control, http};
 use crate::pipeline::register::Remembered;
 use crate::pipeline::{Pipeline, plan};
-
 use crate::{config, source};
 use watch::Watcher;
 

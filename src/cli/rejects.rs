@@ -15,6 +15,7 @@ use super::control::{FilterFlags, Which, name_and_value};
 use super::{say, say_json, show_headers};
 use crate::batcher::interceptor::Rejection;
 use crate::disk::{Disk, RealDisk};
+use crate::event::shortened;
 use crate::journal::retry::Retried;
 use crate::journal::{Choice, Lines, REJECT_FILE, RejectLine};
 use crate::monitor::control::Peer;
@@ -98,9 +99,7 @@ struct Sample {
 
 impl Sample {
     fn of(mut line: RejectLine) -> Self {
-        let short = |text: &str| {
-            text.char_indices().nth(SAMPLE_CHARS).map_or(text.to_owned(), |(end, _)| format!("{}...", &text[..end]))
-        };
+        let short = |text: &str| shortened(text, SAMPLE_CHARS);
         let body = short(&String::from_utf8_lossy(&line.take_body().unwrap_or_default()));
         let headers = line.headers.iter().take(100).map(|(name, value)| (short(name), short(value))).collect();
         Self { received: line.received, sink: line.sink, reason: line.reason, headers, body }

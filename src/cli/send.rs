@@ -1,7 +1,6 @@
 //! `millpond send`.
 
 use std::collections::BTreeMap;
-
 use std::io::{self, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};

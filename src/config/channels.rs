@@ -92,7 +92,7 @@ pub fn read(section: &Section, agent: &Agent, context: &Context) -> Option<Setti
             .join(format!("{}-{}-{}", agent.name, tag(agent), section.name()).replace('/', "_"))
     } else {
         section.accept(
-            "checkpointInterval maxFileSize fsyncPerTransaction fsyncInterval useDualCheckpoints \
+            "checkpointInterval maxFileSize fsyncPerTransaction fsyncInterval \
              compressBackupCheckpoint checkpointOnClose use-fast-replay use-log-replay-v1 write-timeout checkpoint-timeout",
         );
         flume_dirs(section, context).data[0].join("millpond")

@@ -21,10 +21,11 @@ pub struct Entry {
 
 impl Entry {
     pub fn is_secret(&self) -> bool {
-        let key = self.key.to_ascii_lowercase();
-        ["pass", "pasw", "pwd", "secret", "token", "credential", "jaas", "keystore.key", "user.info"].iter().any(|word| key.contains(word))
- // As in a login under a misspelt key, or on a line of its own.
- || ["password=", "loginmodule"].iter().any(|word| self.text.to_ascii_lowercase().replace(' ', "").contains(word))
+        let (key, text) = (self.key.to_ascii_lowercase(), self.text.to_ascii_lowercase().replace(' ', ""));
+        let secret_keys = ["pass", "pasw", "pwd", "secret", "token", "credential", "jaas", "keystore.key", "user.info"];
+        // A login may stand under a misspelt key, or on a line of its own.
+        let is_login = ["password=", "loginmodule"].iter().any(|word| text.contains(word));
+        is_login || secret_keys.iter().any(|word| key.contains(word))
     }
 
     pub fn finding(&self, severity: Severity, message: impl Into<String>, remedy: impl Into<String>) -> Finding {

@@ -175,6 +175,11 @@ pub fn excerpt(text: &[u8]) -> String {
     format!("{start:?}{}", if text.len() > 60 { "..." } else { "" })
 }
 
+/// The first `chars` characters, and dots if there are more.
+pub fn shortened(text: &str, chars: usize) -> String {
+    text.char_indices().nth(chars).map_or_else(|| text.to_owned(), |(end, _)| format!("{}...", &text[..end]))
+}
+
 /// A body or a header as Java decodes it.
 pub fn text_of(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
     encoding_rs::UTF_8.decode_without_bom_handling(bytes).0

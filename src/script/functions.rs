@@ -99,7 +99,7 @@ fn register_times(engine: &mut Engine, zone: Zone) {
         Ok(Pattern::parse(pattern).map_err(|why| format!("the date pattern is of no use: {why}"))?)
     }
     fn parse(time: &Dynamic, spelling: &Spelling, zone: Zone) -> Fallible<i64> {
-        let text = json::exact_text(time).unwrap_or_else(|| time.to_string());
+        let text = json::plain_text(time);
         Ok(spelling
             .read(text.trim(), zone, NOW_MS.get())
             .ok_or_else(|| format!("{} is no time", excerpt(text.as_bytes())))?)

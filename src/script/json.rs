@@ -15,7 +15,12 @@ const MAX_DEPTH: usize = 64;
 #[derive(Clone)]
 pub struct Exact(pub String);
 
-pub fn exact_text(value: &Dynamic) -> Option<String> {
+/// Rhai would give only the name of the type for an [`Exact`].
+pub fn plain_text(value: &Dynamic) -> String {
+    exact_text(value).unwrap_or_else(|| value.to_string())
+}
+
+fn exact_text(value: &Dynamic) -> Option<String> {
     value.read_lock::<Exact>().map(|exact| exact.0.clone())
 }
 

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use rhai::{AST, Dynamic, Engine, EvalAltResult, Map, Position, Scope};
 
-use crate::event::{Draft, excerpt, text_of};
+use crate::event::{Draft, excerpt, shortened, text_of};
 use crate::limits::{EMITTED_EVENTS, MIB, SCRIPT_CALL_DEPTH, SCRIPT_STEPS, SCRIPT_VALUE};
 use crate::time::Zone;
 
@@ -87,8 +87,10 @@ fn engine(name: &str, zone: Zone) -> Engine {
         .on_progress(|steps| budget::check(steps).err().map(|why| why.to_string().into()));
     let [script, debugged] = [name.to_owned(), name.to_owned()];
     engine
-        .on_print(move |text| tracing::info!(script, "a script prints: {}", shortened(text)))
-        .on_debug(move |text, _, _| tracing::info!(script = debugged, "a script prints: {}", shortened(text)))
+        .on_print(move |text| tracing::info!(script, "a script prints: {}", shortened(text, REASON_CHARS)))
+        .on_debug(move |text, _, _| {
+            tracing::info!(script = debugged, "a script prints: {}", shortened(text, REASON_CHARS))
+        })
         .register_fn("drop", || DECISION.with_borrow_mut(|decision| decision.is_dropped = true))
         .register_fn("reject", |why: Dynamic| Fallible::<()>::Err(stop(why)))
         .register_fn("emit", emit);
@@ -99,10 +101,6 @@ fn engine(name: &str, zone: Zone) -> Engine {
 /// An error that a script cannot catch.
 fn stop(why: impl ToString) -> Box<EvalAltResult> {
     EvalAltResult::ErrorTerminated(why.to_string().into(), Position::NONE).into()
-}
-
-fn shortened(text: &str) -> String {
-    text.char_indices().nth(REASON_CHARS).map_or(text.to_owned(), |(end, _)| format!("{}...", &text[..end]))
 }
 
 fn emit(body: Dynamic, headers: Dynamic) -> Fallible<()> {
@@ -132,7 +130,7 @@ fn store(body: Dynamic, headers: Dynamic, draft: &mut Draft) -> Fallible<()> {
         value if value.is_map() || value.is_array() || value.is_blob() || value.is_fnptr() => {
             Err(format!("header {} is of type {}. Make it a string", excerpt(name.as_bytes()), value.type_name()))
         }
-        value => Ok(json::exact_text(&value).unwrap_or_else(|| value.to_string())),
+        value => Ok(json::plain_text(&value)),
     };
     for (name, old) in std::mem::take(&mut draft.headers) {
         let key = text_of(&name);
@@ -208,7 +206,7 @@ impl Script {
             EvalAltResult::ErrorDataTooLarge(..) => budget::Exceeded::Value.to_string(),
             other => other.to_string(),
         };
-        Failure { name: self.0.name.clone(), line, why: shortened(&why) }
+        Failure { name: self.0.name.clone(), line, why: shortened(&why, REASON_CHARS) }
     }
 }
 

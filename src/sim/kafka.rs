@@ -33,6 +33,17 @@ impl Story {
         self.cluster.world.until("the group to read everything", || self.cluster.world.broker.lock().is_read()).await;
     }
 
+    /// Starts a collector, takes HDFS away, and produces 20 records, for which its channel is to have no room.
+    async fn fall_behind(&self) {
+        self.start(0).await;
+        self.until(night("23:51:00")).await;
+        self.cluster.hdfs.lock().down = true;
+        for _ in 0..20 {
+            self.cluster.produce(0, self.now(), "p");
+            self.until(self.now() + 5000).await;
+        }
+    }
+
     async fn end_exact(&self) {
         self.until_read().await;
         self.cluster.drain().await;
@@ -78,13 +89,7 @@ fn a_week_of_backlog_marks_each_day_once_and_in_order_with_nothing_late() {
 #[test]
 fn a_full_channel_pauses_fetching_in_the_group_and_holds_the_marker_past_max_delay() {
     tell(1, "a.channels.c.capacity=1\na.sources.q.batchSize=1", async |story| {
-        story.start(0).await;
-        story.until(night("23:51:00")).await;
-        story.cluster.hdfs.lock().down = true;
-        for _ in 0..20 {
-            story.cluster.produce(0, story.now(), "p");
-            story.until(story.now() + 5000).await;
-        }
+        story.fall_behind().await;
         story.until(night("01:00:00")).await;
         let view = story.status(0).sources.remove(0).kafka.unwrap();
         assert!(view.assigned.len() == 3 && view.lag_records() > 0 && view.lag_ms > 3_600_000);
@@ -106,13 +111,7 @@ fn a_partition_that_the_brokers_forget_for_a_moment_still_counts_as_unread() {
                 if topics.contains('u') {
                     story.cluster.world.broker.lock().add_partition("u");
                 }
-                story.start(0).await;
-                story.until(night("23:51:00")).await;
-                story.cluster.hdfs.lock().down = true;
-                for _ in 0..20 {
-                    story.cluster.produce(0, story.now(), "p");
-                    story.until(story.now() + 5000).await;
-                }
+                story.fall_behind().await;
                 story.until(night("00:30:00")).await;
                 let behind = || story.cluster.nodes[0].running().unwrap().1.sources()[0].source.behind();
                 let before = behind();
