@@ -3,8 +3,7 @@
 use std::io::{self, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::thread::JoinHandle;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -14,70 +13,52 @@ use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, SignatureSch
 use crate::support::sender::{frame, read_reply};
 use crate::workloads::Workload;
 
-#[derive(Default)]
-pub struct Shared {
-    stop: AtomicBool,
-    pub timing: AtomicBool,
-    pub events: AtomicU64,
-}
-
 pub struct Load {
-    pub shared: Arc<Shared>,
-    threads: Vec<JoinHandle<Vec<Duration>>>,
+    workload: Workload,
+    frames: Vec<Vec<u8>>,
 }
 
 impl Load {
-    pub fn start(workload: Workload, port: u16) -> Self {
-        let (mut random, shared) = (fastrand::Rng::with_seed(1), Arc::<Shared>::default());
-        let count = (4_000_000 / workload.batch / workload.event_bytes).max(2);
-        let frames: Arc<Vec<_>> = Arc::new((0..count).map(|_| frame(false, &workload.events(&mut random))).collect());
-        let sender = |index| {
-            let (frames, shared) = (frames.clone(), shared.clone());
-            std::thread::spawn(move || {
-                let socket = TcpStream::connect(("127.0.0.1", port)).unwrap();
-                socket.set_nodelay(true).unwrap();
-                let frames = frames.iter().cycle().skip(index);
-                if workload.secured {
-                    converse(secure(socket), frames, &shared, workload.batch)
-                } else {
-                    converse(socket, frames, &shared, workload.batch)
-                }
-            })
-        };
-        Self { threads: (0..workload.senders).map(sender).collect(), shared }
+    pub fn new(workload: Workload) -> Self {
+        Self { workload, frames: crate::events::batches(workload).map(|batch| frame(false, &batch)).collect() }
     }
 
-    /// The events that were acknowledged, and the sorted times of the timed replies.
-    pub fn finish(self) -> (u64, Vec<Duration>) {
-        self.shared.stop.store(true, Relaxed);
-        let mut times: Vec<_> = self.threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect();
+    /// Returns once so many events are acknowledged, with the sorted times of the replies.
+    pub fn send(&self, port: u16, events: u64) -> Vec<Duration> {
+        let (batches, next) = (events as usize / self.workload.batch, AtomicUsize::new(0));
+        assert_eq!(batches * self.workload.batch, events as usize, "the events must be whole batches");
+        let sender = || {
+            let socket = TcpStream::connect(("127.0.0.1", port)).unwrap();
+            socket.set_nodelay(true).unwrap();
+            let numbers = std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|number| *number < batches);
+            let frames = numbers.map(|number| &self.frames[number % self.frames.len()]);
+            if self.workload.secured { converse(secure(socket), frames) } else { converse(socket, frames) }
+        };
+        let mut times: Vec<_> = std::thread::scope(|scope| {
+            let threads: Vec<_> = (0..self.workload.senders).map(|_| scope.spawn(sender)).collect();
+            threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+        });
         times.sort_unstable();
-        (self.shared.events.load(Relaxed), times)
+        times
     }
 }
 
-fn converse<'a>(
-    stream: impl Read + Write,
-    frames: impl Iterator<Item = &'a Vec<u8>>,
-    shared: &Shared,
-    batch: usize,
-) -> Vec<Duration> {
-    let (mut stream, mut times) = (BufReader::new(stream), Vec::new());
+/// A refused batch is sent again at once, and its time runs until it is accepted.
+fn converse<'a>(stream: impl Read + Write, frames: impl Iterator<Item = &'a Vec<u8>>) -> Vec<Duration> {
+    let mut stream = BufReader::new(stream);
     let mut call = |frame: &[u8]| {
-        stream
-            .get_mut()
-            .write_all(frame)
-            .and_then(|()| stream.get_mut().flush())
-            .and_then(|()| read_reply(&mut stream))
-            .unwrap()
+        let sent = stream.get_mut().write_all(frame).and_then(|()| stream.get_mut().flush());
+        sent.and_then(|()| read_reply(&mut stream)).unwrap()
     };
     assert!(call(&frame(true, &[])));
-    for frame in frames.take_while(|_| !shared.stop.load(Relaxed)) {
-        let (timed, started) = (shared.timing.load(Relaxed), Instant::now());
-        shared.events.fetch_add(if call(frame) { batch as u64 } else { 0 }, Relaxed);
-        times.extend(timed.then(|| started.elapsed()));
-    }
-    times
+    let deliver = |frame: &Vec<u8>| {
+        let started = Instant::now();
+        while !call(frame) {
+            assert!(started.elapsed() < Duration::from_secs(600), "the collector takes nothing");
+        }
+        started.elapsed()
+    };
+    frames.map(deliver).collect()
 }
 
 /// In the order of Flume 1.11: zlib around TLS. Encrypted bytes do not shrink, so they go in stored blocks.

@@ -1,31 +1,51 @@
-//! Flume 1.11, Millpond and the bare HDFS client on one real HDFS. `docs/performance.md` gives the method.
+//! Millpond against Flume 1.11 and other peers, on real servers. `docs/performance.md` gives the method.
 
 mod alone;
+mod events;
+mod feed;
+mod figures;
+mod flume;
+#[cfg(feature = "kafka")]
+mod kafka;
+mod limits;
 mod load;
-mod measure;
+mod ours;
 mod report;
+mod stores;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 mod workloads;
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use clap::Parser;
 
-use measure::{Bench, Figures};
-use report::Row;
-use support::hdfs::Hdfs;
-use workloads::{ALL, BUCKETS, MAIN};
+use feed::Feed;
+use figures::Figures;
+use report::{Round, Row};
+use stores::Stores;
+use workloads::{ALL, MAIN, Peer, Workload};
 
 #[derive(Parser)]
 struct Args {
     /// What to run [default: all]
     #[arg(value_parser = ALL.iter().map(|workload| workload.key).chain(["idle", "scale", "backlog"]).collect::<Vec<_>>())]
     parts: Vec<String>,
-    /// Of each timed run
-    #[arg(long, default_value_t = 20)]
-    seconds: u64,
+    /// How often Millpond and its peer take turns
+    #[arg(long, default_value_t = 3)]
+    rounds: usize,
+    /// In each run, a multiple of 2,000
+    #[arg(long, default_value_t = 10_000_000)]
+    events: u64,
+    /// The same for Flume, which needs minutes for ten million
+    #[arg(long, default_value_t = 300_000)]
+    flume_events: u64,
+    /// Further settings for Flume's source r, channel c and sink k, such as "c.keep-alive=3; k.hdfs.batchSize=500"
+    #[arg(long, default_value = "")]
+    flume: String,
+    /// The same for Millpond
+    #[arg(long, default_value = "")]
+    millpond: String,
     /// Run only Millpond, as for a profile
     #[arg(long)]
     alone: bool,
@@ -43,48 +63,67 @@ fn main() {
         return println!("ignored: run `cargo bench`");
     }
     let wanted = |key: &str| args.parts.is_empty() || args.parts.iter().any(|part| part == key);
-    let mut hdfs = Hdfs::new(1, 1);
-    hdfs.quick = false;
-    hdfs.configure("");
-    std::fs::write(hdfs.path("conf/hadoop-metrics2.properties"), "*.period=1").unwrap();
-    support::java::keystore(&hdfs.path("key.p12"), "PKCS12");
-    // The DataNode sets this much aside for each open file, and a thousand must fit. Clients keep the usual block size.
-    let bench = Bench { hdfs: hdfs.up("dfs.blocksize=16777216"), seconds: args.seconds };
-    bench.hdfs.configure("");
+    assert!(cfg!(feature = "kafka") || !wanted("kafka"), "add --features kafka, or name the workloads to run");
+    let (mut stores, mut rows) = (Stores::start(), Vec::new());
     eprintln!("warming HDFS up");
-    bench.limit(1, Figures { bytes_a_sync: 1e7, stored_bytes_an_event: 1.0, ..Figures::default() });
+    limits::hdfs(
+        &stores,
+        2_000_000_000,
+        Figures { bytes_a_sync: 1e7, stored_bytes_an_event: 1.0, ..Figures::default() },
+    );
 
-    let (mut rows, mut ours, mut limits) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
     for workload in ALL.into_iter().filter(|workload| wanted(workload.key)) {
         eprintln!("{}", workload.title);
-        let flume = (!args.alone).then(|| bench.flume(workload));
-        let millpond = *ours.entry(workload.key).or_insert(bench.millpond(workload));
-        match flume {
-            // Workloads that store the same bytes have the same limit.
-            Some(flume) => rows.push(Row {
-                workload,
-                flume,
-                millpond,
-                limit: *limits
-                    .entry((workload.buckets, workload.format))
-                    .or_insert_with(|| bench.limit(workload.buckets, millpond)),
-            }),
-            None => println!("{millpond:.2?}"),
+        stores.s3 = (workload.peer == Peer::ObjectStore).then(support::s3::S3::up);
+        let row = Row { workload, rounds: rounds(&args, &stores, workload) };
+        if !args.alone {
+            report::targets(&row).iter().for_each(|line| eprintln!("  {line}"));
+            rows.push(row);
         }
     }
+    stores.s3 = None;
     if !rows.is_empty() {
         report::tables(&rows);
         args.chart.iter().for_each(|path| std::fs::write(path, report::chart(&rows)).unwrap());
     }
-    let mut usual =
-        |workload: workloads::Workload| *ours.entry(workload.key).or_insert_with(|| bench.millpond(workload));
     if wanted("idle") {
-        alone::idle(&bench);
+        alone::idle(&stores);
     }
     if wanted("scale") {
-        alone::scale(&bench, usual(MAIN), usual(BUCKETS));
+        alone::scale(&stores, args.events);
     }
     if wanted("backlog") {
-        alone::backlog(&bench, usual(MAIN));
+        alone::backlog(&stores);
     }
+}
+
+/// Millpond and its peer take turns, so that a busy moment of the machine falls on both.
+fn rounds(args: &Args, stores: &Stores, workload: Workload) -> Vec<Round> {
+    let (feed, events) = (Feed::new(workload, args.events), args.events);
+    let mut flume = (workload.peer == Peer::Flume && !args.alone)
+        .then(|| flume::Warm::start(stores, workload, &feed, args.flume_events, &args.flume));
+    let round = |_| {
+        let ours = ours::run(stores, workload, &feed, events, &args.millpond);
+        let peer = match (workload.peer, &mut flume) {
+            (_, Some(flume)) => flume.run(args.flume_events),
+            (Peer::OneBucket, _) if !args.alone => ours::run(stores, MAIN, &Feed::new(MAIN, events), events, ""),
+            (Peer::Fdatasync, _) if !args.alone => limits::fdatasync(workload),
+            (Peer::DuckDb, _) if !args.alone => limits::duckdb(workload, events),
+            (Peer::ObjectStore, _) if !args.alone => limits::object_store(stores, events, ours),
+            _ => Figures::default(),
+        };
+        let limit = match &feed {
+            _ if args.alone => None,
+            Feed::Senders(_) => (workload.key == MAIN.key).then(|| limits::hdfs(stores, events, ours)),
+            #[cfg(feature = "kafka")]
+            Feed::Topic(topic) => Some(topic.read()),
+        };
+        eprintln!("  {ours:.2?}");
+        Round { ours, peer, limit }
+    };
+    let mut rounds: Vec<_> = (0..args.rounds).map(round).collect();
+    if let Some(bytes) = flume.map(flume::Warm::finish) {
+        rounds.iter_mut().for_each(|round| round.peer.stored_bytes_an_event = bytes);
+    }
+    rounds
 }

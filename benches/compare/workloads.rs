@@ -1,164 +1,249 @@
-//! What is measured, and the events to measure it with.
+//! What is measured, against what, and with which targets.
 
-use crate::support::now_ms;
-use crate::support::sender::{Event, event};
+use crate::events::COLUMNS;
+use Target::{CallsASecond, Cpu, FilesABucket, LimitCpu, LimitRate, P99Ms, PeakMib, Rate, Size};
 
 #[derive(Clone, Copy)]
 pub struct Workload {
     /// For choosing it on the command line.
     pub key: &'static str,
     pub title: &'static str,
+    pub peer: Peer,
+    pub targets: &'static [Target],
     pub channel: &'static str,
+    /// `0` for a Kafka source.
     pub senders: usize,
     pub batch: usize,
     pub buckets: usize,
     pub event_bytes: usize,
-    pub format: &'static str,
+    /// The events repeat after so many bytes.
+    pub distinct_bytes: usize,
+    pub json: bool,
+    pub time: Time,
     /// Deflate and TLS.
     pub secured: bool,
-    /// The time is in the body.
-    pub json: bool,
-    /// In times Flume's events a second.
-    pub target: f64,
+    /// For both collectors, in the short form of `support::properties`.
+    pub settings: &'static str,
+    pub flume_settings: &'static str,
+    pub millpond_settings: &'static str,
 }
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Time {
+    InHeader,
+    InBody,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Peer {
+    Flume,
+    /// Millpond itself, with [`MAIN`].
+    OneBucket,
+    Fdatasync,
+    DuckDb,
+    ObjectStore,
+}
+
+/// `Rate`, `Cpu` and `Size` are in times the peer's. The rates are floors, and the others ceilings.
+#[derive(Clone, Copy)]
+pub enum Target {
+    Rate(f64),
+    Cpu(f64),
+    Size(f64),
+    LimitRate(f64),
+    LimitCpu(f64),
+    P99Ms(f64),
+    PeakMib(f64),
+    CallsASecond(f64),
+    FilesABucket(f64),
+}
+
+pub const SCRIPT: &str = r#"let event = parse_json(body); event.ip = "0.0.0.0"; body = to_json(event);"#;
 
 pub const MAIN: Workload = Workload {
     key: "memory",
-    title: "memory, 8 senders, batches of 1000",
+    title: "`memory`, 8 senders",
+    peer: Peer::Flume,
+    targets: &[Rate(25.0), LimitRate(0.85), LimitCpu(1.75), P99Ms(50.0), PeakMib(64.0)],
     channel: "memory",
     senders: 8,
     batch: 1000,
     buckets: 1,
     event_bytes: 280,
-    format: "",
-    secured: false,
+    distinct_bytes: 4_000_000,
     json: false,
-    target: 20.0,
+    time: Time::InHeader,
+    secured: false,
+    settings: "",
+    flume_settings: "",
+    millpond_settings: "",
 };
-pub const BUCKETS: Workload = Workload { key: "buckets", title: "100 buckets in every batch", buckets: 100, ..MAIN };
 
-pub const ALL: [Workload; 10] = [
+pub const ALL: [Workload; 17] = [
     MAIN,
-    Workload { key: "file", title: "file, 8 senders, batches of 1000", channel: "file", target: 35.0, ..MAIN },
     Workload {
-        key: "one-memory",
-        title: "memory, 1 sender, batches of 100",
-        senders: 1,
-        batch: 100,
-        target: 10.0,
-        ..MAIN
-    },
-    Workload {
-        key: "one-file",
-        title: "file, 1 sender, batches of 100",
+        key: "file",
+        title: "`file`, 8 senders",
+        targets: &[Rate(40.0), PeakMib(64.0)],
         channel: "file",
-        senders: 1,
-        batch: 100,
-        target: 8.0,
         ..MAIN
     },
     Workload {
         key: "many-file",
-        title: "file, 64 senders, batches of 100",
+        title: "`file`, 64 senders of 100",
+        targets: &[Rate(35.0), PeakMib(64.0)],
         channel: "file",
         senders: 64,
         batch: 100,
-        target: 25.0,
         ..MAIN
     },
-    BUCKETS,
+    Workload {
+        key: "one-memory",
+        title: "`memory`, 1 sender of 100",
+        targets: &[Rate(10.0), PeakMib(64.0)],
+        senders: 1,
+        batch: 100,
+        ..MAIN
+    },
     Workload {
         key: "gzip",
         title: "gzip stream",
-        format: "k.hdfs.fileType=CompressedStream; k.hdfs.codeC=gzip",
-        target: 12.0,
+        targets: &[Rate(18.0), Size(1.05), PeakMib(64.0)],
+        settings: "k.hdfs.fileType=CompressedStream; k.hdfs.codeC=gzip",
         ..MAIN
     },
     Workload {
         key: "snappy",
         title: "Snappy SequenceFile",
-        format: "k.hdfs.fileType=SequenceFile; k.hdfs.codeC=snappy",
+        targets: &[Rate(20.0), PeakMib(64.0)],
+        settings: "k.hdfs.fileType=SequenceFile; k.hdfs.codeC=snappy",
         ..MAIN
     },
-    Workload { key: "tls", title: "deflate and TLS on the wire", secured: true, target: 8.0, ..MAIN },
-    Workload { key: "json", title: "time from a JSON body", json: true, target: 12.0, ..MAIN },
+    Workload {
+        key: "tls",
+        title: "Deflate and TLS",
+        targets: &[Rate(8.0), PeakMib(64.0)],
+        secured: true,
+        settings: "r.compression-type=deflate; r.ssl=true; r.keystore=LAB/key.p12; r.keystore-password=secret",
+        ..MAIN
+    },
+    Workload {
+        key: "json",
+        title: "Time from a JSON body",
+        targets: &[Rate(12.0), PeakMib(64.0)],
+        json: true,
+        time: Time::InBody,
+        settings: "r.interceptors=i",
+        flume_settings: r#"I.type=regex_extractor; I.regex="ts":(\\d+); I.serializers=t; I.serializers.t.name=timestamp"#,
+        millpond_settings: "I.type=event_time; I.jsonField=ts",
+        ..MAIN
+    },
+    Workload {
+        key: "script",
+        title: "A script rewrites a field",
+        targets: &[Rate(2.0), PeakMib(64.0)],
+        json: true,
+        settings: "r.interceptors=i",
+        flume_settings: r#"I.type=search_replace; I.searchPattern="ip":"[^"]*"; I.replaceString="ip":"0.0.0.0""#,
+        millpond_settings: "I.type=script; I.file=LAB/rewrite.rhai",
+        ..MAIN
+    },
+    Workload {
+        key: "kafka",
+        title: "Kafka source, `file`",
+        targets: &[Rate(20.0)],
+        channel: "file",
+        senders: 0,
+        ..MAIN
+    },
+    Workload {
+        key: "one-file",
+        title: "`file`, 1 sender of 100",
+        peer: Peer::Fdatasync,
+        targets: &[Rate(0.85), PeakMib(64.0)],
+        channel: "file",
+        senders: 1,
+        batch: 100,
+        ..MAIN
+    },
+    Workload {
+        key: "100",
+        title: "100 buckets",
+        peer: Peer::OneBucket,
+        targets: &[Rate(0.9), PeakMib(96.0)],
+        buckets: 100,
+        ..MAIN
+    },
+    Workload {
+        key: "1000",
+        title: "1,000 buckets",
+        peer: Peer::OneBucket,
+        targets: &[Rate(0.7), PeakMib(128.0), CallsASecond(50.0)],
+        buckets: 1000,
+        ..MAIN
+    },
+    Workload {
+        key: "10000",
+        title: "10,000 buckets",
+        peer: Peer::OneBucket,
+        targets: &[FilesABucket(1.0), PeakMib(256.0)],
+        buckets: 10_000,
+        distinct_bytes: 56_000_000,
+        // The run is twice on the journal's disk: in the segments, and staged.
+        settings: "k.hdfs.maxOpenFiles=10000; c.maxJournalBytes=20000000000",
+        ..MAIN
+    },
+    Workload {
+        key: "markers",
+        title: "`json`, `event_time`, manifest",
+        peer: Peer::OneBucket,
+        targets: &[Rate(0.6), PeakMib(64.0)],
+        json: true,
+        time: Time::InBody,
+        settings: "r.interceptors=j i; r.interceptors.j.type=json; r.interceptors.j.headers=method=method
+            I.type=event_time; I.jsonField=ts
+            k.partition.marker=_SUCCESS; k.partition.manifest=_manifest.json; k.partition.senderHeader=host",
+        ..MAIN
+    },
+    Workload {
+        key: "parquet",
+        title: "JSON to Parquet",
+        peer: Peer::DuckDb,
+        targets: &[Cpu(1.5), Size(1.1)],
+        json: true,
+        // No row group of either holds an event twice, which a dictionary would make free.
+        distinct_bytes: 56_000_000,
+        settings: "k.hdfs.fileType=Parquet; k.parquet.schema=COLUMNS; k.hdfs.rollSize=1073741824",
+        ..MAIN
+    },
+    Workload {
+        key: "s3",
+        title: "S3",
+        peer: Peer::ObjectStore,
+        targets: &[Rate(0.75)],
+        settings: "k.hdfs.path=s3a://lab/bench/%Y%m%d/%H; k.hdfs.rollSize=134217728",
+        ..MAIN
+    },
 ];
 
 impl Workload {
-    /// The same for both, but for the interceptor.
-    pub fn configuration(&self, port: u16, root: &str, keystore: &str, flume: bool) -> String {
-        let mut text = crate::support::usual(port, self.channel, &format!("{root}/%{{logtypename}}/%Y%m%d/%H"));
-        text += &format!("c.capacity=100000; c.keep-alive=60; k.hdfs.callTimeout=60000; {};", self.format);
-        if self.secured {
-            text +=
-                &format!("r.compression-type=deflate; r.ssl=true; r.keystore={keystore}; r.keystore-password=secret;");
-        }
-        let interceptor = if flume {
-            r#"I.type=regex_extractor; I.regex="ts":(\\d+); I.serializers=t; I.serializers.t.name=timestamp"#
-        } else {
-            "I.type=event_time; I.jsonField=ts"
-        };
-        if self.json { text + "r.interceptors=i;" + &interceptor.replace("I.", "r.interceptors.i.") } else { text }
+    /// `lab` is the directory of the key and the script. Later settings replace earlier ones.
+    pub fn configuration(&self, port: u16, root: &str, lab: &str, own: &str) -> String {
+        let usual = crate::support::usual(port, self.channel, &format!("{root}/%{{logtypename}}/%Y%m%d/%H"));
+        // A `file` channel has its default.
+        let capacity = if self.channel == "file" { 1_000_000 } else { 100_000 };
+        let all = format!(
+            "{usual} c.capacity={capacity}; k.hdfs.rollInterval=600; k.hdfs.callTimeout=60000; {}; {own}",
+            self.settings
+        );
+        let all =
+            all.replace("I.", "r.interceptors.i.").replace("COLUMNS", COLUMNS).replace("LAB/", &format!("{lab}/"));
+        let is_for_avro = |setting: &&str| ["r.bind=", "r.port="].iter().any(|key| setting.contains(key));
+        all.split(';').filter(|setting| self.senders > 0 || !is_for_avro(setting)).collect::<Vec<_>>().join(";")
     }
 
-    pub fn events(&self, random: &mut fastrand::Rng) -> Vec<Event> {
-        let now = now_ms();
-        let one = |index: usize| {
-            let time = now + index as i64;
-            let mut body = Vec::new();
-            while body.len() < self.event_bytes {
-                body.extend(line(random, time, self.json).bytes());
-            }
-            body.truncate(self.event_bytes);
-            if self.json {
-                body[self.event_bytes - 2..].copy_from_slice(b"\"}");
-            }
-            let (bucket, host, time) = (
-                format!("access{}", random.usize(..self.buckets)),
-                format!("web-{:02}", random.u8(..40)),
-                time.to_string(),
-            );
-            event(
-                &[("logtypename", &bucket), ("host", &host), (if self.json { "offset" } else { "timestamp" }, &time)],
-                body,
-            )
-        };
-        (0..self.batch).map(one).collect()
-    }
-}
-
-/// Longer than 280 bytes, and ending in free text.
-fn line(random: &mut fastrand::Rng, time: i64, json: bool) -> String {
-    let address = format!("10.{}.{}.{}", random.u8(..4), random.u8(..), random.u8(..));
-    let page = random
-        .choice(["catalog/item", "cart/add", "search/results", "account/orders", "static/images", "api/v2/prices"])
-        .unwrap();
-    let browser = random
-        .choice([
-            "Windows NT 10.0; Win64; x64",
-            "Macintosh; Intel Mac OS X 10_15_7",
-            "Linux; Android 14; Pixel 8",
-            "X11; Linux x86_64",
-        ])
-        .unwrap();
-    let (item, status, size, request) = (
-        random.u32(..1_000_000),
-        random.choice([200, 200, 200, 304, 404]).unwrap(),
-        random.u32(..90_000),
-        random.u128(..),
-    );
-    let agent = format!(
-        "Mozilla/5.0 ({browser}) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/12{}.0.0.0 Safari/537.36 via edge proxy",
-        random.u8(..9)
-    );
-    if json {
-        format!(
-            r#"{{"ip":"{address}","method":"GET","path":"/{page}/{item}","status":{status},"ts":{time},"bytes":{size},"request":"{request:032x}","agent":"{agent}"#
-        )
-    } else {
-        let time = chrono::DateTime::from_timestamp_millis(time).unwrap().format("%d/%b/%Y:%H:%M:%S%.3f +0000");
-        format!(
-            r#"{address} - - [{time}] "GET /{page}/{item} HTTP/1.1" {status} {size} request={request:032x} "https://shop.example/" "{agent}""#
-        )
+    /// Whether each event is its bytes and a line feed in the files.
+    pub fn is_stored_plain(&self) -> bool {
+        self.settings.is_empty() || self.secured || self.buckets > 1
     }
 }

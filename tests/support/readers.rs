@@ -4,8 +4,13 @@ use std::process::Command;
 
 use super::{fetched, output, repository};
 
-/// Runs `tests/lab/read_back.py`, which explains its arguments. Only the reader that it needs is fetched.
+/// Runs `tests/lab/read_back.py`, which explains its arguments.
 pub fn read_back(reader: &str, arguments: &[&str]) -> String {
+    output(python(reader).arg(repository("tests/lab/read_back.py")).arg(reader).args(arguments))
+}
+
+/// A Python that can import the reader. Only that one is fetched.
+pub fn python(reader: &str) -> Command {
     let packages = if reader == "spark" { "pyspark>=4,<5" } else { "duckdb>=1.1 pyarrow>=18 pytz" };
     let dir = fetched(if reader == "spark" { "spark" } else { "readers" }, packages, |dir| {
         output(Command::new("python3").args(["-m", "venv"]).arg(dir));
@@ -13,5 +18,5 @@ pub fn read_back(reader: &str, arguments: &[&str]) -> String {
     });
     let mut python = Command::new(dir.join("bin/python"));
     python.env("TZ", "UTC").env("SPARK_LOCAL_IP", "127.0.0.1");
-    output(python.arg(repository("tests/lab/read_back.py")).arg(reader).args(arguments))
+    python
 }

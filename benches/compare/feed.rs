@@ -1,0 +1,42 @@
+//! Where the events of a run come from.
+
+use std::time::Duration;
+
+use crate::load::Load;
+use crate::workloads::Workload;
+
+pub enum Feed {
+    Senders(Load),
+    #[cfg(feature = "kafka")]
+    Topic(crate::kafka::Topic),
+}
+
+impl Feed {
+    /// A topic is filled with `events`, which each new collector then reads.
+    #[cfg_attr(not(feature = "kafka"), expect(unused_variables))]
+    pub fn new(workload: Workload, events: u64) -> Self {
+        match workload.senders {
+            #[cfg(feature = "kafka")]
+            0 => Self::Topic(crate::kafka::Topic::new(workload, events)),
+            _ => Self::Senders(Load::new(workload)),
+        }
+    }
+
+    /// What a new collector needs for it.
+    pub fn settings(&self) -> String {
+        match self {
+            Self::Senders(_) => String::new(),
+            #[cfg(feature = "kafka")]
+            Self::Topic(topic) => topic.source(),
+        }
+    }
+
+    /// Returns the sorted times of the replies. A topic needs no sending, and has none.
+    pub fn send(&self, port: u16, events: u64) -> Vec<Duration> {
+        match self {
+            Self::Senders(load) => load.send(port, events),
+            #[cfg(feature = "kafka")]
+            Self::Topic(_) => Vec::new(),
+        }
+    }
+}

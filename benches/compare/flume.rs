@@ -1,0 +1,114 @@
+//! Flume 1.11 at its best: warmed up, and on as many cores as suit it. One JVM serves all rounds of a workload.
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+
+use crate::feed::Feed;
+use crate::figures::Figures;
+use crate::stores::{ROOT, Stores};
+use crate::support::java::{FLUME_1_11, FLUME_KAFKA, Flume, jars, java, total};
+use crate::support::{free_port, try_for, wait_for};
+use crate::workloads::Workload;
+
+/// So that the files of Millpond's runs can be counted and deleted meanwhile.
+const OWN_ROOT: &str = "/flume";
+/// `hdfs.batchSize`. A sink waits for `keep-alive` before it commits a batch that is not full, and that is not timed.
+const BATCH: u64 = 2000;
+
+pub struct Warm<'a> {
+    flume: Flume,
+    stores: &'a Stores,
+    feed: &'a Feed,
+    port: u16,
+    /// All events that it has been given, unless it reads a topic.
+    sent: u64,
+}
+
+impl<'a> Warm<'a> {
+    /// It is frozen between its runs. `more` are further settings.
+    pub fn start(stores: &'a Stores, workload: Workload, feed: &'a Feed, events: u64, more: &str) -> Self {
+        let (port, mut class_path) = (free_port(), stores.hdfs.class_path(FLUME_1_11));
+        let own = format!("c.keep-alive=1; {} {}; {more}", feed.settings(), workload.flume_settings);
+        let ports = if workload.senders == 0 {
+            class_path += &format!(":{}", jars(FLUME_KAFKA));
+            vec![]
+        } else {
+            vec![port]
+        };
+        let mut java = java(&class_path, false);
+        java.arg("-Xmx2g");
+        // A session must outlast the time for which it is frozen.
+        let patient = "r.kafka.consumer.session.timeout.ms=600000; r.kafka.consumer.max.poll.interval.ms=600000;";
+        let own = if ports.is_empty() { patient.to_owned() + &own } else { own };
+        let configuration = stores.configuration(workload, port, &own).replace(ROOT, OWN_ROOT);
+        let mut warm = Self { flume: Flume::start_with(java, &configuration, &ports), stores, feed, port, sent: 0 };
+        // Its sink hands each event to another thread, which is often far cheaper on one core.
+        let all = format!("0-{}", std::thread::available_parallelism().unwrap().get() - 1);
+        let mut trial = |cores: &str| {
+            warm.pin(cores);
+            warm.run((events / 3).next_multiple_of(BATCH)).events_a_second
+        };
+        trial(&all);
+        trial("0");
+        let (free, pinned) = (trial(&all), trial("0"));
+        eprintln!("  Flume: {pinned:.0} events/s on one core, {free:.0} on all");
+        warm.pin(if pinned > free { "0" } else { &all });
+        warm
+    }
+
+    fn pin(&self, cores: &str) {
+        let mut taskset = Command::new("taskset");
+        taskset.args(["-apc", cores, &self.flume.daemon.id().to_string()]);
+        // It fails if a thread ends while it works.
+        wait_for("taskset", || taskset.output().unwrap().status.success());
+    }
+
+    fn stored(&self) -> u64 {
+        total(&self.flume.metrics(), "SINK", "EventDrainSuccessCount")
+    }
+
+    fn wait_until_stored(&self, events: u64) {
+        let (started, mut stored) = (Instant::now(), self.stored());
+        while stored < events {
+            assert!(started.elapsed() < Duration::from_secs(3600), "Flume has stored {stored} of {events} events");
+            // Each look costs it time, so they come close only near the end.
+            std::thread::sleep(
+                Duration::from_micros(10 * (events - stored)).clamp(Duration::from_millis(20), Duration::from_secs(1)),
+            );
+            stored = self.stored();
+        }
+    }
+
+    /// The time ends when the sink has flushed the events. It is not charged for closing its file.
+    pub fn run(&mut self, events: u64) -> Figures {
+        let daemon = &self.flume.daemon;
+        daemon.signal(Signal::CONT);
+        // An idle sink sleeps for up to 5 s, which is not timed either.
+        let asleep = self.stored();
+        self.feed.send(self.port, BATCH);
+        assert!(try_for(Duration::from_secs(120), || self.stored() > asleep), "Flume stores nothing");
+        self.sent += BATCH + events;
+
+        let (before, cpu, started) = (self.stored(), daemon.cpu_seconds(), Instant::now());
+        let replies = self.feed.send(self.port, events);
+        self.wait_until_stored(if replies.is_empty() { before + events } else { self.sent - BATCH + 1 });
+        let (time, cpu, stored) = (started.elapsed(), daemon.cpu_seconds() - cpu, self.stored());
+        let figures = Figures { peak_mib: daemon.peak_mib(), ..Figures::new(stored - before, time, cpu) };
+        daemon.freeze();
+        figures.with_replies(&replies)
+    }
+
+    /// Returns the stored bytes for each event.
+    pub fn finish(mut self) -> f64 {
+        self.flume.daemon.signal(Signal::CONT);
+        let is_endless = self.feed.send(self.port, BATCH).is_empty();
+        self.wait_until_stored(if is_endless { 0 } else { self.sent + BATCH });
+        let stored = self.stored();
+        self.flume.daemon.terminate();
+        let summary = self.stores.hdfs.web("GET", OWN_ROOT, "GETCONTENTSUMMARY");
+        self.stores.hdfs.web("DELETE", OWN_ROOT, "DELETE&recursive=true");
+        summary["ContentSummary"]["length"].as_f64().unwrap() / stored as f64
+    }
+}
