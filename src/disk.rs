@@ -6,6 +6,8 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
+use rustix::buffer::spare_capacity;
+
 /// What the kernel reads and writes as a whole.
 pub const PAGE: u64 = 4096;
 
@@ -117,8 +119,14 @@ impl DiskFile for File {
     }
 
     fn read(&self, offset: u64, len: usize) -> io::Result<Vec<u8>> {
-        let mut bytes = vec![0; len];
-        self.read_exact_at(&mut bytes, offset)?;
+        let mut bytes = Vec::with_capacity(len);
+        while bytes.len() < len {
+            let position = offset + bytes.len() as u64;
+            if rustix::io::retry_on_intr(|| rustix::io::pread(self, spare_capacity(&mut bytes), position))? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        bytes.truncate(len);
         Ok(bytes)
     }
 

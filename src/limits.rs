@@ -37,7 +37,14 @@ pub struct Sizes {
     pub part: usize,
     /// Of a Parquet file, before it is encoded.
     pub row_group: usize,
+    /// The memory of the staged files that one sink is writing.
+    pub writing: usize,
+    /// Files that take events, in all sinks.
+    pub all_files: usize,
+    /// Those of them that may hold a descriptor while they are open. The others are staged until their close.
     pub open_files: usize,
+    /// Those of them that send each unit to the store at once. The others stage their units until their next sync.
+    pub streamed_files: usize,
     /// Of all sources.
     pub connections: usize,
 }
@@ -45,18 +52,22 @@ pub struct Sizes {
 impl Sizes {
     /// Neither senders nor files may take the descriptors that journals, NameNodes and the monitor need.
     pub fn for_descriptors(limit: u32) -> Self {
-        let limit = limit as usize;
+        let (limit, cores) = (limit as usize, crate::host::cores());
         let (open_files, reserve) = ((limit / 3).min(2048), (limit / 6).min(512));
         Self {
             segment: 32 * MIB,
             ledger: 4 * MIB,
             records_in_memory: 6 * MIB,
             large_record: 8 * MIB,
-            store_budget: 12 * MIB,
-            file_buffers: 48 * MIB,
+            // A unit for each core to compress, and another that waits for it.
+            store_budget: cores.clamp(12, 64) * MIB,
+            file_buffers: 24 * MIB,
             part: PART,
             row_group: ROW_GROUP,
+            writing: cores.clamp(4, 16) * ROW_GROUP,
+            all_files: 20_000,
             open_files,
+            streamed_files: 128,
             connections: limit - open_files - reserve,
         }
     }
@@ -90,6 +101,8 @@ pub const LONG_WAIT: Duration = millis(500);
 pub const HEARTBEAT: Duration = millis(100);
 /// A call that is read this soon after such a stall may have been waiting through it.
 pub const AFTER_STALL: Duration = seconds(1);
+/// After this silence, a deflate connection keeps only its history, compressed.
+pub const DEFLATE_IDLE: Duration = millis(250);
 /// Senders whose troubles a source remembers.
 pub const TROUBLED_SENDERS: usize = 1000;
 const _: () = assert!(shorter(PACE, SENDER_SILENCE) && shorter(SENDER_SILENCE, WHOLE_FRAME));
@@ -161,6 +174,8 @@ pub const RETRY_EVENTS: u32 = 4096;
 pub const SINK_TICK: Duration = millis(100);
 /// How long a file's events are safe only in the journal, unless syncs are scarce.
 pub const SYNC_AFTER: Duration = seconds(1);
+/// A DataNode takes no bytes while it syncs, so a busy file is synced this often, to keep each such pause short.
+pub const SYNC_BYTES: usize = 16 * MIB;
 pub const TIMED_SYNCS_A_SECOND: u32 = 20;
 /// A small file gets its sync before the large ones once it has waited this long.
 pub const SYNC_STARVED: Duration = seconds(30);
@@ -177,6 +192,9 @@ pub const PARKED_DIRECTORIES: usize = 25_000;
 pub const PROBES_AT_ONCE: usize = 16;
 /// Events that are gathered for one write to the reject file.
 pub const REJECT_BUFFER: usize = 2 * MIB;
+/// For each core, the records whose Parquet rows are being made ahead of a sink, and their bytes.
+pub const RECORDS_AHEAD: usize = 2;
+pub const BYTES_AHEAD: usize = 2 * MIB;
 pub const ROUTE_CACHE: usize = 8 * MIB;
 /// How long routes and fetched schemas are remembered.
 pub const ROUTE_CACHE_LIFE: Duration = seconds(300);
@@ -185,6 +203,8 @@ pub const ROUTE_CACHE_LIFE: Duration = seconds(300);
 
 /// Files that take no more events and are not finished, on top of the open ones.
 pub const CLOSING_FILES: usize = 256;
+/// For each sink.
+pub const CREATES_AT_ONCE: usize = 256;
 /// Closes, renames and truncations each.
 pub const FILE_CALLS_AT_ONCE: usize = 64;
 const _: () = assert!(FILE_CALLS_AT_ONCE <= CLOSING_FILES);
@@ -210,10 +230,10 @@ pub const LARGEST_STAGED: u64 = 32 << 30;
 const _: () = assert!(LARGEST_STAGED < PART as u64 * 5000);
 /// Between two syncs while a staged file is written.
 pub const UNSYNCED_AT_CLOSE: usize = 8 * MIB;
-/// The memory of the staged files that one sink is writing.
-pub const WRITING_IN_A_SINK: usize = 4 * ROW_GROUP;
-/// The same for all sinks. One whose store has stalled leaves room for another's largest file.
-pub const WRITING_IN_ALL_SINKS: usize = WRITING_IN_A_SINK + 2 * ROW_GROUP;
+/// What is read back from a staged file at once.
+pub const STAGED_READ: usize = MIB / 2;
+/// For all sinks together, on top of one's [`Sizes::writing`]. So one whose store has stalled leaves room for another.
+pub const WRITING_IN_OTHER_SINKS: usize = 2 * ROW_GROUP;
 /// An upload without parts is begun anew after this time, as stores drop uploads that are a day old.
 pub const UPLOAD_STALE: Duration = seconds(3600);
 /// How long after the end of its upload an object may still appear.

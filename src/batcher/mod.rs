@@ -100,6 +100,12 @@ pub struct Part {
     pub origin: Option<Origin>,
 }
 
+/// A part, or what the selector has made of it, on its way to one channel.
+struct Addressed {
+    target: Target,
+    part: Part,
+}
+
 /// It takes the batches of one source, under one configuration.
 ///
 /// [`Self::put`] succeeds only when every required channel has its share in its journal, and after a refusal none has.
@@ -148,19 +154,22 @@ impl Batcher {
             let _turn = script_turn;
             let shares = parts.into_iter().flat_map(|Part { batch, origin }| {
                 let shares = batcher.settings.divide(batch, received_ms, &batcher.turn, &batcher.stats);
-                shares.into_iter().map(move |Share { target, batch }| (target, Part { batch, origin: origin.clone() }))
+                shares.into_iter().map(move |Share { target, batch }| Addressed {
+                    target,
+                    part: Part { batch, origin: origin.clone() },
+                })
             });
             shares.collect::<Vec<_>>()
         };
         let may_be_slow = self.settings.interceptors.iter().any(Interceptor::may_be_slow);
         let mut shares = if may_be_slow { self.env.offload(divide).await } else { divide() };
-        let mut optional: Vec<_> = shares.extract_if(.., |(target, _)| !target.required).collect();
+        let mut optional: Vec<_> = shares.extract_if(.., |share| !share.target.required).collect();
         let mut pending = self.commit(shares, received_ms, &arrival).await?;
         // The batch is kept by now.
         arrival.abandoned = None;
-        while let Some(channel) = optional.first().map(|(target, _)| target.channel) {
-            let shares: Vec<_> = optional.extract_if(.., |(target, _)| target.channel == channel).collect();
-            let events = shares.iter().map(|(_, part)| u64::from(part.batch.count)).sum();
+        while let Some(channel) = optional.first().map(|share| share.target.channel) {
+            let shares: Vec<_> = optional.extract_if(.., |share| share.target.channel == channel).collect();
+            let events = shares.iter().map(|share| u64::from(share.part.batch.count)).sum();
             match self.commit(shares, received_ms, &arrival).await {
                 Ok(records) => pending.extend(records),
                 Err(refusal) => {
@@ -174,14 +183,14 @@ impl Batcher {
 
     async fn commit(
         &self,
-        mut shares: Vec<(Target, Part)>,
+        mut shares: Vec<Addressed>,
         received_ms: i64,
         arrival: &Arrival,
     ) -> Result<Vec<Appended>, Refusal> {
         let for_topics: Vec<_> =
-            shares.extract_if(.., |(target, _)| self.ways[target.channel].outbox.is_some()).collect();
+            shares.extract_if(.., |share| self.ways[share.target.channel].outbox.is_some()).collect();
         let mut observed = Vec::new();
-        for (target, Part { batch, .. }) in &shares {
+        for Addressed { target, part: Part { batch, .. } } in &shares {
             let Inlet { channel, trackers, .. } = &*self.ways[target.channel].inlet;
             // Before the wait, while the batch is in the processor's cache. A refused sender can be behind too.
             observed
@@ -189,7 +198,7 @@ impl Batcher {
             channel.stats.put_attempts.add(batch.count.into());
             channel.admit(arrival.since).await.map_err(|full| Refusal::Full { channel: channel.name.clone(), full })?;
         }
-        let appends = shares.into_iter().map(|(target, Part { batch, origin })| {
+        let appends = shares.into_iter().map(|Addressed { target, part: Part { batch, origin } }| {
             let channel = &self.ways[target.channel].inlet.channel;
             let appended = channel.append(batch, received_ms, arrival.abandoned.clone(), origin);
             async { appended.await.map_err(|error| Refusal::Append { channel: channel.name.clone(), error }) }
@@ -203,8 +212,9 @@ impl Batcher {
         }
         // Last, since a topic cannot give events back.
         if refusal.is_none() {
-            let sends =
-                for_topics.into_iter().map(|(target, part)| self.ways[target.channel].produce(part.batch, received_ms));
+            let sends = for_topics
+                .into_iter()
+                .map(|Addressed { target, part }| self.ways[target.channel].produce(part.batch, received_ms));
             refusal = join_all(sends).await.into_iter().find_map(Result::err);
         }
         if let Some(refusal) = refusal {

@@ -44,8 +44,9 @@ pub struct PendingFile {
     /// Written, and not yet safe.
     events: Claim,
     counts: Counts,
+    /// Set from [`Self::write_staged`] until [`Self::holds`].
+    lacks_events: bool,
 }
-
 enum Target {
     File(Box<dyn Writer>),
     Object(Box<Uploader>),
@@ -73,6 +74,7 @@ impl PendingFile {
         Ok(Self {
             events: channel.empty_claim(),
             counts: Counts::default(),
+            lacks_events: false,
             channel,
             id,
             target,
@@ -98,9 +100,9 @@ impl PendingFile {
         self.put(unit).await
     }
 
-    /// For a file that is safe only at its close. [`Self::holds`] must name the events before that.
+    /// [`Self::holds`] must name the events before the next checkpoint or the commit.
     pub async fn write_staged(&mut self, mut bytes: Bytes) -> Result<()> {
-        assert_eq!(self.safety(), Safety::AtClose, "a checkpoint would make these bytes safe without their events");
+        self.lacks_events = true;
         while !bytes.is_empty() {
             self.put(bytes.split_to(bytes.len().min(UNSYNCED_AT_CLOSE))).await?;
             // A write returns once it is queued, so a slow DataNode would let the whole file pile up in memory.
@@ -118,7 +120,7 @@ impl PendingFile {
     pub fn holds(&mut self, events: Claim, counts: &Counts, fill: Fill) {
         self.events.absorb(events);
         self.counts.add(counts);
-        self.fill = fill;
+        (self.fill, self.lacks_events) = (fill, false);
     }
 
     async fn put(&mut self, bytes: Bytes) -> Result<()> {
@@ -162,6 +164,7 @@ impl PendingFile {
 
     /// For the one transition of the ledger that holds the safe length and the events within it.
     fn reach(&mut self, safe_len: u64, closed: bool) -> Checkpoint {
+        assert!(!self.lacks_events, "bytes become safe only with their events");
         self.safe_len = safe_len;
         Checkpoint { safe_len, fill: self.fill, counts: std::mem::take(&mut self.counts), closed }
     }

@@ -101,8 +101,8 @@ pub(super) fn text_of(value: &[u8]) -> Cow<'_, str> {
         [b'"', inner @ .., b'"'] if inner.contains(&b'\\') => {
             serde_json::from_slice::<String>(value).map_or_else(|_| String::from_utf8_lossy(inner), Cow::Owned)
         }
-        [b'"', inner @ .., b'"'] => String::from_utf8_lossy(inner),
-        _ => String::from_utf8_lossy(value),
+        [b'"', inner @ .., b'"'] => super::text_of(inner),
+        _ => super::text_of(value),
     }
 }
 

@@ -34,7 +34,12 @@ impl JsonObject {
     /// with one name, the last counts.
     pub fn field<'a>(&self, body: &'a [u8], path: &str) -> Option<Cow<'a, str>> {
         self.0.iter().rev().find_map(|member| {
-            let (name, value) = (text_of(&body[member.name.clone()]), &body[member.value.clone()]);
+            let (name, value) = (&body[member.name.clone()], &body[member.value.clone()]);
+            // The first letter rules most members out, without decoding their names.
+            if !matches!(name[1], b'"' | b'\\') && Some(&name[1]) != path.as_bytes().first() {
+                return None;
+            }
+            let name = text_of(name);
             match path.strip_prefix(&*name)? {
                 "" => (value != b"null").then(|| text_of(value)),
                 below => below.strip_prefix('.').and_then(|below| Self::parse(value).ok()?.field(value, below)),

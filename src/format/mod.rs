@@ -58,6 +58,13 @@ pub struct Shape {
 }
 
 impl Shape {
+    /// True only for one schema that both share, and not for equal ones.
+    #[inline]
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.table.as_ref().map(Arc::as_ptr) == other.table.as_ref().map(Arc::as_ptr)
+            && self.avro.as_ref().map(Arc::as_ptr) == other.avro.as_ref().map(Arc::as_ptr)
+    }
+
     /// Events with different texts cannot share a file.
     pub fn text(&self) -> String {
         let columns = self.table.as_ref().map(|table| table.columns().to_string()).unwrap_or_default();
@@ -132,9 +139,9 @@ impl Encoder {
     }
 
     /// For a file with a footer: what makes it of the units.
-    pub fn assembler(&self, row_group_bytes: usize) -> Option<Assembler> {
+    pub fn assembler(&self) -> Option<Assembler> {
         let Serializer::Parquet(options) = self.unit.layout.serializer else { return None };
-        Some(Assembler::new(self.unit.shape.table.clone()?, options, row_group_bytes))
+        Some(Assembler { table: self.unit.shape.table.clone()?, options })
     }
 
     /// Whether the event can be written at all; if not, why. For Parquet that takes making its `row`.
@@ -159,6 +166,7 @@ impl Encoder {
     pub fn append(&mut self, event: Event, row: &[u8], received_ms: i64) {
         let unit = &mut self.unit;
         unit.block.count += 1;
+        crate::memory::prefetch_after(unit.block.data.as_ptr_range().end);
         match unit.layout.serializer {
             Serializer::Text { headers, newline } => {
                 if headers {

@@ -16,6 +16,8 @@ use super::record::Record;
 use crate::env::Turn;
 use crate::event::Batch;
 
+const MOST_SINGLES: usize = 128;
+
 pub(super) struct SharedDelivery {
     pub state: Mutex<Delivery>,
     /// Rings when events begin to wait, or have been read into memory.
@@ -107,6 +109,8 @@ pub struct Claim {
     numbers: RoaringTreemap,
     /// The newest numbers, which are not in the set yet. A range is much cheaper to extend.
     run: Range<u64>,
+    /// The same for those that came one by one, as they do among many buckets.
+    singles: Vec<u64>,
     /// By directory, the end of the earliest period.
     periods: BTreeMap<Arc<str>, i64>,
     /// The entry that was used last, which spares most events a lookup.
@@ -120,6 +124,7 @@ impl Claim {
             delivery: delivery.clone(),
             numbers: RoaringTreemap::new(),
             run: 0..0,
+            singles: Vec::new(),
             periods: BTreeMap::new(),
             last_period: None,
             parked,
@@ -127,11 +132,11 @@ impl Claim {
     }
 
     pub fn len(&self) -> u64 {
-        self.numbers.len() + (self.run.end - self.run.start)
+        self.numbers.len() + self.singles.len() as u64 + (self.run.end - self.run.start)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.run.is_empty() && self.numbers.is_empty()
+        self.run.is_empty() && self.singles.is_empty() && self.numbers.is_empty()
     }
 
     /// Leaves it empty.
@@ -149,7 +154,12 @@ impl Claim {
     #[inline]
     fn add(&mut self, number: u64) {
         if self.run.end != number {
-            self.numbers();
+            // A short run too goes in one by one, so that the set is touched seldom, and in rising order.
+            if (self.run.end - self.run.start) as usize + self.singles.len() <= MOST_SINGLES {
+                self.singles.extend(self.run.clone());
+            } else {
+                self.numbers();
+            }
             self.run = number..number;
         }
         self.run.end += 1;
@@ -181,10 +191,12 @@ impl Claim {
     }
 
     pub(super) fn numbers(&mut self) -> &mut RoaringTreemap {
-        let run = std::mem::take(&mut self.run);
-        if run.end - run.start > 1 || !run.is_empty() && self.numbers.try_push(run.start).is_err() {
-            self.numbers.insert_range(run);
+        for number in self.singles.drain(..) {
+            if self.numbers.try_push(number).is_err() {
+                self.numbers.insert(number);
+            }
         }
+        self.numbers.insert_range(std::mem::take(&mut self.run));
         &mut self.numbers
     }
 }

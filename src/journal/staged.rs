@@ -1,4 +1,4 @@
-//! Scratch space beside the journal, where the units of a file wait until it can be written in one go.
+//! Scratch space beside the journal, where the units of a file wait until they are written in one go.
 //!
 //! The journal keeps the events safe meanwhile, so nothing here is synced, and a start throws it away.
 
@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use roaring::RoaringTreemap;
 
 use super::channel::Channel;
@@ -16,7 +16,7 @@ use super::claim::Claim;
 use super::ledger::FileId;
 use super::segment::is_bad_sector;
 use crate::disk::{Disk, Listed};
-use crate::limits::DISK_RETRY;
+use crate::limits::{DISK_RETRY, STAGED_READ};
 
 const ENDING: &str = ".staged";
 
@@ -42,13 +42,30 @@ enum Unit {
     OnDisk(Extent),
 }
 
-/// A unit's bytes, and behind them its numbers.
+/// Units that are read back together. Each is its length, its bytes and its numbers.
 #[derive(Clone, Copy)]
 struct Extent {
     offset: u64,
-    unit_len: usize,
-    numbers_len: usize,
+    len: usize,
     checksum: u32,
+}
+
+struct ReadBack {
+    units: Vec<Bytes>,
+    numbers: RoaringTreemap,
+}
+
+fn read_back(disk: &dyn Disk, path: &Path, extent: Extent) -> io::Result<ReadBack> {
+    let mut rest = Bytes::from(disk.open(path)?.read(extent.offset, extent.len)?);
+    if crc32fast::hash(&rest) != extent.checksum {
+        return Err(io::Error::new(ErrorKind::InvalidData, "it has changed"));
+    }
+    let (mut units, mut numbers) = (Vec::new(), RoaringTreemap::new());
+    while let Ok(len) = rest.try_get_u64_le() {
+        units.push(rest.split_to(len as usize));
+        numbers |= RoaringTreemap::deserialize_from((&mut rest).reader())?;
+    }
+    Ok(ReadBack { units, numbers })
 }
 
 pub(super) fn remove_leftovers(disk: &dyn Disk, dir: &Path, listing: &[Listed]) -> io::Result<()> {
@@ -74,31 +91,47 @@ impl Staged {
         self.len
     }
 
+    /// Whether all units have been taken.
+    pub fn is_empty(&self) -> bool {
+        self.units.is_empty()
+    }
+
     pub async fn add(&mut self, unit: Bytes, mut events: Claim) {
-        self.len += unit.len() as u64;
         let has_room = !self.channel.limits().short_of_disk(self.channel.usage());
-        let extent = if has_room { self.write(unit.clone(), events.numbers()).await } else { None };
-        if extent.is_some() {
-            events.numbers().clear();
+        if !has_room || self.write(unit.clone(), events.numbers()).await.is_none() {
+            return self.keep(unit, events);
         }
-        self.units.push_back(extent.map_or(Unit::InMemory(unit), Unit::OnDisk));
+        events.numbers().clear();
+        self.len += unit.len() as u64;
         self.events.absorb(events);
     }
 
-    async fn write(&mut self, unit: Bytes, numbers: &RoaringTreemap) -> Option<Extent> {
+    /// Adds a unit without writing it to the disk.
+    pub fn keep(&mut self, unit: Bytes, events: Claim) {
+        self.len += unit.len() as u64;
+        self.units.push_back(Unit::InMemory(unit));
+        self.events.absorb(events);
+    }
+
+    async fn write(&mut self, unit: Bytes, numbers: &RoaringTreemap) -> Option<()> {
         let mut encoded = Vec::with_capacity(numbers.serialized_size());
         numbers.serialize_into(&mut encoded).ok()?;
         let (disk, path, offset) = (self.channel.env.disk.clone(), self.path.clone(), *self.on_disk.get_or_insert(0));
+        // Small units join the last extent, so that memory does not grow with their number.
+        let last = match self.units.back() {
+            Some(Unit::OnDisk(last)) if last.len + unit.len() < STAGED_READ => Some(*last),
+            _ => None,
+        };
         let write = move || {
-            disk.create(&path)?.write(offset, &[&unit, &encoded])?;
-            let mut checksum = crc32fast::Hasher::new();
-            [&unit[..], &encoded].iter().for_each(|part| checksum.update(part));
-            io::Result::Ok(Extent {
-                offset,
-                unit_len: unit.len(),
-                numbers_len: encoded.len(),
-                checksum: checksum.finalize(),
-            })
+            let parts = [&(unit.len() as u64).to_le_bytes()[..], &unit, &encoded];
+            disk.create(&path)?.write(offset, &parts)?;
+            let mut extent = last.unwrap_or(Extent { offset, len: 0, checksum: 0 });
+            let mut checksum = crc32fast::Hasher::new_with_initial(extent.checksum);
+            for part in parts {
+                checksum.update(part);
+                extent.len += part.len();
+            }
+            io::Result::Ok(Extent { checksum: checksum.finalize(), ..extent })
         };
         let extent = self.channel.env.offload(write).await.inspect_err(|error| {
             self.channel.stats.put_errors.add(1);
@@ -108,39 +141,33 @@ impl Staged {
             );
         });
         let extent = extent.ok()?;
-        let len = (extent.unit_len + extent.numbers_len) as u64;
-        self.channel.staged_bytes.fetch_add(len, Relaxed);
-        self.on_disk = Some(offset + len);
-        Some(extent)
+        let end = extent.offset + extent.len as u64;
+        self.channel.staged_bytes.fetch_add(end - offset, Relaxed);
+        self.on_disk = Some(end);
+        self.units.pop_back_if(|_| last.is_some());
+        self.units.push_back(Unit::OnDisk(extent));
+        Some(())
     }
 
     /// The next unit. Its events stay here until [`Self::into_claim`].
     pub async fn next(&mut self) -> Option<Bytes> {
-        let bytes = match self.units.front()? {
-            Unit::InMemory(bytes) => bytes.clone(),
-            Unit::OnDisk(extent) => {
-                let (bytes, numbers) = self.read(*extent).await;
-                *self.events.numbers() |= numbers;
-                bytes
-            }
-        };
-        self.units.pop_front();
-        Some(bytes)
+        if let Unit::OnDisk(extent) = *self.units.front()? {
+            let ReadBack { units, numbers } = self.read(extent).await;
+            *self.events.numbers() |= numbers;
+            self.units.pop_front();
+            units.into_iter().rev().for_each(|bytes| self.units.push_front(Unit::InMemory(bytes)));
+        }
+        match self.units.pop_front()? {
+            Unit::InMemory(bytes) => Some(bytes),
+            Unit::OnDisk(_) => unreachable!("the first unit has just been read"),
+        }
     }
 
     /// Only the scratch file says which events these are. If it is lost, only a start can give them to a sink again.
-    async fn read(&self, extent: Extent) -> (Bytes, RoaringTreemap) {
+    async fn read(&self, extent: Extent) -> ReadBack {
         loop {
             let (disk, path) = (self.channel.env.disk.clone(), self.path.clone());
-            let read = move || {
-                let mut unit =
-                    Bytes::from(disk.open(&path)?.read(extent.offset, extent.unit_len + extent.numbers_len)?);
-                if crc32fast::hash(&unit) != extent.checksum {
-                    return Err(io::Error::new(ErrorKind::InvalidData, "it has changed"));
-                }
-                let numbers = RoaringTreemap::deserialize_from(&unit.split_off(extent.unit_len)[..])?;
-                Ok((unit, numbers))
-            };
+            let read = move || read_back(&*disk, &path, extent);
             let error = match self.channel.env.offload(read).await {
                 Ok(found) => return found,
                 Err(error) => error,

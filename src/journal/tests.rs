@@ -27,7 +27,10 @@ const SIZES: Sizes = Sizes {
     large_record: 1 << 20,
     store_budget: 0,
     file_buffers: 0,
+    writing: 0,
+    all_files: 0,
     open_files: 0,
+    streamed_files: 0,
     connections: 0,
 };
 

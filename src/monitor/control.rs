@@ -99,8 +99,10 @@ async fn answer(monitor: Arc<Monitor>, mut stream: UnixStream) -> io::Result<()>
         Request::Drain => {
             monitor.drain.cancel();
             loop {
+                let started = std::time::Instant::now();
                 send(&mut stream, &monitor.report()).await?;
-                tokio::time::sleep(REFRESH).await;
+                // A report lists every file, and with thousands of them must not take the drain's time.
+                tokio::time::sleep(REFRESH.max(started.elapsed() * 20).min(REFRESH * 20)).await;
             }
         }
         Request::Tail(filter) => {

@@ -13,7 +13,7 @@ pub const UNNAMED: &str = "(unnamed)";
 pub fn sender_name(header: Option<&[u8]>) -> Cow<'_, str> {
     match header {
         None | Some([]) => UNNAMED.into(),
-        Some(name) => String::from_utf8_lossy(&name[..name.len().min(SENDER_NAME)]),
+        Some(name) => crate::event::text_of(&name[..name.len().min(SENDER_NAME)]),
     }
 }
 

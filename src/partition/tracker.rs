@@ -172,15 +172,17 @@ impl PartitionTracker {
 
     /// To be told of each batch before it is appended. The result is for [`Self::accepted`].
     pub fn observe(&self, batch: &Batch, received_ms: i64) -> Observed {
+        // All senders of the channel come through here, so the batch is read under no lock.
+        let mut slots = self.state.lock().slots.take();
         let senders = observe::senders_of(&self.settings, batch, received_ms);
+        let mut period_ends = Vec::new();
+        let lateness =
+            observe::lateness_of(&self.settings, &mut slots, batch, received_ms, |end| period_ends.push(end));
         let state = &mut *self.state.lock();
         let closed = state.last_barrier();
-        let heard = |period_end| state.readiness.heard(Some(period_end).filter(|end| *end > closed));
-        Observed {
-            lateness: observe::lateness_of(&self.settings, &mut state.slots, batch, received_ms, heard),
-            senders,
-            received_ms,
-        }
+        state.readiness.heard(period_ends.into_iter().filter(|end| *end > closed).min());
+        state.slots = slots;
+        Observed { lateness, senders, received_ms }
     }
 
     /// A refused batch comes again, and must count once.

@@ -81,8 +81,8 @@ impl Pipeline {
         Arc::new(Self {
             started_ms: env.now_ms(),
             make_source,
+            pool: Pool::new(cores, env.sizes),
             env,
-            pool: Pool::new(cores),
             sources: Mutex::default(),
             lanes: Mutex::default(),
             remembered: Mutex::new(remembered),

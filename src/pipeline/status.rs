@@ -12,7 +12,7 @@ use super::running::{RunningSink, RunningSource};
 use crate::config::Output;
 use crate::env::Env;
 use crate::journal::Kind;
-use crate::journal::ledger::Stage;
+use crate::journal::ledger::{FileEntry, FileId, Stage};
 use crate::source::{self, SenderStatus, Trouble};
 use crate::{batcher, journal, partition, sink, store};
 
@@ -186,8 +186,12 @@ fn channel_status(lane: &Lane, name: String) -> ChannelStatus {
     let (channel, overview) = (&lane.channel, lane.channel.overview());
     let journal::Overview { limits, backlog, undelivered, oldest_ms, bytes, reject_bytes, free_bytes, disk_error } =
         overview;
-    let files = channel.ledger().files().clone();
-    let files = files.into_iter().filter(|(_, file)| file.name.is_some() && file.stage != Stage::Creating);
+    let describe = |(id, file): (&FileId, &FileEntry)| {
+        let (opened_ms, events, bytes) = (file.opened_ms, file.fill.events, file.safe_len);
+        let status = FileStatus { path: file.url(), opened_ms, events, bytes, error: None };
+        (file.name.is_some() && file.stage != Stage::Creating).then_some((*id, status))
+    };
+    let files: Vec<_> = channel.ledger().files().iter().filter_map(describe).collect();
     ChannelStatus {
         name,
         configured_as: lane.name(),
@@ -207,15 +211,7 @@ fn channel_status(lane: &Lane, name: String) -> ChannelStatus {
         free_bytes,
         min_free_bytes: limits.min_free_bytes,
         disk_error,
-        files: files
-            .map(|(id, file)| FileStatus {
-                error: lane.recovery.error_of(id),
-                path: file.store.url(&file.path),
-                opened_ms: file.opened_ms,
-                events: file.fill.events,
-                bytes: file.safe_len,
-            })
-            .collect(),
+        files: files.into_iter().map(|(id, file)| FileStatus { error: lane.recovery.error_of(id), ..file }).collect(),
         stats: channel.stats.clone(),
     }
 }

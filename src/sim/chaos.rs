@@ -298,12 +298,20 @@ async fn run(world: Arc<World>, feed: Feed, stores: &[&'static str]) -> usize {
         large_record: world.pick(&[300, 8 << 20, 8 << 20]),
         store_budget: if short_of_memory { 400 } else { 1 << 20 },
         file_buffers: if short_of_memory { 0 } else { 48 << 20 },
+        writing: 96 << 20,
+        all_files: 0,
         open_files: world.pick(&[8, 64]),
+        streamed_files: 0,
         part: world.pick(&[50, 4096]),
         row_group: world.pick(&[50, 4096]),
     };
+    let sizes = match world.seed % 4 {
+        // Crowded: most files are written in runs, or only at their close.
+        1 => Sizes { all_files: 2 * sizes.open_files, open_files: sizes.open_files / 2, streamed_files: 1, ..sizes },
+        _ => Sizes { all_files: sizes.open_files, streamed_files: sizes.open_files, ..sizes },
+    };
     let cluster = Cluster {
-        sizes,
+        sizes: sizes.into(),
         selection: plan.selection,
         appends: world.one_in(3),
         ..Cluster::new(world.clone(), world.pick(&[1, 1, 2, 3]))

@@ -29,7 +29,8 @@ pub struct Cluster {
     pub hdfs: Arc<Mutex<Hdfs>>,
     pub nodes: Vec<Node>,
     pub sent: Mutex<Vec<Sent>>,
-    pub sizes: Sizes,
+    /// For the next start.
+    pub sizes: Mutex<Sizes>,
     pub appends: bool,
     pub selection: Selection,
 }
@@ -133,7 +134,10 @@ impl Cluster {
             file_buffers: 48 << 20,
             part: 100,
             row_group: 100,
+            writing: 96 << 20,
+            all_files: 64,
             open_files: 64,
+            streamed_files: 64,
             connections: 0,
         };
         Self {
@@ -141,7 +145,7 @@ impl Cluster {
             hdfs: Arc::default(),
             nodes: (0..nodes).map(|_| Node::default()).collect(),
             sent: Mutex::default(),
-            sizes,
+            sizes: sizes.into(),
             appends: false,
             selection: Selection::All,
         }
@@ -176,7 +180,7 @@ impl Cluster {
             machine: process.clone(),
             disk: Arc::new(disk),
             stores: Arc::new(stores),
-            sizes: self.sizes,
+            sizes: *self.sizes.lock(),
             large_records: Default::default(),
         };
         let remembered = Remembered::new(Register::open(env.disk.clone(), "/state/collector".as_ref()));

@@ -35,6 +35,7 @@ use breakages::Breakage;
 type OnAction = Arc<dyn Fn(&World, &str, Option<&Command>) + Send + Sync>;
 
 pub struct World {
+    seed: u64,
     pub random: Mutex<fastrand::Rng>,
     start: (i64, Instant),
     /// Of every step so far.
@@ -66,6 +67,7 @@ pub fn simulate<T>(seed: u64, start_ms: i64, test: impl AsyncFnOnce(Arc<World>) 
     runtime.block_on(async {
         let random = Mutex::new(fastrand::Rng::with_seed(seed));
         let world = Arc::new(World {
+            seed,
             random,
             start: (start_ms, Instant::now()),
             trace: Mutex::default(),

@@ -1,6 +1,7 @@
 //! Stories about files that are safe only as a whole.
 
 use super::story::{Story, night, tell};
+use crate::limits::Sizes;
 use crate::store::split_path;
 
 const PARQUET: &str = "hdfs.path=hdfs://nn/t/%{k} hdfs.fileType=Parquet";
@@ -132,5 +133,36 @@ fn a_file_that_is_open_for_longer_than_the_store_keeps_an_upload_is_written_at_i
         story.cluster.hdfs.lock().uploads.clear();
         wait(story, 110).await;
         assert_eq!(story.names("/t/p").len(), 1);
+    });
+}
+
+/// A restart with room for one streamed file, one more that is synced, and ten in all.
+async fn crowd(story: &Story, more: &str) {
+    let usual = *story.cluster.sizes.lock();
+    *story.cluster.sizes.lock() = Sizes { streamed_files: 1, open_files: 2, all_files: 10, ..usual };
+    story.cluster.start(0, &format!("{}{more}", story.text), i64::MAX).await;
+}
+
+#[test]
+fn among_many_buckets_each_has_one_file_and_as_many_are_synced_as_have_a_descriptor() {
+    tell(night("01:00:00"), 1, &["k"], "hdfs.path=hdfs://nn/t/%{k} serializer=avro_event", async |story| {
+        crowd(story, "").await;
+        flood(story).await;
+        wait(story, 10).await;
+        let files = story.status(0).channels.remove(0).files;
+        assert_eq!(files.iter().map(|file| file.events).collect::<Vec<_>>(), [15_000, 15_000, 0, 0]);
+        assert_eq!(staged_files(story), 2, "a sync takes what was staged");
+        story.cluster.drain().await;
+        assert_eq!(KEYS.map(|key| story.names(&format!("/t/{key}")).len()), [1; 4]);
+    });
+}
+
+#[test]
+fn a_journal_at_its_limit_syncs_the_files_that_can_be_and_does_not_roll_them() {
+    tell(night("01:00:00"), 1, &["k"], "hdfs.path=hdfs://nn/t/%{k} serializer=avro_event", async |story| {
+        crowd(story, "a.channels.c.maxJournalBytes=500000").await;
+        flood(story).await;
+        story.cluster.drain().await;
+        assert_eq!(KEYS.map(|key| story.names(&format!("/t/{key}")).len() == 1), [true, true, false, false]);
     });
 }

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::dropped::DroppedFields;
 use super::files::{NewFile, OpenFiles};
+use super::lookahead::MadeRows;
 use super::namer::Namer;
 use super::parking::Parking;
 use super::pool::Context;
@@ -46,6 +47,7 @@ pub struct Dispatcher {
 /// A record, and how far it has been dispatched.
 pub struct Dispatching {
     pub taken: Taken,
+    pub rows: MadeRows,
     /// It comes from the parking.
     pub replayed: bool,
     /// Of the next event, in the record's bytes.
@@ -165,11 +167,15 @@ impl Dispatcher {
             }
         };
         let bucket = &mut self.router.buckets[index];
-        let checked = Encoder::check(&self.settings.layout, &bucket.shape, event, &mut self.row);
-        step.row_bytes += self.row.cells().len();
-        if let Err(why) = checked {
+        let made = record.rows.of(record.taken.next_index(), &bucket.shape);
+        if made.is_none()
+            && let Err(why) = Encoder::check(&self.settings.layout, &bucket.shape, event, &mut self.row)
+        {
+            step.row_bytes += self.row.cells().len();
             return self.reject(event, record, why.to_string());
         }
+        let row = made.unwrap_or(self.row.view());
+        step.row_bytes += row.cells.len();
 
         if !self.parking.is_empty()
             && self.parking.catch(
@@ -193,10 +199,10 @@ impl Dispatcher {
         }
         let file = self.files.touch(key).expect("a bucket's file takes events");
         step.late_events += u64::from(bucket.late);
-        if file.append(event, self.row.cells(), &mut record.taken, awaited, step.unit_bytes) {
+        if file.append(event, row.cells, &mut record.taken, awaited, step.unit_bytes) {
             step.touched.push(key);
         }
-        self.row.dropped().for_each(|field| self.dropped.count(&self.context.handle.name, field));
+        row.dropped().for_each(|field| self.dropped.count(&self.context.handle.name, field));
         if let Some(marking) = step.counting {
             file.count(route.time_ms, marking.sender_header.as_ref().map(|_| sender_name(sender)).as_deref());
         }

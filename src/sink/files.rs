@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use foldhash::HashSet;
 use slab::Slab;
@@ -10,7 +11,7 @@ use tokio::time::Instant;
 
 use super::budget::Budget;
 use super::open_file::OpenFile;
-use super::policy::{self, Facts, MemoryShare, Pressure};
+use super::policy::{self, Facts, Flow, MemoryShare, Pressure};
 use super::pool::Context;
 use super::settings::Settings;
 use super::writer::{Ended, Progress};
@@ -21,6 +22,9 @@ use crate::limits::CLOSING_FILES;
 use crate::partition::Closing;
 use crate::store::Safety;
 
+/// Every unit that is written frees memory and wakes the sink, which cannot look at thousands of files each time.
+const FILES_LOOKED_AT_A_MILLISECOND: usize = 200;
+
 /// A file's key stays its own until [`Self::remove`], which is to be called when its task has reported.
 pub struct OpenFiles {
     settings: Arc<Settings>,
@@ -30,8 +34,16 @@ pub struct OpenFiles {
     by_bucket: Vec<Option<usize>>,
     /// How many of the files take events.
     open: usize,
+    /// How many of those are streamed.
+    streamed: usize,
+    /// How many of all files hold a descriptor.
+    descriptors: usize,
     /// Counts the uses of files, to find the least recently used.
     uses: u64,
+    /// The memory that stalled files had at the last look, as far as the others get it on top of the limit.
+    for_stalled: usize,
+    /// Until then, a sink that is short of memory does not look at its files again.
+    pub next_look: Instant,
     pub budget: Arc<Budget>,
     reports: mpsc::UnboundedSender<FileReport>,
 }
@@ -43,6 +55,7 @@ pub struct File {
     /// Where its marker goes.
     directory: Option<String>,
     last_use: u64,
+    flow: Flow,
     /// `None` once it is closing.
     pub open: Option<Box<OpenFile>>,
     progress: Arc<Progress>,
@@ -71,7 +84,11 @@ impl OpenFiles {
             files: Slab::new(),
             by_bucket: Vec::new(),
             open: 0,
+            streamed: 0,
+            descriptors: 0,
             uses: 0,
+            for_stalled: 0,
+            next_look: Instant::now(),
             budget: Arc::default(),
             reports,
         }
@@ -113,11 +130,11 @@ impl OpenFiles {
         self.files.iter().filter_map(|(_, file)| file.held_back.as_ref()).map(Claim::len).sum()
     }
 
-    /// Events that were held back for a file go back to waiting once it moves again.
-    pub fn resume_stalled(&mut self, now: Instant) {
-        for (_, file) in &mut self.files {
-            file.held_back.take_if(|_| file.progress.stalled_memory(now).is_none());
-        }
+    /// Events that were held back for a file go back to waiting once it moves again. Returns whether any did.
+    pub fn resume_stalled(&mut self, now: Instant) -> bool {
+        let resume =
+            |(_, file): (_, &mut File)| file.held_back.take_if(|_| file.progress.stalled_memory(now).is_none());
+        self.files.iter_mut().filter_map(resume).count() > 0
     }
 
     pub fn settle(&mut self, key: usize, now: Instant) {
@@ -128,23 +145,51 @@ impl OpenFiles {
         self.files.iter().filter_map(|(key, file)| Some((key, file.open.as_ref()?.facts())))
     }
 
+    /// A local file holds its descriptor from its create on, and one in HDFS from its first write.
+    fn holds_descriptor(&self, flow: Flow) -> bool {
+        self.settings.store.cluster.is_none() || flow != Flow::AtClose
+    }
+
+    fn affordable_descriptors(&self) -> usize {
+        let pool = &self.context.pool;
+        pool.left_of(self.context.channel.env.sizes.open_files, pool.descriptors.load(Relaxed) - self.descriptors)
+    }
+
+    fn flow_of_next(&self) -> Flow {
+        let is_local = self.settings.store.cluster.is_none();
+        if self.settings.safety() == Safety::AtClose || !is_local && self.descriptors >= self.affordable_descriptors() {
+            Flow::AtClose
+        } else if self.streamed < self.context.pool.share(self.context.channel.env.sizes.streamed_files) {
+            Flow::Streamed
+        } else {
+            Flow::InRuns
+        }
+    }
+
     /// Closes the least recently used files until another may open. False if too many are still unfinished.
     pub fn make_room(&mut self) -> bool {
-        let (pool, descriptors) = (self.context.pool.clone(), self.context.channel.env.sizes.open_files);
-        let of_other_sinks = pool.files.load(Relaxed) - self.files.len();
-        let affordable = descriptors.saturating_sub(of_other_sinks).max(pool.share(descriptors) / 2).max(1);
+        let (pool, is_local) = (&self.context.pool, self.settings.store.cluster.is_none());
+        let affordable = match is_local {
+            true => self.affordable_descriptors(),
+            false => {
+                pool.left_of(self.context.channel.env.sizes.all_files, pool.files.load(Relaxed) - self.files.len())
+            }
+        };
         let max_open = self.settings.max_open_files.min(affordable);
         // The limit can fall below what is open, when a reload adds a sink.
         while self.open >= max_open
             && let Some((oldest, _)) =
                 self.files.iter().filter(|(_, file)| file.open.is_some()).min_by_key(|(_, file)| file.last_use)
         {
-            let remedy =
-                if max_open == affordable { "the limit on open files (ulimit -n)" } else { "hdfs.maxOpenFiles" };
+            let remedy = match (max_open == affordable, is_local) {
+                (false, _) => "raise hdfs.maxOpenFiles",
+                (true, true) => "raise the limit on open files (ulimit -n)",
+                (true, false) => "divide them among collectors",
+            };
             tracing::warn!(
                 sink = self.context.handle.name,
                 limit = max_open,
-                "too many buckets at once, so the least used files are closed early. Use fewer, or raise {remedy}"
+                "too many buckets at once, so the least used files are closed early. Use fewer, or {remedy}"
             );
             self.close(oldest);
         }
@@ -160,8 +205,8 @@ impl OpenFiles {
         let marker =
             (u128::from(channel.env.machine.random()) << 64 | u128::from(channel.env.machine.random())).to_le_bytes();
         let encoder = Encoder::new(self.settings.layout, shape, marker);
-        let (file, writer) =
-            OpenFile::new(&self.context, id, encoder, self.budget.open_account(), late, self.settings.safety());
+        let flow = self.flow_of_next();
+        let (file, writer) = OpenFile::new(&self.context, id, encoder, self.budget.open_account(), late, flow);
         let directory = channel.ledger().filed(id).map(|filed| filed.directory.directory.clone());
         let key = self.files.insert(File {
             id,
@@ -169,6 +214,7 @@ impl OpenFiles {
             bucket,
             counter,
             last_use: 0,
+            flow,
             progress: file.progress(),
             held_back: None,
             open: Some(file.into()),
@@ -176,6 +222,10 @@ impl OpenFiles {
         self.by_bucket.resize(self.by_bucket.len().max(bucket + 1), None);
         self.by_bucket[bucket] = Some(key);
         self.open += 1;
+        self.streamed += usize::from(flow == Flow::Streamed);
+        let descriptors = usize::from(self.holds_descriptor(flow));
+        self.descriptors += descriptors;
+        self.context.pool.descriptors.fetch_add(descriptors, Relaxed);
         self.context.pool.files.fetch_add(1, Relaxed);
         let reports = self.reports.clone();
         channel.spawn(writer.run(move |ended| drop(reports.send(FileReport { key, ended }))));
@@ -184,13 +234,19 @@ impl OpenFiles {
 
     /// Returns the file's counter.
     pub fn close(&mut self, key: usize) -> i64 {
-        let file = &mut self.files[key];
-        file.held_back = None;
-        if let Some(open) = file.open.take() {
-            (self.by_bucket[file.bucket], self.open) = (None, self.open - 1);
+        self.files[key].held_back = None;
+        if let Some(open) = self.files[key].open.take() {
+            self.stop_counting_as_open(key);
             open.close();
         }
-        file.counter
+        self.files[key].counter
+    }
+
+    fn stop_counting_as_open(&mut self, key: usize) {
+        let File { bucket, flow, .. } = self.files[key];
+        self.by_bucket[bucket] = None;
+        self.open -= 1;
+        self.streamed -= usize::from(flow == Flow::Streamed);
     }
 
     pub fn close_where(&mut self, is_chosen: impl Fn(&File) -> bool) {
@@ -201,10 +257,13 @@ impl OpenFiles {
     }
 
     pub fn remove(&mut self, key: usize) -> File {
-        let file = self.files.remove(key);
-        if file.open.is_some() {
-            (self.by_bucket[file.bucket], self.open) = (None, self.open - 1);
+        if self.files[key].open.is_some() {
+            self.stop_counting_as_open(key);
         }
+        let file = self.files.remove(key);
+        let descriptors = usize::from(self.holds_descriptor(file.flow));
+        self.descriptors -= descriptors;
+        self.context.pool.descriptors.fetch_sub(descriptors, Relaxed);
         self.context.pool.files.fetch_sub(1, Relaxed);
         file
     }
@@ -228,6 +287,10 @@ impl OpenFiles {
     }
 
     pub fn sync(&mut self, now: Instant) {
+        if let Some(pinned_below) = self.context.channel.pinned_below() {
+            let open = self.files.iter_mut().filter_map(|(_, file)| file.open.as_mut());
+            open.filter(|file| file.facts().needs_sync_for_space(pinned_below)).for_each(|file| file.sync());
+        }
         for key in policy::due_syncs(self.facts(), now).into_iter().take_while(|_| self.context.pool.timed_syncs.take())
         {
             self.files[key].open.iter_mut().for_each(|file| file.sync());
@@ -239,21 +302,26 @@ impl OpenFiles {
         MemoryShare {
             fixed: pool.share(sizes.store_budget).max(sizes.store_budget / 4),
             file_buffers: pool.share(sizes.file_buffers),
-            unit_bytes: self.settings.layout.unit_bytes(),
+            largest_unit: self.settings.layout.unit_bytes(),
+            units: self.open + self.streamed,
         }
     }
 
     pub fn unit_bytes(&self) -> usize {
-        self.memory_share().unit_bytes(self.open)
+        self.memory_share().unit_bytes()
     }
 
     /// Returns whether the sink must wait for memory, and if so sees to it that some comes free.
     pub fn free_memory_if_short(&mut self, now: Instant) -> bool {
         let share = self.memory_share();
-        let limit = share.limit(self.open);
+        let limit = share.limit();
         if self.budget.used() <= limit {
             return false;
         }
+        if now < self.next_look {
+            return self.budget.used() > limit + self.for_stalled;
+        }
+        self.next_look = now + Duration::from_millis((self.files.len() / FILES_LOOKED_AT_A_MILLISECOND) as u64);
         // A stalled file gets no more events, and the others get as much memory as it holds.
         let mut stalled = 0;
         for (_, file) in &mut self.files {
@@ -264,16 +332,13 @@ impl OpenFiles {
                 }
             }
         }
-        if self.budget.used() <= limit + stalled.min(share.for_stalled_files()) {
+        self.for_stalled = stalled.min(share.for_stalled_files());
+        if self.budget.used() <= limit + self.for_stalled {
             return false;
         }
         for key in policy::to_relieve(self.facts(), limit) {
-            match &mut self.files[key].open {
-                // A staged file frees its memory by staging its unit, unless the journal's disk is short of space.
-                Some(file) if file.facts().safety == Safety::BySync || file.facts().dirty_since.is_some() => {
-                    file.sync()
-                }
-                _ => _ = self.close(key),
+            if !self.files[key].open.as_mut().is_some_and(|file| file.relieve()) {
+                self.close(key);
             }
         }
         true

@@ -11,14 +11,15 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
 use super::budget::{Account, Charge};
-use super::policy::Facts;
+use super::policy::{Facts, Flow};
 use super::pool::Context;
-use super::writer::{FileWriter, Progress, QueuedUnit, Work};
+use super::writer::{FileWriter, Progress, QueuedUnit, Way, Work};
 use crate::env::Turn;
 use crate::event::Event;
 use crate::format::Encoder;
 use crate::journal::ledger::{Counts, FileId, Fill};
 use crate::journal::{Awaited, Claim, Taken};
+use crate::limits::SYNC_BYTES;
 use crate::store::Safety;
 
 /// The sink's end of the file. After [`Self::append`] for the events of a record, [`Self::settle`] must follow.
@@ -27,6 +28,7 @@ pub struct OpenFile {
     /// The age of a reopened file when it was opened here.
     pub age_before: Duration,
     context: Arc<Context>,
+    flow: Flow,
     late: bool,
     opened: Instant,
     appended: Instant,
@@ -56,21 +58,16 @@ impl OpenFile {
         encoder: Encoder,
         account: Arc<Account>,
         late: bool,
-        safety: Safety,
+        flow: Flow,
     ) -> (Self, FileWriter) {
         let ((sender, receiver), now) = (mpsc::unbounded_channel(), Instant::now());
-        let progress = Progress::new(account, safety, now);
-        let writer = FileWriter::new(
-            context,
-            id,
-            receiver,
-            progress.clone(),
-            encoder.assembler(context.channel.env.sizes.row_group),
-        );
+        let progress = Progress::new(account, flow.safety(), now);
+        let writer = FileWriter::new(context, id, receiver, progress.clone(), encoder.assembler());
         let file = Self {
             fill: Fill::default(),
             age_before: Duration::ZERO,
             context: context.clone(),
+            flow,
             late,
             opened: now,
             appended: now,
@@ -78,8 +75,8 @@ impl OpenFile {
             queued_unsynced: 0,
             first_number: u64::MAX,
             period_end: context.channel.ledger().files().get(&id).and_then(|entry| entry.period_end),
-            // A staged file learns nothing from an early write.
-            has_queued: safety == Safety::AtClose,
+            // A unit that is staged shows nothing about the store.
+            has_queued: flow != Flow::Streamed,
             unsettled: false,
             encoder,
             encoder_memory: progress.account.charge(0),
@@ -135,13 +132,34 @@ impl OpenFile {
         if !self.has_queued || self.turn.is_some() {
             self.queue_unit(0);
         }
+
+        // Compressed files grow too slowly for their syncs to be long.
+        let streams_plain = self.flow == Flow::Streamed && !self.encoder.compresses();
+        if self.queued_unsynced >= SYNC_BYTES && streams_plain && self.progress.safety() == Safety::BySync {
+            self.sync();
+        }
     }
 
+    /// For a file that can be synced.
     pub fn sync(&mut self) {
-        self.queue_unit(0);
+        self.queue(0, if self.flow == Flow::Streamed { Way::ToStore } else { Way::WithNextSync });
         self.progress.syncing.store(true, Relaxed);
         self.send(Work::Sync);
-        (self.dirty_since, self.queued_unsynced) = (None, 0);
+        (self.dirty_since, self.queued_unsynced, self.first_number) = (None, 0, u64::MAX);
+    }
+
+    /// Sees to it that its memory comes free. False if only its close can do that, as the journal's disk is short of
+    /// space and its staged units are in memory.
+    pub fn relieve(&mut self) -> bool {
+        let can_sync = self.progress.safety() == Safety::BySync;
+        if (self.flow != Flow::Streamed || !can_sync) && !self.events.is_empty() {
+            self.queue_unit(0);
+        } else if can_sync {
+            self.sync();
+        } else {
+            return false;
+        }
+        true
     }
 
     /// The task commits the file once its queue ends.
@@ -172,25 +190,28 @@ impl OpenFile {
     }
 
     fn queue_unit(&mut self, next_capacity: usize) {
+        self.queue(next_capacity, if self.flow == Flow::Streamed { Way::ToStore } else { Way::ToDisk });
+    }
+
+    fn queue(&mut self, next_capacity: usize, way: Way) {
         if self.events.is_empty() {
             return;
         }
         (self.has_queued, self.queued_unsynced) = (true, self.queued_unsynced + self.encoder.len());
-        let (unit, (done, bytes)) = (self.encoder.take(next_capacity), oneshot::channel());
+        let unit = self.encoder.take(next_capacity);
         let mut memory = self.progress.account.charge(unit.memory());
         self.turn.take().into_iter().for_each(|turn| memory.keep_turn(turn));
         self.encoder_memory.resize(self.encoder.memory());
-        if self.encoder.compresses() {
-            let context = self.context.clone();
-            self.context.channel.spawn(async move {
-                let _core = context.pool.compressors.acquire().await;
-                let _ = done.send(context.channel.env.offload(move || unit.seal()).await);
-            });
+        let bytes = if self.encoder.compresses() {
+            self.context.compute(move || unit.seal())
         } else {
+            let (done, bytes) = oneshot::channel();
             let _ = done.send(unit.seal());
-        }
+            bytes
+        };
         let (events, counts) = (self.events.take(), std::mem::take(&mut self.counts));
-        self.send(Work::Write(Box::new(QueuedUnit { bytes, memory, events, counts, fill: self.fill })));
+
+        self.send(Work::Write(Box::new(QueuedUnit { bytes, memory, events, counts, fill: self.fill, way })));
     }
 
     fn send(&self, work: Work) {

@@ -10,7 +10,24 @@ use crate::limits::{KIB, LARGEST_STAGED, SYNC_AFTER, SYNC_STARVED};
 use crate::store::Safety;
 
 /// However many files share the buffers, a unit that is smaller compresses badly.
-const SMALLEST_UNIT: usize = 32 * KIB;
+const SMALLEST_UNIT: usize = 6 * KIB;
+
+/// How a file's units reach its store.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Flow {
+    /// Each at once.
+    Streamed,
+    /// They are staged, and each sync sends them in one run. So one of many files needs memory for only one unit.
+    InRuns,
+    /// They are staged until the close.
+    AtClose,
+}
+
+impl Flow {
+    pub fn safety(self) -> Safety {
+        if self == Self::AtClose { Safety::AtClose } else { Safety::BySync }
+    }
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Rolls {
@@ -30,7 +47,7 @@ pub struct Facts {
     pub late: bool,
     /// The earliest period that waits for the file.
     pub period_end: Option<i64>,
-    /// The lowest number that it has held.
+    /// The lowest number for which no sync was asked.
     pub first_number: u64,
     /// Since when it has had events for which no sync was asked, and their bytes.
     pub dirty_since: Option<Instant>,
@@ -89,6 +106,13 @@ impl Rolls {
     }
 }
 
+impl Facts {
+    /// Whether only a sync of this file keeps a journal that is short of space from freeing its oldest segment.
+    pub fn needs_sync_for_space(&self, pinned_below: u64) -> bool {
+        self.safety == Safety::BySync && self.first_number < pinned_below
+    }
+}
+
 /// The files that are due for a sync, the most urgent first: those that have starved, and then the largest.
 pub fn due_syncs(files: impl Iterator<Item = (usize, Facts)>, now: Instant) -> Vec<usize> {
     let due = files.filter_map(|(key, file)| {
@@ -121,13 +145,15 @@ pub struct MemoryShare {
     pub fixed: usize,
     pub file_buffers: usize,
     /// What the format would like a unit to hold.
-    pub unit_bytes: usize,
+    pub largest_unit: usize,
+    /// One for each open file to fill, and one more on its way for each streamed file.
+    pub units: usize,
 }
 
 impl MemoryShare {
-    /// Units shrink as files multiply, so that two for each file fit the buffers.
-    pub fn unit_bytes(self, open_files: usize) -> usize {
-        self.unit_bytes.min((self.file_buffers / 2 / open_files.max(1)).max(SMALLEST_UNIT))
+    /// Units shrink as files multiply, so that they fit the buffers.
+    pub fn unit_bytes(self) -> usize {
+        self.largest_unit.min((self.file_buffers / self.units.max(1)).max(SMALLEST_UNIT))
     }
 
     /// On top of the limit.
@@ -135,8 +161,8 @@ impl MemoryShare {
         2 * self.fixed
     }
 
-    pub fn limit(self, open_files: usize) -> usize {
-        self.fixed + (open_files * 2 * self.unit_bytes(open_files)).min(self.file_buffers)
+    pub fn limit(self) -> usize {
+        self.fixed + (self.units * self.unit_bytes()).min(3 * self.file_buffers)
     }
 }
 
@@ -210,10 +236,10 @@ mod tests {
         let holding = |memory, writing| Facts { memory, writing, ..file(Instant::now()) };
         let files = [holding(40, false), holding(900, true), holding(60, false), holding(50, false)];
         assert_eq!(to_relieve(files.into_iter().enumerate(), 100), [2, 3]);
-        let share = MemoryShare { fixed: 12 * MIB, file_buffers: 48 * MIB, unit_bytes: MIB / 4 };
+        let share = |units| MemoryShare { fixed: 12 * MIB, file_buffers: 24 * MIB, largest_unit: MIB / 4, units };
         assert_eq!(
-            [1, 192, 5000].map(|files| (share.unit_bytes(files) / KIB, share.limit(files) / MIB)),
-            [(256, 12), (128, 60), (32, 60)]
+            [2, 256, 10_240, 20_000].map(|units| (share(units).unit_bytes() / KIB, share(units).limit() / MIB)),
+            [(256, 12), (96, 36), (6, 72), (6, 84)]
         );
     }
 }

@@ -5,23 +5,24 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, oneshot};
 
 use super::budget::Allowance;
 use super::handle::{Handle, Stats};
 use super::tap::Tap;
 use crate::commit::Recovery;
 use crate::journal::Channel;
-use crate::limits::{FILE_CALLS_AT_ONCE, MIB, TIMED_SYNCS_A_SECOND, WRITING_IN_A_SINK, WRITING_IN_ALL_SINKS};
+use crate::limits::{CREATES_AT_ONCE, FILE_CALLS_AT_ONCE, MIB, Sizes, TIMED_SYNCS_A_SECOND, WRITING_IN_OTHER_SINKS};
 
 /// What a file costs while it is written, however small it is. So it also limits how many are written at once.
-const LEAST_FOR_WRITING: u32 = 2 * MIB as u32;
+const LEAST_FOR_WRITING: u32 = MIB as u32;
 
 pub(super) struct Context {
     pub channel: Arc<Channel>,
     pub recovery: Arc<Recovery>,
     pub pool: Arc<Pool>,
     pub handle: Arc<Handle>,
+    pub creates: Semaphore,
     /// In bytes.
     writing: Semaphore,
 }
@@ -29,7 +30,29 @@ pub(super) struct Context {
 impl Context {
     pub fn new(recovery: Arc<Recovery>, pool: Arc<Pool>, handle: Arc<Handle>) -> Arc<Self> {
         let channel = recovery.committer.channel.clone();
-        Arc::new(Self { channel, recovery, pool, handle, writing: Semaphore::new(WRITING_IN_A_SINK) })
+        let (creates, writing) = (Semaphore::new(CREATES_AT_ONCE), Semaphore::new(channel.env.sizes.writing));
+        Arc::new(Self { creates, writing, channel, recovery, pool, handle })
+    }
+
+    /// Returns whether there were any.
+    pub fn count_stored(&self, events: u64) -> bool {
+        self.handle.stats.stored.add(events);
+        events > 0
+    }
+
+    /// Runs `work` on another thread once a core is free for it, unless nobody waits for it by then.
+    pub fn compute<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> oneshot::Receiver<T> {
+        let (context, (done, result)) = (self.clone(), oneshot::channel());
+        self.channel.spawn(async move {
+            let _core = context.pool.free_cores.acquire().await;
+            if !done.is_closed() {
+                drop(done.send(context.channel.env.offload(work).await));
+            }
+        });
+        result
     }
 
     /// Waits until a staged file may be written with so much memory. It has that until the result is dropped.
@@ -42,10 +65,12 @@ impl Context {
 pub struct Pool {
     /// Sinks that write files. They split memory evenly.
     pub(super) sinks: AtomicUsize,
-    /// Their files that are open or closing. A sink may use the descriptors that the others leave.
+    /// Their files that are open or closing, and those of them that hold a descriptor. A sink may use what the others leave.
     pub(super) files: AtomicUsize,
+    pub(super) descriptors: AtomicUsize,
+    pub(super) cores: usize,
     pub(super) timed_syncs: Allowance,
-    pub(super) compressors: Semaphore,
+    free_cores: Semaphore,
     pub(super) closes: Semaphore,
     /// In bytes.
     writing: Semaphore,
@@ -55,14 +80,16 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn new(cores: usize) -> Arc<Self> {
+    pub fn new(cores: usize, sizes: Sizes) -> Arc<Self> {
         Arc::new(Self {
             sinks: AtomicUsize::new(0),
             files: AtomicUsize::new(0),
+            descriptors: AtomicUsize::new(0),
+            cores,
             timed_syncs: Allowance::new(TIMED_SYNCS_A_SECOND),
-            compressors: Semaphore::new(cores),
+            free_cores: Semaphore::new(cores),
             closes: Semaphore::new(FILE_CALLS_AT_ONCE),
-            writing: Semaphore::new(WRITING_IN_ALL_SINKS),
+            writing: Semaphore::new(sizes.writing + WRITING_IN_OTHER_SINKS),
             tap: Tap::default(),
             stats: Mutex::default(),
         })
@@ -70,6 +97,11 @@ impl Pool {
 
     pub fn stats_of(&self, sink: &str) -> Arc<Stats> {
         self.stats.lock().entry(sink.to_owned()).or_default().clone()
+    }
+
+    /// How much of `whole` a sink may have while the others have `of_others`.
+    pub(super) fn left_of(&self, whole: usize, of_others: usize) -> usize {
+        whole.saturating_sub(of_others).max(self.share(whole) / 2).max(1)
     }
 
     pub(super) fn share(&self, whole: usize) -> usize {

@@ -59,9 +59,10 @@ impl Preview {
             return Ok(Placement::Rejected(why.to_string()));
         }
         let mut json = None;
-        if let Some(mut assembler) = Encoder::new(*layout, bucket.shape.clone(), [0; 16]).assembler(env.sizes.row_group)
-        {
-            let file = [assembler.add(row.cells())?, assembler.finish()?].concat();
+        if let Some(assembler) = Encoder::new(*layout, bucket.shape.clone(), [0; 16]).assembler() {
+            let mut file = assembler.begin()?;
+            let group = file.row_group(vec![row.cells().to_vec().into()]).encode()?;
+            let file = [file.append(group)?, file.finish()?].concat();
             json = parquet::first_row(file.into())?;
         }
         let path = format!("{}*{}", store.url(&bucket.stem), naming.ending);

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use slab::Slab;
+use smallvec::SmallVec;
 
 use super::parking::Obstacle;
 use super::schema::{LITERAL_HEADER, Lookup, NoSchema, Schemas, URL_HEADER};
@@ -92,8 +93,8 @@ pub struct Router {
     names: Vec<String>,
     sender_header: Option<String>,
     slots: Option<Slots>,
-    /// By time slot, lateness and header values.
-    cache: HashMap<Vec<u8>, usize>,
+    /// By time slot, lateness and header values. A usual key lies in the table itself, which spares each event a miss of the cache.
+    cache: HashMap<SmallVec<[u8; 40]>, usize>,
     cache_bytes: usize,
     key: Vec<u8>,
     last: Option<(Vec<u8>, usize)>,
@@ -205,12 +206,12 @@ impl Router {
     }
 
     fn look_up(&mut self, headers: &Headers, time_ms: i64, late: bool) -> Target {
-        let bucket = match self.cache.get(&self.key) {
+        let bucket = match self.cache.get(&self.key[..]) {
             Some(bucket) => *bucket,
             None => match self.expand(headers, time_ms, late).unwrap_or_else(|why| Target::Reject(why.into())) {
                 Target::Bucket(bucket) => {
                     self.cache_bytes += self.key.len() + 3 * self.buckets[bucket].stem.len() + 300;
-                    self.cache.insert(self.key.clone(), bucket);
+                    self.cache.insert(self.key[..].into(), bucket);
                     bucket
                 }
                 other => return other,

@@ -12,7 +12,7 @@ use super::dispatch::{Dispatcher, Dispatching};
 use super::faults::{Failure, Faults, Response};
 use super::files::{FileReport, OpenFiles};
 use super::handle::{Handle, View};
-
+use super::lookahead::{Lookahead, MadeRows, Ready};
 use super::parking::{Obstacle, Probe};
 use super::pool::{Context, Pool};
 use super::rejects::RejectWrite;
@@ -33,6 +33,7 @@ struct Sink {
     tracker: Option<Arc<PartitionTracker>>,
     dispatcher: Dispatcher,
     faults: Faults,
+    ahead: Lookahead,
     /// The record that is being dispatched.
     record: Option<Dispatching>,
     last_dispatch: Instant,
@@ -92,6 +93,7 @@ pub fn start(
     let faults = Faults::default();
     channel.spawn(
         Sink {
+            ahead: Lookahead::new(context.clone(), settings.layout.has_footer()),
             settings,
             context,
             tracker,
@@ -136,21 +138,22 @@ impl Sink {
                 continue;
             }
             let wants_record = !short_of_memory && self.record.is_none() && self.may_dispatch();
-            let takes_new = self.is_turn_of_new();
+            let (takes_new, next_look) = (self.is_turn_of_new(), self.dispatcher.files.next_look);
             let idle = takes_new && self.is_idle();
             if idle {
                 self.show();
             }
             tokio::select! {
-                biased;
-                () = context.handle.stop.cancelled() => {}
-                Some(report) = self.file_reports.recv() => self.file_ended(report, Instant::now()),
-                Some(report) = self.job_reports.recv() => self.job_ended(report, Instant::now()),
-                () = budget.freed.notified(), if short_of_memory => {}
-                () = self.dispatcher.parking.replay.readable(), if wants_record => {}
-                () = context.channel.readable(), if wants_record && takes_new => {}
-                () = sleep_until(next_tick), if !idle => {}
-            }
+                            biased;
+                            () = context.handle.stop.cancelled() => {}
+                            Some(report) = self.file_reports.recv() => self.file_ended(report, Instant::now()),
+                            Some(report) = self.job_reports.recv() => self.job_ended(report, Instant::now()),
+                            () = budget.freed.notified(), if short_of_memory => {}
+                            () = sleep_until(next_look), if short_of_memory && next_look > now => {}
+            () = self.dispatcher.parking.replay.readable(), if wants_record => {}
+                            () = self.ahead.readable(), if wants_record && takes_new => {}
+                            () = sleep_until(next_tick), if !idle => {}
+                        }
         }
         self.finish().await;
     }
@@ -162,6 +165,7 @@ impl Sink {
             && parking.is_empty()
             && rejects.is_empty()
             && self.record.is_none()
+            && self.ahead.is_empty()
     }
 
     fn may_dispatch(&self) -> bool {
@@ -207,22 +211,30 @@ impl Sink {
     }
 
     fn next_record(&mut self) -> Option<Dispatching> {
-        let new = self.is_turn_of_new().then(|| self.context.channel.take()).flatten();
+        let new = self.is_turn_of_new().then(|| self.ahead.take(&mut self.dispatcher.router)).flatten();
         let replayed = new.is_none();
-        let taken = new.or_else(|| self.dispatcher.parking.replay.take())?;
+        let replay = || Some(Ready { taken: self.dispatcher.parking.replay.take()?, rows: MadeRows::default() });
+        let Ready { taken, rows } = new.or_else(replay)?;
         self.replayed = if replayed { self.replayed + 1 } else { 0 };
         let (stats, count) = (&self.context.handle.stats, u64::from(taken.batch().count));
         stats.taken.add(count);
         stats.full_batches.add(count / self.settings.batch_size);
         stats.short_batches.add((count % self.settings.batch_size > 0).into());
-        Some(Dispatching { taken, replayed, offset: 0 })
+        Some(Dispatching { taken, rows, replayed, offset: 0 })
     }
 
     fn tick(&mut self, now: Instant) {
+        if !self.takes_new() {
+            self.ahead.give_back();
+        } else if now >= self.last_dispatch + LARGE_RECORD_IDLE {
+            self.ahead.give_back_large();
+        }
         let Dispatcher { files, parking, .. } = &mut self.dispatcher;
         if self.record.is_none() {
             parking.tidy();
-            files.resume_stalled(now);
+            if files.resume_stalled(now) {
+                self.ahead.give_back();
+            }
         }
         let is_stuck = self.record.is_some() && now >= self.last_dispatch + LARGE_RECORD_IDLE;
         if is_stuck || self.faults.paused().is_some() {
@@ -409,6 +421,7 @@ impl Sink {
                 tracing::error!(sink, "the sink pauses, and events wait in the journal: {error}");
                 // Another sink may be able to take the rest.
                 self.record = None;
+                self.ahead.give_back();
             }
             Response::StayPaused => {}
         }
@@ -435,6 +448,7 @@ impl Sink {
 
     async fn finish(mut self) {
         self.record = None;
+        self.ahead.give_back();
         self.dispatcher.files.close_where(|_| true);
         loop {
             self.write_rejects();

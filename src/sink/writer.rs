@@ -1,7 +1,7 @@
 //! The task of one open file, which waits for the store.
 //!
-//! It streams units into the file where a sync can make them safe. Otherwise it stages them beside the journal, and
-//! writes the file in one go at its close. An error drops the claims, and the events wait for another file.
+//! It streams units into the file, or stages them beside the journal until the next sync or the close. An error drops
+//! the claims, and the events wait for another file.
 
 use std::io;
 use std::sync::Arc;
@@ -12,13 +12,14 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
 use super::budget::{Account, Charge};
+use super::gathered::{self, Gathered, cannot_encode};
 use super::pool::Context;
 use crate::commit::PendingFile;
 use crate::format::parquet::Assembler;
+use crate::journal::Claim;
 use crate::journal::ledger::{Counts, FileId, Fill};
-use crate::journal::{Claim, Staged};
-use crate::limits::{FILE_STALLED, UNSYNCED_AT_CLOSE};
-use crate::store::{Error, Kind, Result, Safety};
+use crate::limits::FILE_STALLED;
+use crate::store::{Error, Result, Safety};
 
 pub enum Work {
     Write(Box<QueuedUnit>),
@@ -33,6 +34,16 @@ pub struct QueuedUnit {
     pub counts: Counts,
     /// Of the whole file, with this unit.
     pub fill: Fill,
+    pub way: Way,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Way {
+    /// Unless the file has turned out to be erasure-coded.
+    ToStore,
+    ToDisk,
+    /// A sync follows at once, so the unit waits for it in memory.
+    WithNextSync,
 }
 
 /// What the task tells the sink while it runs.
@@ -77,6 +88,7 @@ pub struct Ended {
 pub struct FileWriter {
     context: Arc<Context>,
     id: FileId,
+    url: String,
     queue: mpsc::UnboundedReceiver<Work>,
     progress: Arc<Progress>,
     /// Set if the units are not the file's bytes yet.
@@ -84,17 +96,6 @@ pub struct FileWriter {
     pending: Option<PendingFile>,
     gathered: Option<Gathered>,
     stored_any: bool,
-}
-
-/// The staged units, and what they add up to.
-struct Gathered {
-    units: Staged,
-    counts: Counts,
-    fill: Fill,
-}
-
-fn cannot_encode(error: io::Error) -> Error {
-    Error::refused(Kind::File, format!("cannot encode: {error}"))
 }
 
 impl FileWriter {
@@ -108,6 +109,7 @@ impl FileWriter {
         Self {
             context: context.clone(),
             id,
+            url: context.channel.ledger().files().get(&id).map(|entry| entry.url()).unwrap_or_default(),
             queue,
             progress,
             assembler,
@@ -119,99 +121,108 @@ impl FileWriter {
 
     /// Ends with the commit, or at the first error.
     pub async fn run(mut self, report: impl FnOnce(Ended)) {
-        let url = self.context.channel.ledger().files().get(&self.id).map(|entry| entry.url()).unwrap_or_default();
-        let error = self.write().await.err().map(|error| Error { message: format!("{url}: {error}"), ..error });
+        let error = self.write().await.err().map(|error| Error { message: format!("{}: {error}", self.url), ..error });
         // The sink hears of an error before the events are waiting again, so it does not repeat the mistake with them.
         report(Ended { error, stored_any: self.stored_any });
         self.progress.account.close();
     }
 
     async fn write(&mut self) -> Result<()> {
-        let Context { channel, recovery, pool, handle, .. } = &*self.context;
-        let pending =
-            self.pending.insert(PendingFile::begin(&recovery.committer, self.id, self.progress.safety()).await?);
-        handle.stats.files_opened.add(1);
-        *self.progress.step_began.lock() = None;
-        let mut count_stored = |events: u64| {
-            self.stored_any |= events > 0;
-            handle.stats.stored.add(events);
+        let (context, id, safety) = (self.context.clone(), self.id, self.progress.safety());
+        let (beginning, begun) = oneshot::channel();
+        let begin = async {
+            let (_beginning, _turn) = (beginning, context.creates.acquire().await);
+            // The rare steps are boxed, as thousands of these tasks may be waiting.
+            Box::pin(PendingFile::begin(&context.recovery.committer, id, safety)).await
         };
+        let (pending, first) = tokio::join!(biased; begin, self.stage_until(begun));
+        self.pending = Some(pending?);
+        context.handle.stats.files_opened.add(1);
+        match first? {
+            Some(work) => self.perform(work).await?,
+            None => *self.progress.step_began.lock() = None,
+        }
         while let Some(work) = self.queue.recv().await {
-            *self.progress.step_began.lock() = Some(Instant::now());
-            match work {
-                Work::Write(unit) => {
-                    let QueuedUnit { bytes, memory, events, counts, fill } = *unit;
-                    let bytes = bytes.await.unwrap_or_else(|closed| Err(io::Error::other(closed)));
-                    let bytes = memory.attach(bytes.map_err(cannot_encode)?);
-                    if pending.safety() == Safety::BySync {
-                        handle.stats.bytes.add(bytes.len() as u64);
-                        pending.write(bytes, events, &counts, fill).await?;
-                    } else {
-                        let blank =
-                            || Gathered { units: Staged::new(channel, self.id), counts: Counts::default(), fill };
-                        let gathered = self.gathered.get_or_insert_with(blank);
-                        gathered.counts.add(&counts);
-                        gathered.fill = fill;
-                        gathered.units.add(bytes, events).await;
-                        self.progress.staged_bytes.store(gathered.units.len(), Relaxed);
-                    }
-                }
-                Work::Sync => {
-                    if pending.safety() == Safety::BySync {
-                        count_stored(pending.checkpoint().await?);
-                        handle.stats.syncs.add(1);
-                    }
-                    self.progress.syncing.store(false, Relaxed);
-                }
-            }
-            // Only its first write shows that a file is erasure-coded. The rest of it is staged.
-            self.progress.safe_only_at_close.store(pending.safety() == Safety::AtClose, Relaxed);
-            self.progress.queued.fetch_sub(1, Relaxed);
-            *self.progress.step_began.lock() = None;
+            self.perform(work).await?;
         }
         *self.progress.step_began.lock() = Some(Instant::now());
-        let mut _memory = None;
-        if let Some(gathered) = &mut self.gathered {
-            let sizes = channel.env.sizes;
-            let largest = if self.assembler.is_some() { sizes.row_group } else { sizes.part.max(UNSYNCED_AT_CLOSE) };
-            _memory = Some(self.context.memory_for_writing(2 * gathered.units.len().min(largest as u64) as u32).await);
-            write_staged(&self.context, &mut gathered.units, self.assembler.take(), pending).await?;
+        Box::pin(self.close()).await
+    }
+
+    /// Staging needs no store, so it goes on while the file is created. Returns the first work that must wait for that.
+    async fn stage_until(&mut self, mut begun: oneshot::Receiver<()>) -> Result<Option<Work>> {
+        loop {
+            let work = tokio::select! {
+                biased;
+                _ = &mut begun => None,
+                work = self.queue.recv() => work,
+            };
+            match work {
+                Some(Work::Write(unit)) if unit.way == Way::ToDisk => self.perform(Work::Write(unit)).await?,
+                other => {
+                    self.progress.step_began.lock().get_or_insert_with(Instant::now);
+                    return Ok(other);
+                }
+            }
         }
-        if let Some(Gathered { units, counts, fill }) = self.gathered.take() {
-            pending.holds(units.into_claim().await, &counts, fill);
+    }
+
+    async fn perform(&mut self, work: Work) -> Result<()> {
+        *self.progress.step_began.lock() = Some(Instant::now());
+        match work {
+            Work::Write(unit) => self.write_unit(*unit).await?,
+            Work::Sync => Box::pin(self.sync()).await?,
         }
-        if pending.is_partly_safe() {
-            count_stored(pending.checkpoint().await?);
+        // Only its first write shows that a file is erasure-coded. The rest of it is staged.
+        if let Some(pending) = &self.pending {
+            self.progress.safe_only_at_close.store(pending.safety() == Safety::AtClose, Relaxed);
         }
-        let _turn = pool.closes.acquire().await;
-        count_stored(pending.commit().await?);
-        handle.stats.files_closed.add(1);
+        self.progress.queued.fetch_sub(1, Relaxed);
+        *self.progress.step_began.lock() = None;
         Ok(())
     }
-}
 
-async fn write_staged(
-    Context { channel, pool, handle, .. }: &Context,
-    units: &mut Staged,
-    mut assembler: Option<Assembler>,
-    pending: &mut PendingFile,
-) -> Result<()> {
-    loop {
-        let bytes = match (units.next().await, assembler.take()) {
-            (None, None) => return Ok(()),
-            (Some(unit), None) => unit,
-            (unit, Some(mut own)) => {
-                let _core = pool.compressors.acquire().await;
-                let assemble = move || match unit {
-                    Some(unit) => (own.add(&unit), Some(own)),
-                    None => (own.finish(), None),
-                };
-                let bytes;
-                (bytes, assembler) = channel.env.offload(assemble).await;
-                bytes.map_err(cannot_encode)?.into()
-            }
-        };
-        handle.stats.bytes.add(bytes.len() as u64);
-        pending.write_staged(bytes).await?;
+    async fn write_unit(&mut self, unit: QueuedUnit) -> Result<()> {
+        let QueuedUnit { bytes, memory, events, counts, fill, way } = unit;
+        let bytes = bytes.await.unwrap_or_else(|closed| Err(io::Error::other(closed)));
+        let bytes = memory.attach(bytes.map_err(cannot_encode)?);
+        if let Some(pending) =
+            self.pending.as_mut().filter(|file| way == Way::ToStore && file.safety() == Safety::BySync)
+        {
+            self.context.handle.stats.bytes.add(bytes.len() as u64);
+            return pending.write(bytes, events, &counts, fill).await;
+        }
+        let gathered = self.gathered.get_or_insert_with(|| Gathered::new(&self.context.channel, self.id));
+        gathered.counts.add(&counts);
+        gathered.fill = fill;
+        match way {
+            Way::WithNextSync => gathered.units.keep(bytes, events),
+            Way::ToStore | Way::ToDisk => gathered.units.add(bytes, events).await,
+        }
+        self.progress.staged_bytes.store(gathered.units.len(), Relaxed);
+        Ok(())
+    }
+
+    async fn sync(&mut self) -> Result<()> {
+        if let Some(pending) = self.pending.as_mut().filter(|file| file.safety() == Safety::BySync) {
+            let _memory = gathered::write(&self.context, &mut self.gathered, None, pending).await?;
+            self.progress.staged_bytes.store(0, Relaxed);
+            self.stored_any |= self.context.count_stored(pending.checkpoint().await?);
+            self.context.handle.stats.syncs.add(1);
+        }
+        self.progress.syncing.store(false, Relaxed);
+        Ok(())
+    }
+
+    async fn close(&mut self) -> Result<()> {
+        let (context, pending) = (&self.context, self.pending.as_mut().expect("the file has begun"));
+        let _memory = gathered::write(context, &mut self.gathered, self.assembler.take(), pending).await?;
+        if pending.is_partly_safe() {
+            self.stored_any |= context.count_stored(pending.checkpoint().await?);
+        }
+        let _turn = context.pool.closes.acquire().await;
+        self.stored_any |= context.count_stored(pending.commit().await?);
+        context.handle.stats.files_closed.add(1);
+        Ok(())
     }
 }

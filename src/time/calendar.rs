@@ -174,6 +174,11 @@ impl Slots {
         Self { calendar, last: Slot::default(), known: BTreeMap::new() }
     }
 
+    /// Leaves one that remembers nothing.
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::new(self.calendar))
+    }
+
     #[inline]
     pub fn of(&mut self, ms: i64) -> Option<Slot> {
         if !self.last.holds(ms) {

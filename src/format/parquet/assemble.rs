@@ -4,13 +4,13 @@ use std::io;
 use std::sync::Arc;
 
 use ::parquet::basic::{self, LogicalType, Repetition, TimeUnit, Type as Physical};
-use ::parquet::column::writer::{ColumnWriter, ColumnWriterImpl};
+use ::parquet::column::writer::{ColumnCloseResult, ColumnWriter, ColumnWriterImpl, get_column_writer};
 use ::parquet::data_type::{ByteArray, DataType, Int96};
 use ::parquet::errors::Result;
 use ::parquet::file::metadata::KeyValue;
 use ::parquet::file::properties::WriterProperties;
-use ::parquet::file::writer::SerializedFileWriter;
-use ::parquet::schema::types::{Type as Node, TypePtr};
+use ::parquet::file::writer::{SerializedFileWriter, SerializedPageWriter, TrackedWrite};
+use ::parquet::schema::types::{ColumnDescPtr, Type as Node, TypePtr};
 use bytes::{Buf, Bytes};
 
 use super::columns::{Columns, Scalar, Type};
@@ -36,25 +36,38 @@ pub enum Compression {
     Gzip,
 }
 
-/// It takes a file's units in order, and holds one row group at a time. What it returns, end to end, is the file.
+/// What makes a file of its units. It costs no memory until [`Self::begin`].
 pub struct Assembler {
-    table: Arc<Table>,
-    options: Options,
-    row_group_bytes: usize,
-    /// `None` until the first unit, so that an open file costs no memory.
-    file: Option<Box<File>>,
+    pub table: Arc<Table>,
+    pub options: Options,
 }
 
-struct File {
+/// What its methods return, end to end, is the file.
+pub struct File {
     writer: SerializedFileWriter<Vec<u8>>,
+    /// Of the columns in the file, in order.
+    scalars: Vec<Scalar>,
+}
+
+/// Units of rows, and all that is needed to encode them on any thread.
+pub struct RowGroup {
+    units: Vec<Bytes>,
     leaves: Vec<Leaf>,
-    /// Of the cells in `leaves`.
-    bytes: usize,
+    properties: Arc<WriterProperties>,
+}
+
+pub struct EncodedRowGroup(Vec<Chunk>);
+
+/// The pages of one column in one row group.
+struct Chunk {
+    pages: Bytes,
+    summary: ColumnCloseResult,
 }
 
 /// One column of the row group.
 struct Leaf {
     scalar: Scalar,
+    column: ColumnDescPtr,
     /// The definition level of a value that is there.
     defined: u8,
     /// The repetition and the definition level of each cell.
@@ -63,39 +76,29 @@ struct Leaf {
 }
 
 impl Assembler {
-    pub fn new(table: Arc<Table>, options: Options, row_group_bytes: usize) -> Self {
-        Self { table, options, row_group_bytes, file: None }
+    pub fn begin(&self) -> io::Result<File> {
+        Ok(File::new(self.table.columns(), self.options)?)
     }
+}
 
-    pub fn add(&mut self, mut cells: &[u8]) -> io::Result<Vec<u8>> {
-        let file = match &mut self.file {
-            Some(file) => file,
-            none => none.insert(File::new(self.table.columns(), self.options)?.into()),
-        };
-        file.bytes += cells.len();
-        while let [low, high, repetition, definition, rest @ ..] = cells {
-            let leaf = &mut file.leaves[usize::from(u16::from_le_bytes([*low, *high]))];
-            let len = match leaf.scalar.width() {
-                _ if *definition < leaf.defined => 0,
-                Some(width) => width,
-                None => 4 + { rest }.get_u32_le() as usize,
-            };
-            leaf.levels.push([*repetition, *definition]);
-            leaf.values.extend_from_slice(&rest[..len]);
-            cells = &rest[len..];
+impl RowGroup {
+    pub fn encode(self) -> io::Result<EncodedRowGroup> {
+        let Self { units, mut leaves, properties } = self;
+        for unit in units {
+            let mut cells = &unit[..];
+            while let [low, high, repetition, definition, rest @ ..] = cells {
+                let leaf = &mut leaves[usize::from(u16::from_le_bytes([*low, *high]))];
+                let len = match leaf.scalar.width() {
+                    _ if *definition < leaf.defined => 0,
+                    Some(width) => width,
+                    None => 4 + { rest }.get_u32_le() as usize,
+                };
+                leaf.levels.push([*repetition, *definition]);
+                leaf.values.extend_from_slice(&rest[..len]);
+                cells = &rest[len..];
+            }
         }
-        if file.bytes >= self.row_group_bytes {
-            file.write_row_group()?;
-        }
-        Ok(std::mem::take(file.writer.inner_mut()))
-    }
-
-    pub fn finish(self) -> io::Result<Vec<u8>> {
-        let mut file = self.file.map_or_else(|| File::new(self.table.columns(), self.options), |file| Ok(*file))?;
-        if file.bytes > 0 {
-            file.write_row_group()?;
-        }
-        Ok(file.writer.into_inner()?)
+        Ok(EncodedRowGroup(leaves.into_iter().map(|leaf| leaf.encode(&properties)).collect::<Result<_>>()?))
     }
 }
 
@@ -118,48 +121,58 @@ impl File {
             ))
             .build();
         let writer = SerializedFileWriter::new(Vec::new(), root.into(), properties.into())?;
-        let leaves = schema.scalars.into_iter().zip(writer.schema_descr().columns()).map(|(scalar, column)| Leaf {
-            scalar,
+        Ok(Self { writer, scalars: schema.scalars })
+    }
+
+    pub fn row_group(&self, units: Vec<Bytes>) -> RowGroup {
+        let leaves = self.scalars.iter().zip(self.writer.schema_descr().columns()).map(|(scalar, column)| Leaf {
+            scalar: *scalar,
+            column: column.clone(),
             defined: column.max_def_level() as u8,
             levels: Vec::new(),
             values: Vec::new(),
         });
-        Ok(Self { leaves: leaves.collect(), writer, bytes: 0 })
+        RowGroup { units, leaves: leaves.collect(), properties: self.writer.properties().clone() }
     }
 
-    fn write_row_group(&mut self) -> Result<()> {
-        let (mut group, mut leaves) = (self.writer.next_row_group()?, self.leaves.iter_mut());
-        while let Some(mut column) = group.next_column()?
-            && let Some(leaf) = leaves.next()
-        {
-            let decimal_len =
-                if let Scalar::Decimal { precision, .. } = leaf.scalar { decimal_len(precision) } else { 0 };
-            match column.untyped() {
-                ColumnWriter::BoolColumnWriter(out) => leaf.write(out, |values| values.get_u8() == 1),
-                ColumnWriter::Int32ColumnWriter(out) => leaf.write(out, Bytes::get_i32_le),
-                ColumnWriter::Int64ColumnWriter(out) => leaf.write(out, Bytes::get_i64_le),
-                ColumnWriter::Int96ColumnWriter(out) => leaf.write(out, |values| int96(values.get_i64_le())),
-                ColumnWriter::FloatColumnWriter(out) => leaf.write(out, Bytes::get_f32_le),
-                ColumnWriter::DoubleColumnWriter(out) => leaf.write(out, Bytes::get_f64_le),
-                ColumnWriter::ByteArrayColumnWriter(out) => leaf.write(out, |values| {
-                    let len = values.get_u32_le() as usize;
-                    values.split_to(len).into()
-                }),
-                ColumnWriter::FixedLenByteArrayColumnWriter(out) => leaf.write(out, |values| {
-                    ByteArray::from(&values.get_i128_le().to_be_bytes()[16 - decimal_len..]).into()
-                }),
-            }?;
-            column.close()?;
-        }
-        self.bytes = 0;
-        group.close().map(drop)
+    pub fn append(&mut self, EncodedRowGroup(chunks): EncodedRowGroup) -> io::Result<Vec<u8>> {
+        let mut group = self.writer.next_row_group()?;
+        chunks.into_iter().try_for_each(|Chunk { pages, summary }| group.append_column(&pages, summary))?;
+        group.close()?;
+        Ok(std::mem::take(self.writer.inner_mut()))
+    }
+
+    pub fn finish(self) -> io::Result<Vec<u8>> {
+        Ok(self.writer.into_inner()?)
     }
 }
 
 impl Leaf {
-    /// Leaves it empty.
-    fn write<T: DataType>(&mut self, out: &mut ColumnWriterImpl<T>, next: impl Fn(&mut Bytes) -> T::T) -> Result<()> {
-        let (levels, mut values) = (std::mem::take(&mut self.levels), Bytes::from(std::mem::take(&mut self.values)));
+    fn encode(self, properties: &Arc<WriterProperties>) -> Result<Chunk> {
+        let mut pages = TrackedWrite::new(Vec::new());
+        let page_writer = Box::new(SerializedPageWriter::new(&mut pages));
+        let mut writer = get_column_writer(self.column.clone(), properties.clone(), page_writer);
+        let decimal_len = if let Scalar::Decimal { precision, .. } = self.scalar { decimal_len(precision) } else { 0 };
+        match &mut writer {
+            ColumnWriter::BoolColumnWriter(out) => self.write(out, |values| values.get_u8() == 1),
+            ColumnWriter::Int32ColumnWriter(out) => self.write(out, Bytes::get_i32_le),
+            ColumnWriter::Int64ColumnWriter(out) => self.write(out, Bytes::get_i64_le),
+            ColumnWriter::Int96ColumnWriter(out) => self.write(out, |values| int96(values.get_i64_le())),
+            ColumnWriter::FloatColumnWriter(out) => self.write(out, Bytes::get_f32_le),
+            ColumnWriter::DoubleColumnWriter(out) => self.write(out, Bytes::get_f64_le),
+            ColumnWriter::ByteArrayColumnWriter(out) => self.write(out, |values| {
+                let len = values.get_u32_le() as usize;
+                values.split_to(len).into()
+            }),
+            ColumnWriter::FixedLenByteArrayColumnWriter(out) => self
+                .write(out, |values| ByteArray::from(&values.get_i128_le().to_be_bytes()[16 - decimal_len..]).into()),
+        }?;
+        let summary = writer.close()?;
+        Ok(Chunk { pages: pages.into_inner()?.into(), summary })
+    }
+
+    fn write<T: DataType>(self, out: &mut ColumnWriterImpl<T>, next: impl Fn(&mut Bytes) -> T::T) -> Result<()> {
+        let (levels, mut values) = (self.levels, Bytes::from(self.values));
         let mut rest = &levels[..];
         while !rest.is_empty() {
             // A batch must end with a row.

@@ -164,7 +164,7 @@ impl Columns {
     /// In any letter case. `likely` is where it is looked for first.
     #[inline]
     pub fn find(&self, name: &str, likely: usize) -> Option<usize> {
-        if self.list.get(likely).is_some_and(|column| column.name.eq_ignore_ascii_case(name)) {
+        if self.list.get(likely).is_some_and(|column| column.name == name || column.name.eq_ignore_ascii_case(name)) {
             return Some(likely);
         }
         let is_lower = name.bytes().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase());

@@ -17,4 +17,4 @@ pub use assemble::{Assembler, Compression, Options};
 pub use columns::{BadColumns, Columns};
 pub use infer::Survey;
 pub use read::{START, first_row, read};
-pub use row::{HeaderColumn, Input, Mapping, Misfit, Row, Table};
+pub use row::{HeaderColumn, Input, Mapping, Misfit, Row, RowView, Rows, Table};

@@ -4,6 +4,7 @@
 //! is null.
 
 use std::fmt::{self, Write};
+use std::ops::Range;
 
 use foldhash::HashSet;
 
@@ -84,13 +85,68 @@ pub struct Row {
     dropped: String,
 }
 
+/// A row, wherever it is kept.
+#[derive(Clone, Copy)]
+pub struct RowView<'a> {
+    pub cells: &'a [u8],
+    dropped: &'a str,
+}
+
+impl<'a> RowView<'a> {
+    pub fn dropped(self) -> impl Iterator<Item = &'a str> {
+        self.dropped.split_terminator('\0')
+    }
+}
+
+/// Rows, end to end.
+#[derive(Default)]
+pub struct Rows {
+    all: Row,
+    places: Vec<Place>,
+}
+
+struct Place {
+    cells: Range<usize>,
+    dropped: Range<usize>,
+}
+
+impl Rows {
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self { all: Row { cells: Vec::with_capacity(bytes), dropped: String::new() }, places: Vec::new() }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.all.cells.len() + self.all.dropped.len()
+    }
+
+    /// Returns its index.
+    pub fn push(&mut self, row: &Row) -> usize {
+        let Row { cells, dropped } = &mut self.all;
+        let (cells_start, dropped_start) = (cells.len(), dropped.len());
+        cells.extend_from_slice(&row.cells);
+        dropped.push_str(&row.dropped);
+        self.places.push(Place { cells: cells_start..cells.len(), dropped: dropped_start..dropped.len() });
+        self.places.len() - 1
+    }
+
+    pub fn get(&self, index: usize) -> RowView<'_> {
+        let Place { cells, dropped } = &self.places[index];
+        RowView { cells: &self.all.cells[cells.clone()], dropped: &self.all.dropped[dropped.clone()] }
+    }
+}
+
 impl Row {
+    #[inline]
+    pub fn view(&self) -> RowView<'_> {
+        RowView { cells: &self.cells, dropped: &self.dropped }
+    }
+
     pub fn cells(&self) -> &[u8] {
         &self.cells
     }
 
     pub fn dropped(&self) -> impl Iterator<Item = &str> {
-        self.dropped.split_terminator('\0')
+        self.view().dropped()
     }
 
     /// Gives back what a large event has taken.

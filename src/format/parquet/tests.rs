@@ -19,10 +19,12 @@ fn row_of(table: &Table, body: &[u8], schema: Option<&Schema>) -> Result<Row, Mi
 }
 
 fn file_of(table: &Arc<Table>, rows: &[Row]) -> Vec<u8> {
-    let mut assembler = Assembler::new(table.clone(), OPTIONS, 200);
-    let mut file: Vec<_> = rows.iter().flat_map(|row| assembler.add(row.cells()).unwrap()).collect();
-    file.extend(assembler.finish().unwrap());
-    file
+    let (mut file, mut bytes) = (Assembler { table: table.clone(), options: OPTIONS }.begin().unwrap(), Vec::new());
+    for rows in rows.chunks(3) {
+        let group = file.row_group(rows.iter().map(|row| row.cells().to_vec().into()).collect());
+        bytes.extend(file.append(group.encode().unwrap()).unwrap());
+    }
+    [bytes, file.finish().unwrap()].concat()
 }
 
 fn lines_of(file: &[u8]) -> Vec<String> {

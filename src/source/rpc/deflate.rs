@@ -1,54 +1,100 @@
 //! One zlib stream in each direction, flushed at every write.
 
 use std::io;
+use std::ops::Range;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use flate2::{Compress, Compression, Decompress, FlushCompress, FlushDecompress, Status};
-use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, BufReader, ReadBuf};
+use flate2::{Compress, Compression, FlushCompress};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::time::{Sleep, sleep};
+
+use super::inflater::{History, Inflater};
+use crate::limits::{DEFLATE_IDLE, KIB};
 
 pub struct Deflated<S> {
-    inner: BufReader<S>,
-    inflater: Decompress,
-    ended: bool,
+    inner: S,
+    reading: Reading,
     /// A server has none: its replies are tiny, and a compressor for each connection would be most of its memory.
     deflater: Option<Compress>,
     pending: Vec<u8>,
+}
+
+/// Most senders are silent most of the time, and an idle stream needs a fraction of the memory.
+enum Reading {
+    Idle(Option<History>),
+    Busy(Busy),
+    Ended,
+}
+
+struct Busy {
+    inflater: Inflater,
+    input: Vec<u8>,
+    unread: Range<usize>,
+    /// It runs from the last byte.
+    silence: Option<Pin<Box<Sleep>>>,
 }
 
 impl<S: AsyncRead> Deflated<S> {
     pub fn new(inner: S, level: Option<u32>) -> Self {
         let deflater = level.map(|level| Compress::new(Compression::new(level), true));
         let pending = if deflater.is_some() { Vec::new() } else { vec![0x78, 0x9c] };
-        Self {
-            inner: BufReader::with_capacity(16 << 10, inner),
-            inflater: Decompress::new(true),
-            ended: false,
-            deflater,
-            pending,
-        }
+        Self { inner, reading: Reading::Idle(None), deflater, pending }
     }
+
+    #[cfg(test)]
+    pub fn is_idle(&self) -> bool {
+        matches!(self.reading, Reading::Idle(_))
+    }
+}
+
+/// Returns how many bytes it has read.
+fn poll_into(
+    stream: &mut (impl AsyncRead + Unpin),
+    context: &mut Context,
+    bytes: &mut [u8],
+) -> Poll<io::Result<usize>> {
+    let mut buffer = ReadBuf::new(bytes);
+    Pin::new(stream).poll_read(context, &mut buffer).map_ok(|()| buffer.filled().len())
 }
 
 impl<S: AsyncRead + Unpin> AsyncRead for Deflated<S> {
     fn poll_read(self: Pin<&mut Self>, context: &mut Context, out: &mut ReadBuf) -> Poll<io::Result<()>> {
-        let (this, filled) = (self.get_mut(), out.filled().len());
-        while !this.ended && out.remaining() > 0 {
-            // The inflater may hold output although no input is left, so it is asked before the socket.
-            let (read, written) = (this.inflater.total_in(), this.inflater.total_out());
-            let status =
-                this.inflater.decompress(this.inner.buffer(), out.initialize_unfilled(), FlushDecompress::None);
-            let status = status.map_err(|_| {
-                io::Error::other("its bytes are not deflate. Set compression-type alike on sender and source")
-            })?;
-            Pin::new(&mut this.inner).consume((this.inflater.total_in() - read) as usize);
-            out.advance((this.inflater.total_out() - written) as usize);
-            this.ended = status == Status::StreamEnd;
-            if out.filled().len() > filled
-                || this.ended
-                || ready!(Pin::new(&mut this.inner).poll_fill_buf(context))?.is_empty()
-            {
-                break;
+        let (Self { inner, reading, .. }, filled) = (self.get_mut(), out.filled().len());
+        while out.filled().len() == filled && out.remaining() > 0 {
+            match reading {
+                Reading::Ended => break,
+                Reading::Idle(history) => {
+                    let mut first = [0];
+                    let len @ 1.. = ready!(poll_into(inner, context, &mut first))? else { break };
+                    let (inflater, mut input) = (Inflater::new(history.as_ref())?, vec![0; 16 * KIB]);
+                    input[0] = first[0];
+                    *reading = Reading::Busy(Busy { inflater, input, unread: 0..len, silence: None });
+                }
+                Reading::Busy(busy) => {
+                    // The inflater may hold output although no input is left, so it is asked before the socket.
+                    let step = busy.inflater.inflate(&busy.input[busy.unread.clone()], out.initialize_unfilled())?;
+                    busy.unread.start += step.read;
+                    out.advance(step.written);
+                    if step.has_ended {
+                        *reading = Reading::Ended;
+                    } else if step.written == 0 && busy.unread.is_empty() {
+                        match poll_into(inner, context, &mut busy.input)? {
+                            Poll::Ready(0) => break,
+                            Poll::Ready(len) => (busy.unread, busy.silence) = (0..len, None),
+                            Poll::Pending => {
+                                ready!(
+                                    busy.silence
+                                        .get_or_insert_with(|| Box::pin(sleep(DEFLATE_IDLE)))
+                                        .as_mut()
+                                        .poll(context)
+                                );
+                                let Some(history) = busy.inflater.history() else { return Poll::Pending };
+                                *reading = Reading::Idle(Some(history));
+                            }
+                        }
+                    }
+                }
             }
         }
         Poll::Ready(Ok(()))

@@ -9,6 +9,7 @@ pub mod filter;
 mod foreign;
 mod frame;
 mod hangup;
+mod inflater;
 pub mod keystore;
 mod reader;
 mod senders;

@@ -278,3 +278,24 @@ async fn a_small_batch_gets_its_memory_within_a_second_whatever_others_do() {
         tokio::select! { () = healthy => {} () = others => {} }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_deflate_stream_goes_on_after_silence_at_any_byte() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    // Each message refers back to those before it, and the later ones fill the window.
+    let lines = |count: u32| (0..count).flat_map(|line| format!("line {line}\n").into_bytes()).collect::<Vec<_>>();
+    let mut deflater = flate2::Compress::new(flate2::Compression::default(), true);
+    let (mut sender, receiver) = tokio::io::duplex(1 << 20);
+    let mut stream = Deflated::new(receiver, None);
+    for (count, piece) in [(3, 1), (40, 1), (5000, 999), (40, 7), (9000, 1 << 20), (9000, 5000)] {
+        let (message, mut packed, mut read) = (lines(count), Vec::with_capacity(1 << 20), Vec::new());
+        deflater.compress_vec(&message, &mut packed, flate2::FlushCompress::Sync).unwrap();
+        for piece in packed.chunks(piece) {
+            sender.write_all(piece).await.unwrap();
+            let silence = tokio::time::timeout(2 * crate::limits::DEFLATE_IDLE, stream.read_to_end(&mut read));
+            assert!(silence.await.is_err());
+        }
+        assert!(read == message && stream.is_idle(), "{count} lines in pieces of {piece}");
+    }
+}

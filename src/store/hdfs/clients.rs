@@ -16,8 +16,6 @@ use crate::store::{Error, Kind, Result};
 
 /// A file that never rolls would keep its client for ever.
 const MAX_REPLACED: usize = 8;
-/// They only checksum and send, and must leave cores for the rest.
-const MAX_THREADS: usize = 4;
 
 /// Empty once its client has ended.
 type Slot = Mutex<Option<Runtime>>;
@@ -41,7 +39,8 @@ pub struct Client {
 
 impl Client {
     pub fn start(builder: ClientBuilder) -> Result<Arc<Self>> {
-        let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get() / 2).clamp(1, MAX_THREADS);
+        // They only checksum and send, and must leave cores for the rest.
+        let threads = (crate::host::cores() / 2).max(1);
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(threads)
             .thread_name("hdfs")
