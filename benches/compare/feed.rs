@@ -11,9 +11,15 @@ pub enum Feed {
     Topic(crate::kafka::Topic),
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reader {
+    Flume,
+    Millpond,
+}
+
+#[cfg_attr(not(feature = "kafka"), expect(unused_variables))]
 impl Feed {
     /// A topic is filled with `events`, which each new collector then reads.
-    #[cfg_attr(not(feature = "kafka"), expect(unused_variables))]
     pub fn new(workload: Workload, events: u64) -> Self {
         match workload.senders {
             #[cfg(feature = "kafka")]
@@ -23,20 +29,25 @@ impl Feed {
     }
 
     /// What a new collector needs for it.
-    pub fn settings(&self) -> String {
+    pub fn settings(&self, reader: Reader) -> String {
         match self {
             Self::Senders(_) => String::new(),
             #[cfg(feature = "kafka")]
-            Self::Topic(topic) => topic.source(),
+            Self::Topic(topic) => topic.source(reader),
         }
     }
 
-    /// Returns the sorted times of the replies. A topic needs no sending, and has none.
-    pub fn send(&self, port: u16, events: u64) -> Vec<Duration> {
+    /// Returns the sorted times of the replies. A topic has none.
+    pub fn send(&self, reader: Reader, port: u16, events: u64) -> Vec<Duration> {
         match self {
             Self::Senders(load) => load.send(port, events),
             #[cfg(feature = "kafka")]
-            Self::Topic(_) => Vec::new(),
+            Self::Topic(topic) => {
+                if reader == Reader::Flume {
+                    topic.send_to_flume(events);
+                }
+                Vec::new()
+            }
         }
     }
 }

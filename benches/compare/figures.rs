@@ -15,7 +15,6 @@ pub struct Figures {
     /// To the NameNode, besides those that create and close files.
     pub calls_a_second: f64,
     pub files: f64,
-    pub bytes_a_sync: f64,
 }
 
 impl Figures {

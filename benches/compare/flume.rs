@@ -5,15 +5,13 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
-use crate::feed::Feed;
+use crate::feed::{Feed, Reader};
 use crate::figures::Figures;
-use crate::stores::{ROOT, Stores};
+use crate::stores::{FLUMES_ROOT, ROOT, Stores};
 use crate::support::java::{FLUME_1_11, FLUME_KAFKA, Flume, jars, java, total};
-use crate::support::{free_port, try_for, wait_for};
+use crate::support::{free_port, wait_for};
 use crate::workloads::Workload;
 
-/// So that the files of Millpond's runs can be counted and deleted meanwhile.
-const OWN_ROOT: &str = "/flume";
 /// `hdfs.batchSize`. A sink waits for `keep-alive` before it commits a batch that is not full, and that is not timed.
 const BATCH: u64 = 2000;
 
@@ -22,7 +20,7 @@ pub struct Warm<'a> {
     stores: &'a Stores,
     feed: &'a Feed,
     port: u16,
-    /// All events that it has been given, unless it reads a topic.
+    /// All events that it has been given.
     sent: u64,
 }
 
@@ -30,7 +28,11 @@ impl<'a> Warm<'a> {
     /// It is frozen between its runs. `more` are further settings.
     pub fn start(stores: &'a Stores, workload: Workload, feed: &'a Feed, events: u64, more: &str) -> Self {
         let (port, mut class_path) = (free_port(), stores.hdfs.class_path(FLUME_1_11));
-        let own = format!("c.keep-alive=1; {} {}; {more}", feed.settings(), workload.flume_settings);
+        let own = format!(
+            "c.keep-alive=1; k.hdfs.callTimeout=600000; {} {}; {more}",
+            feed.settings(Reader::Flume),
+            workload.flume_settings
+        );
         let ports = if workload.senders == 0 {
             class_path += &format!(":{}", jars(FLUME_KAFKA));
             vec![]
@@ -42,7 +44,7 @@ impl<'a> Warm<'a> {
         // A session must outlast the time for which it is frozen.
         let patient = "r.kafka.consumer.session.timeout.ms=600000; r.kafka.consumer.max.poll.interval.ms=600000;";
         let own = if ports.is_empty() { patient.to_owned() + &own } else { own };
-        let configuration = stores.configuration(workload, port, &own).replace(ROOT, OWN_ROOT);
+        let configuration = stores.configuration(workload, port, &own).replace(ROOT, FLUMES_ROOT);
         let mut warm = Self { flume: Flume::start_with(java, &configuration, &ports), stores, feed, port, sent: 0 };
         // Its sink hands each event to another thread, which is often far cheaper on one core.
         let all = format!("0-{}", std::thread::available_parallelism().unwrap().get() - 1);
@@ -85,15 +87,19 @@ impl<'a> Warm<'a> {
     pub fn run(&mut self, events: u64) -> Figures {
         let daemon = &self.flume.daemon;
         daemon.signal(Signal::CONT);
-        // An idle sink sleeps for up to 5 s, which is not timed either.
-        let asleep = self.stored();
-        self.feed.send(self.port, BATCH);
-        assert!(try_for(Duration::from_secs(120), || self.stored() > asleep), "Flume stores nothing");
-        self.sent += BATCH + events;
+        // An idle sink sleeps for up to 5 s, and after one batch for up to 1 s. The time begins once it has woken.
 
-        let (before, cpu, started) = (self.stored(), daemon.cpu_seconds(), Instant::now());
-        let replies = self.feed.send(self.port, events);
-        self.wait_until_stored(if replies.is_empty() { before + events } else { self.sent - BATCH + 1 });
+        self.feed.send(Reader::Flume, self.port, BATCH);
+        self.wait_until_stored(self.sent + BATCH);
+        let (replies, before, cpu, started) = std::thread::scope(|scope| {
+            let (feed, port) = (self.feed, self.port);
+            let senders = scope.spawn(move || feed.send(Reader::Flume, port, events));
+            self.wait_until_stored(self.sent + BATCH + 1);
+            let (before, cpu, started) = (self.stored(), daemon.cpu_seconds(), Instant::now());
+            (senders.join().unwrap(), before, cpu, started)
+        });
+        self.sent += BATCH + events;
+        self.wait_until_stored(self.sent - BATCH + 1);
         let (time, cpu, stored) = (started.elapsed(), daemon.cpu_seconds() - cpu, self.stored());
         let figures = Figures { peak_mib: daemon.peak_mib(), ..Figures::new(stored - before, time, cpu) };
         daemon.freeze();
@@ -103,12 +109,11 @@ impl<'a> Warm<'a> {
     /// Returns the stored bytes for each event.
     pub fn finish(mut self) -> f64 {
         self.flume.daemon.signal(Signal::CONT);
-        let is_endless = self.feed.send(self.port, BATCH).is_empty();
-        self.wait_until_stored(if is_endless { 0 } else { self.sent + BATCH });
+        self.wait_until_stored(self.sent);
         let stored = self.stored();
         self.flume.daemon.terminate();
-        let summary = self.stores.hdfs.web("GET", OWN_ROOT, "GETCONTENTSUMMARY");
-        self.stores.hdfs.web("DELETE", OWN_ROOT, "DELETE&recursive=true");
+        let summary = self.stores.hdfs.web("GET", FLUMES_ROOT, "GETCONTENTSUMMARY");
+        self.stores.hdfs.web("DELETE", FLUMES_ROOT, "DELETE&recursive=true");
         summary["ContentSummary"]["length"].as_f64().unwrap() / stored as f64
     }
 }

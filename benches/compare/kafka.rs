@@ -5,40 +5,54 @@ use std::time::Duration;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
+use crate::feed::Reader;
 use crate::figures::Figures;
 use crate::support::kafka::{Broker, SOURCE};
 use crate::workloads::Workload;
 
-const NAME: &str = "access";
+/// Millpond and librdkafka read one topic that holds a whole run. Flume's own gets the events of each of its runs.
+const FULL: &str = "access";
+const FLUMES: &str = "flume";
 const PARTITIONS: i32 = 8;
 const PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Topic {
     broker: Broker,
     events: u64,
+    bodies: Vec<Vec<u8>>,
 }
 
 impl Topic {
     pub fn new(workload: Workload, events: u64) -> Self {
         let broker = Broker { quick: false, ..Broker::new() }.up("", "");
-        broker.create(NAME, PARTITIONS);
-        let producer: BaseProducer = broker.client().set("linger.ms", "50").set("acks", "1").create().unwrap();
-        let bodies: Vec<_> = crate::events::batches(workload).flatten().map(|event| event.body).collect();
-        for (index, body) in bodies.iter().cycle().take(events as usize).enumerate() {
+        [FULL, FLUMES].into_iter().for_each(|name| broker.create(name, PARTITIONS));
+        let bodies = crate::events::batches(workload).flatten().map(|event| event.body).collect();
+        let topic = Self { broker, events, bodies };
+        topic.fill(FULL, events);
+        assert_eq!(topic.broker.count(FULL) as u64, events);
+        topic
+    }
+
+    pub fn send_to_flume(&self, events: u64) {
+        self.fill(FLUMES, events);
+    }
+
+    fn fill(&self, name: &str, events: u64) {
+        let producer: BaseProducer = self.broker.client().set("linger.ms", "50").set("acks", "1").create().unwrap();
+        for (index, body) in self.bodies.iter().cycle().take(events as usize).enumerate() {
             let partition = (index / 1000) as i32 % PARTITIONS;
-            while producer.send(BaseRecord::<(), _>::to(NAME).partition(partition).payload(body)).is_err() {
+            while producer.send(BaseRecord::<(), _>::to(name).partition(partition).payload(body)).is_err() {
                 producer.poll(Duration::from_millis(10));
             }
         }
         producer.flush(PATIENCE).unwrap();
-        assert_eq!(broker.count(NAME) as u64, events);
-        Self { broker, events }
     }
 
     /// In a new group, which begins with the first record.
-    pub fn source(&self) -> String {
+    pub fn source(&self, reader: Reader) -> String {
+        let name = if reader == Reader::Flume { FLUMES } else { FULL };
         format!(
-            "r.type={SOURCE}; r.kafka.bootstrap.servers={}; r.kafka.topics={NAME}; r.batchSize=10000
+            "r.type={SOURCE}; r.kafka.bootstrap.servers={}; r.kafka.topics={name}; r.batchSize=10000
              r.kafka.consumer.group.id=g{}; r.kafka.consumer.auto.offset.reset=earliest
              r.kafka.consumer.max.poll.records=10000; r.topicHeader=logtypename;",
             self.broker.address,
@@ -53,8 +67,16 @@ impl Topic {
         // By default it rests for a second whenever its queue is full.
         let consumer: BaseConsumer = client.set("fetch.queue.backoff.ms", "5").create().unwrap();
         Figures::of_own(|| {
-            consumer.subscribe(&[NAME]).unwrap();
-            (0..self.events).for_each(|_| drop(consumer.poll(PATIENCE).unwrap().unwrap()));
+            consumer.subscribe(&[FULL]).unwrap();
+            let (mut read, mut silent) = (0, 0);
+            while read < self.events {
+                // It also returns nothing after each rebalance and commit.
+                match consumer.poll(Duration::from_secs(1)) {
+                    Some(record) => (read, silent) = (read + u64::from(record.is_ok()), 0),
+                    None => silent += 1,
+                }
+                assert!(silent < PATIENCE.as_secs(), "only {read} records have come");
+            }
             self.events
         })
     }

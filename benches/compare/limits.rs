@@ -23,18 +23,19 @@ fn noise(len: usize) -> Bytes {
     std::iter::repeat_with(|| fastrand::u8(..)).take(len).collect()
 }
 
-/// `hdfs-native` writes as many bytes as `like` did to one file, syncs as often, and closes it.
+/// `hdfs-native` writes as many bytes as `like` did to one file, syncs it once a second, and closes it.
 pub fn hdfs(stores: &Stores, events: u64, like: Figures) -> Figures {
     let (unit, bytes) = (noise(MIB / 4), events as f64 * like.stored_bytes_an_event);
     let write = async {
         let client = ClientBuilder::new().with_url(stores.hdfs.url()).build().unwrap();
         let options = WriteOptions::default().replication(1).block_size(128 << 20);
-        let (mut file, mut written, mut synced) = (client.create(&format!("{ROOT}/0"), options).await.unwrap(), 0, 0);
+        let (mut file, mut written, mut synced) =
+            (client.create(&format!("{ROOT}/0"), options).await.unwrap(), 0, Instant::now());
         while (written as f64) < bytes {
             written += file.write_bytes(unit.clone()).await.unwrap();
-            if (written - synced) as f64 >= like.bytes_a_sync {
+            if synced.elapsed() >= Duration::from_secs(1) {
                 file.hsync().await.unwrap();
-                synced = written;
+                synced = Instant::now();
             }
         }
         file.close().await.unwrap();

@@ -38,7 +38,7 @@ struct Args {
     #[arg(long, default_value_t = 10_000_000)]
     events: u64,
     /// The same for Flume, which needs minutes for ten million
-    #[arg(long, default_value_t = 300_000)]
+    #[arg(long, default_value_t = 200_000)]
     flume_events: u64,
     /// Further settings for Flume's source r, channel c and sink k, such as "c.keep-alive=3; k.hdfs.batchSize=500"
     #[arg(long, default_value = "")]
@@ -66,18 +66,14 @@ fn main() {
     assert!(cfg!(feature = "kafka") || !wanted("kafka"), "add --features kafka, or name the workloads to run");
     let (mut stores, mut rows) = (Stores::start(), Vec::new());
     eprintln!("warming HDFS up");
-    limits::hdfs(
-        &stores,
-        2_000_000_000,
-        Figures { bytes_a_sync: 1e7, stored_bytes_an_event: 1.0, ..Figures::default() },
-    );
+    limits::hdfs(&stores, 1_000_000_000, Figures { stored_bytes_an_event: 1.0, ..Figures::default() });
 
     for workload in ALL.into_iter().filter(|workload| wanted(workload.key)) {
         eprintln!("{}", workload.title);
         stores.s3 = (workload.peer == Peer::ObjectStore).then(support::s3::S3::up);
         let row = Row { workload, rounds: rounds(&args, &stores, workload) };
         if !args.alone {
-            report::targets(&row).iter().for_each(|line| eprintln!("  {line}"));
+            report::targets(&row).iter().chain(&report::figures(&row)).for_each(|line| eprintln!("  {line}"));
             rows.push(row);
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::feed::Feed;
+use crate::feed::{Feed, Reader};
 use crate::figures::Figures;
 use crate::stores::Stores;
 use crate::support::collector::Collector;
@@ -21,14 +21,13 @@ pub fn start(stores: &Stores, workload: Workload, more: &str) -> Collector {
 
 pub fn run(stores: &Stores, workload: Workload, feed: &Feed, events: u64, more: &str) -> Figures {
     let calls = stores.namenode_calls();
-    let mut collector = start(stores, workload, &(feed.settings() + more));
+    let mut collector = start(stores, workload, &(feed.settings(Reader::Millpond) + more));
     let started = Instant::now();
-    let replies = feed.send(collector.port, events);
+    let replies = feed.send(Reader::Millpond, collector.port, events);
     while collector.metric("source_accepted_events_total") < events as f64 {
         assert!(started.elapsed() < Duration::from_secs(3600), "the collector does not take all events");
         std::thread::sleep(Duration::from_millis(50));
     }
-    let bytes_a_sync = collector.metric("sink_written_bytes_total") / collector.metric("sink_syncs_total");
 
     let mut drain = Daemon::start(&mut collector.command("drain"), &collector.path("drain.log"));
     let (mut peak_mib, draining) = (0.0, Instant::now());
@@ -46,7 +45,6 @@ pub fn run(stores: &Stores, workload: Workload, feed: &Feed, events: u64, more: 
     let stored = stores.verify_and_clear(workload, events);
     Figures {
         peak_mib,
-        bytes_a_sync,
         files: stored.files,
         stored_bytes_an_event: stored.bytes_an_event,
         calls_a_second: (stores.namenode_calls() - calls) / time.as_secs_f64(),

@@ -100,21 +100,28 @@ pub fn tables(rows: &[Row]) {
         "\n| Workload | Thousand events/s | µs of CPU an event | Peak MiB | Peer | Its thousand events/s | Its µs |"
     );
     println!("|---|--:|--:|--:|---|--:|--:|");
-    for row in rows {
-        let cells = |side: fn(&Round) -> Figures| {
-            let thousands = row.spread(|round| rate(&side(round)) / 1000.0);
-            format!("{} | {:.2}", thousands.text(0), row.spread(|round| cpu(&side(round))).median)
-        };
-        let (title, peak) = (row.workload.title, row.spread(|round| round.ours.peak_mib).median);
-        let its_peak = row.spread(|round| round.peer.peak_mib).median;
-        let peer =
-            if row.workload.peer == Peer::Flume { format!("Flume, {its_peak:.0} MiB") } else { row.peer().into() };
-        println!("| {title} | {} | {peak:.0} | {peer} | {} |", cells(|round| round.ours), cells(|round| round.peer));
-        if row.rounds[0].limit.is_some() {
-            let library = if row.workload.senders == 0 { "librdkafka" } else { "`hdfs-native`" };
-            println!("| | | | | {library} alone | {} |", cells(|round| round.limit.unwrap()));
-        }
+    rows.iter().flat_map(figures).for_each(|line| println!("{line}"));
+}
+
+/// The lines of the second table.
+pub fn figures(row: &Row) -> Vec<String> {
+    let cells = |side: fn(&Round) -> Figures| {
+        let thousands = row.spread(|round| rate(&side(round)) / 1000.0);
+        format!("{} | {:.2}", thousands.text(0), row.spread(|round| cpu(&side(round))).median)
+    };
+    let (title, peak) = (row.workload.title, row.spread(|round| round.ours.peak_mib).median);
+    let its_peak = row.spread(|round| round.peer.peak_mib).median;
+    let peer = if row.workload.peer == Peer::Flume { format!("Flume, {its_peak:.0} MiB") } else { row.peer().into() };
+    let mut lines = vec![format!(
+        "| {title} | {} | {peak:.0} | {peer} | {} |",
+        cells(|round| round.ours),
+        cells(|round| round.peer)
+    )];
+    if row.rounds[0].limit.is_some() {
+        let library = if row.workload.senders == 0 { "librdkafka" } else { "`hdfs-native`" };
+        lines.push(format!("| | | | | {library} alone | {} |", cells(|round| round.limit.unwrap())));
     }
+    lines
 }
 
 pub fn chart(rows: &[Row]) -> String {

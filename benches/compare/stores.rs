@@ -11,6 +11,12 @@ use crate::support::{files_in, http, java, output, try_for};
 use crate::workloads::{SCRIPT, Workload};
 
 pub const ROOT: &str = "/bench";
+/// Its own, so that the files of Millpond's runs can be counted and deleted while Flume's are open.
+pub const FLUMES_ROOT: &str = "/flume";
+/// Flume's files must stay open while it is frozen.
+const PATIENT: &str = "dfs.client.socket-timeout=3600000";
+/// The DataNode and the NameNode set a whole block aside for each open file, and thousands must fit.
+const SMALL_BLOCKS: &str = "dfs.blocksize=16777216";
 
 pub struct Stores {
     pub hdfs: Hdfs,
@@ -31,13 +37,14 @@ impl Stores {
         std::fs::write(hdfs.path("conf/hadoop-metrics2.properties"), "*.period=1").unwrap();
         std::fs::write(hdfs.path("rewrite.rhai"), SCRIPT).unwrap();
         java::keystore(&hdfs.path("key.p12"), "PKCS12");
-        // The DataNode sets this much aside for each open file, and a thousand must fit.
-        Self { hdfs: hdfs.up("dfs.blocksize=16777216"), s3: None }
+        Self {
+            hdfs: hdfs.up(&format!("{PATIENT} {SMALL_BLOCKS} dfs.namenode.redundancy.interval.seconds=1")),
+            s3: None,
+        }
     }
 
     pub fn configuration(&self, workload: Workload, port: u16, own: &str) -> String {
-        // The NameNode too counts a whole block for each open file, of the size that the client asks for.
-        self.hdfs.configure(if workload.buckets > 100 { "dfs.blocksize=16777216" } else { "" });
+        self.hdfs.configure(if workload.buckets > 100 { SMALL_BLOCKS } else { PATIENT });
         workload.configuration(port, ROOT, &self.hdfs.dir.path().display().to_string(), own)
     }
 
@@ -100,8 +107,12 @@ impl Stores {
             s3.keys("").iter().for_each(|key| drop(s3.request("DELETE", &format!("/lab/{key}"), &[])));
         }
         self.hdfs.web("DELETE", ROOT, "DELETE&recursive=true");
-        let is_block = |path: &std::path::PathBuf| path.to_string_lossy().contains("/finalized/");
-        try_for(Duration::from_secs(60), || !files_in(&self.hdfs.path("dn0")).iter().any(is_block));
+        let flumes = self.hdfs.web("GET", FLUMES_ROOT, "GETCONTENTSUMMARY")["ContentSummary"]["length"].as_u64();
+        let is_block =
+            |path: &std::path::PathBuf| path.to_string_lossy().contains("/finalized/") && path.extension().is_none();
+        let blocks =
+            || files_in(&self.hdfs.path("dn0")).into_iter().filter(is_block).filter_map(|path| path.metadata().ok());
+        try_for(Duration::from_secs(60), || blocks().map(|block| block.len()).sum::<u64>() <= flumes.unwrap_or(0));
         output(&mut Command::new("sync"));
     }
 }

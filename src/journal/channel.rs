@@ -51,6 +51,8 @@ pub struct Channel {
     is_remembered: AtomicBool,
     /// Of all staged files.
     pub(super) staged_bytes: AtomicU64,
+    /// Numbers the scratch files. A reopened file may stage while its last writer's scratch file is still being read.
+    pub(super) last_scratch: AtomicU64,
     ledger: SharedLedger,
     pub(super) delivery: Arc<SharedDelivery>,
     pub(super) log: Arc<SegmentLog>,
@@ -587,6 +589,7 @@ impl Channel {
             limits: Mutex::new(settings.limits),
             is_remembered: true.into(),
             staged_bytes: 0.into(),
+            last_scratch: 0.into(),
             ledger: parts.ledger,
             delivery: Arc::new(SharedDelivery { state: Mutex::new(parts.delivery), changed: Notify::new() }),
             log,
@@ -717,7 +720,8 @@ impl Channel {
 
     /// Runs a task that ends when the channel is closed.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        let closed = self.closed.clone();
+        // Boxed, since each future that wraps another would hold room for it twice.
+        let (closed, task) = (self.closed.clone(), Box::pin(task));
         self.env.spawn(async move { _ = closed.run_until_cancelled(task).await });
     }
 

@@ -16,6 +16,7 @@ use super::record::Record;
 use crate::env::Turn;
 use crate::event::Batch;
 
+/// More go into the set, where each takes a quarter of the memory.
 const MOST_SINGLES: usize = 128;
 
 pub(super) struct SharedDelivery {

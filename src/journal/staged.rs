@@ -13,7 +13,7 @@ use roaring::RoaringTreemap;
 
 use super::channel::Channel;
 use super::claim::Claim;
-use super::ledger::FileId;
+
 use super::segment::is_bad_sector;
 use crate::disk::{Disk, Listed};
 use crate::limits::{DISK_RETRY, STAGED_READ};
@@ -73,8 +73,9 @@ pub(super) fn remove_leftovers(disk: &dyn Disk, dir: &Path, listing: &[Listed]) 
 }
 
 impl Staged {
-    pub fn new(channel: &Arc<Channel>, file: FileId) -> Self {
-        let (path, events) = (channel.dir.join(format!("{file}{ENDING}")), channel.empty_claim());
+    pub fn new(channel: &Arc<Channel>) -> Self {
+        let number = channel.last_scratch.fetch_add(1, Relaxed) + 1;
+        let (path, events) = (channel.dir.join(format!("{number}{ENDING}")), channel.empty_claim());
         Self {
             channel: channel.clone(),
             path,

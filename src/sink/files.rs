@@ -44,6 +44,8 @@ pub struct OpenFiles {
     for_stalled: usize,
     /// Until then, a sink that is short of memory does not look at its files again.
     pub next_look: Instant,
+    /// Set when events that were held back have gone back to waiting, which no later record may overtake.
+    pub has_released: bool,
     pub budget: Arc<Budget>,
     reports: mpsc::UnboundedSender<FileReport>,
 }
@@ -88,6 +90,7 @@ impl OpenFiles {
             descriptors: 0,
             uses: 0,
             for_stalled: 0,
+            has_released: false,
             next_look: Instant::now(),
             budget: Arc::default(),
             reports,
@@ -130,11 +133,11 @@ impl OpenFiles {
         self.files.iter().filter_map(|(_, file)| file.held_back.as_ref()).map(Claim::len).sum()
     }
 
-    /// Events that were held back for a file go back to waiting once it moves again. Returns whether any did.
-    pub fn resume_stalled(&mut self, now: Instant) -> bool {
-        let resume =
-            |(_, file): (_, &mut File)| file.held_back.take_if(|_| file.progress.stalled_memory(now).is_none());
-        self.files.iter_mut().filter_map(resume).count() > 0
+    /// Events that were held back for a file go back to waiting once it moves again.
+    pub fn resume_stalled(&mut self, now: Instant) {
+        for (_, file) in &mut self.files {
+            self.has_released |= file.held_back.take_if(|_| file.progress.stalled_memory(now).is_none()).is_some();
+        }
     }
 
     pub fn settle(&mut self, key: usize, now: Instant) {
@@ -228,13 +231,13 @@ impl OpenFiles {
         self.context.pool.descriptors.fetch_add(descriptors, Relaxed);
         self.context.pool.files.fetch_add(1, Relaxed);
         let reports = self.reports.clone();
-        channel.spawn(writer.run(move |ended| drop(reports.send(FileReport { key, ended }))));
+        channel.spawn(Box::new(writer).run(move |ended| drop(reports.send(FileReport { key, ended }))));
         key
     }
 
     /// Returns the file's counter.
     pub fn close(&mut self, key: usize) -> i64 {
-        self.files[key].held_back = None;
+        self.has_released |= self.files[key].held_back.take().is_some();
         if let Some(open) = self.files[key].open.take() {
             self.stop_counting_as_open(key);
             open.close();

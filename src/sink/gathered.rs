@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::pool::Context;
 use crate::commit::PendingFile;
 use crate::format::parquet::Assembler;
-use crate::journal::ledger::{Counts, FileId, Fill};
+use crate::journal::ledger::{Counts, Fill};
 use crate::journal::{Channel, Staged};
 use crate::limits::UNSYNCED_AT_CLOSE;
 use crate::store::{Error, Kind, Result};
@@ -22,8 +22,8 @@ pub struct Gathered {
 }
 
 impl Gathered {
-    pub fn new(channel: &Arc<Channel>, file: FileId) -> Self {
-        Self { units: Staged::new(channel, file), counts: Counts::default(), fill: Fill::default() }
+    pub fn new(channel: &Arc<Channel>) -> Self {
+        Self { units: Staged::new(channel), counts: Counts::default(), fill: Fill::default() }
     }
 }
 

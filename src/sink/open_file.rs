@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::budget::{Account, Charge};
 use super::policy::{Facts, Flow};
 use super::pool::Context;
-use super::writer::{FileWriter, Progress, QueuedUnit, Way, Work};
+use super::writer::{FileWriter, Progress, QueuedUnit, UnitGoes, Work};
 use crate::env::Turn;
 use crate::event::Event;
 use crate::format::Encoder;
@@ -36,6 +36,7 @@ pub struct OpenFile {
     /// Of the units that were queued since the last sync was asked for.
     queued_unsynced: usize,
     first_number: u64,
+    first_unsynced: u64,
     period_end: Option<i64>,
     has_queued: bool,
     unsettled: bool,
@@ -74,6 +75,7 @@ impl OpenFile {
             dirty_since: None,
             queued_unsynced: 0,
             first_number: u64::MAX,
+            first_unsynced: u64::MAX,
             period_end: context.channel.ledger().files().get(&id).and_then(|entry| entry.period_end),
             // A unit that is staged shows nothing about the store.
             has_queued: flow != Flow::Streamed,
@@ -106,7 +108,8 @@ impl OpenFile {
             self.turn = taken.turn().filter(|_| len > unit_bytes).cloned();
         }
         self.encoder.append(event, row, taken.received_ms());
-        self.first_number = self.first_number.min(taken.hand_next_to(&mut self.events, awaited));
+        self.first_unsynced = self.first_unsynced.min(taken.hand_next_to(&mut self.events, awaited));
+        self.first_number = self.first_number.min(self.first_unsynced);
         // A path that repeats can bring events of an earlier period than the file began with.
         if period_end.is_some_and(|end| self.period_end.is_none_or(|own| end < own)) {
             self.period_end = period_end;
@@ -133,7 +136,7 @@ impl OpenFile {
             self.queue_unit(0);
         }
 
-        // Compressed files grow too slowly for their syncs to be long.
+        // These are bytes before compression, so a compressed file would be synced far more often than it needs.
         let streams_plain = self.flow == Flow::Streamed && !self.encoder.compresses();
         if self.queued_unsynced >= SYNC_BYTES && streams_plain && self.progress.safety() == Safety::BySync {
             self.sync();
@@ -142,10 +145,10 @@ impl OpenFile {
 
     /// For a file that can be synced.
     pub fn sync(&mut self) {
-        self.queue(0, if self.flow == Flow::Streamed { Way::ToStore } else { Way::WithNextSync });
+        self.queue(0, if self.flow == Flow::Streamed { UnitGoes::ToStore } else { UnitGoes::WithNextSync });
         self.progress.syncing.store(true, Relaxed);
         self.send(Work::Sync);
-        (self.dirty_since, self.queued_unsynced, self.first_number) = (None, 0, u64::MAX);
+        (self.dirty_since, self.queued_unsynced, self.first_unsynced) = (None, 0, u64::MAX);
     }
 
     /// Sees to it that its memory comes free. False if only its close can do that, as the journal's disk is short of
@@ -179,6 +182,7 @@ impl OpenFile {
             late: self.late,
             period_end: self.period_end,
             first_number: self.first_number,
+            first_unsynced: self.first_unsynced,
             dirty_since: self.dirty_since,
             unsynced_bytes: self.queued_unsynced + self.encoder.len(),
             safety: self.progress.safety(),
@@ -190,10 +194,10 @@ impl OpenFile {
     }
 
     fn queue_unit(&mut self, next_capacity: usize) {
-        self.queue(next_capacity, if self.flow == Flow::Streamed { Way::ToStore } else { Way::ToDisk });
+        self.queue(next_capacity, if self.flow == Flow::Streamed { UnitGoes::ToStore } else { UnitGoes::ToDisk });
     }
 
-    fn queue(&mut self, next_capacity: usize, way: Way) {
+    fn queue(&mut self, next_capacity: usize, goes: UnitGoes) {
         if self.events.is_empty() {
             return;
         }
@@ -211,7 +215,7 @@ impl OpenFile {
         };
         let (events, counts) = (self.events.take(), std::mem::take(&mut self.counts));
 
-        self.send(Work::Write(Box::new(QueuedUnit { bytes, memory, events, counts, fill: self.fill, way })));
+        self.send(Work::Write(Box::new(QueuedUnit { bytes, memory, events, counts, fill: self.fill, goes })));
     }
 
     fn send(&self, work: Work) {

@@ -9,8 +9,8 @@ use crate::journal::ledger::Fill;
 use crate::limits::{KIB, LARGEST_STAGED, SYNC_AFTER, SYNC_STARVED};
 use crate::store::Safety;
 
-/// However many files share the buffers, a unit that is smaller compresses badly.
-const SMALLEST_UNIT: usize = 6 * KIB;
+/// Staging smaller units would cost far more than their events, however many files share the buffers.
+const SMALLEST_UNIT: usize = 5 * KIB;
 
 /// How a file's units reach its store.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,8 +47,9 @@ pub struct Facts {
     pub late: bool,
     /// The earliest period that waits for the file.
     pub period_end: Option<i64>,
-    /// The lowest number for which no sync was asked.
+    /// The lowest number that it has held, and the lowest for which no sync was asked.
     pub first_number: u64,
+    pub first_unsynced: u64,
     /// Since when it has had events for which no sync was asked, and their bytes.
     pub dirty_since: Option<Instant>,
     pub unsynced_bytes: usize,
@@ -109,7 +110,7 @@ impl Rolls {
 impl Facts {
     /// Whether only a sync of this file keeps a journal that is short of space from freeing its oldest segment.
     pub fn needs_sync_for_space(&self, pinned_below: u64) -> bool {
-        self.safety == Safety::BySync && self.first_number < pinned_below
+        self.safety == Safety::BySync && self.first_unsynced < pinned_below
     }
 }
 
@@ -181,6 +182,7 @@ mod tests {
             late: false,
             period_end: Some(100),
             first_number: 5,
+            first_unsynced: 5,
             dirty_since: Some(now),
             unsynced_bytes: 1,
             safety: Safety::BySync,
@@ -232,6 +234,18 @@ mod tests {
     }
 
     #[test]
+    fn a_file_that_turns_out_to_be_erasure_coded_at_a_sync_still_rolls_for_space() {
+        let (now, rolls) = (Instant::now(), Rolls::default());
+        let pressure = Pressure { late_roll_interval: SECOND, period_ended: false, pinned_below: 6 };
+        let synced = Facts { first_unsynced: u64::MAX, ..file(now) };
+        assert!(file(now).needs_sync_for_space(6) && !synced.needs_sync_for_space(6));
+        assert_eq!(
+            rolls.due(&Facts { safety: Safety::AtClose, ..synced }, pressure, now),
+            Some(RollReason::PinsJournal)
+        );
+    }
+
+    #[test]
     fn memory_comes_from_the_largest_files_at_rest() {
         let holding = |memory, writing| Facts { memory, writing, ..file(Instant::now()) };
         let files = [holding(40, false), holding(900, true), holding(60, false), holding(50, false)];
@@ -239,7 +253,7 @@ mod tests {
         let share = |units| MemoryShare { fixed: 12 * MIB, file_buffers: 24 * MIB, largest_unit: MIB / 4, units };
         assert_eq!(
             [2, 256, 10_240, 20_000].map(|units| (share(units).unit_bytes() / KIB, share(units).limit() / MIB)),
-            [(256, 12), (96, 36), (6, 72), (6, 84)]
+            [(256, 12), (96, 36), (5, 62), (5, 84)]
         );
     }
 }

@@ -93,7 +93,7 @@ pub struct Router {
     names: Vec<String>,
     sender_header: Option<String>,
     slots: Option<Slots>,
-    /// By time slot, lateness and header values. A usual key lies in the table itself, which spares each event a miss of the cache.
+    /// By time slot, lateness and header values. A usual key lies in the table itself, which spares a read of memory.
     cache: HashMap<SmallVec<[u8; 40]>, usize>,
     cache_bytes: usize,
     key: Vec<u8>,

@@ -144,16 +144,16 @@ impl Sink {
                 self.show();
             }
             tokio::select! {
-                            biased;
-                            () = context.handle.stop.cancelled() => {}
-                            Some(report) = self.file_reports.recv() => self.file_ended(report, Instant::now()),
-                            Some(report) = self.job_reports.recv() => self.job_ended(report, Instant::now()),
-                            () = budget.freed.notified(), if short_of_memory => {}
-                            () = sleep_until(next_look), if short_of_memory && next_look > now => {}
-            () = self.dispatcher.parking.replay.readable(), if wants_record => {}
-                            () = self.ahead.readable(), if wants_record && takes_new => {}
-                            () = sleep_until(next_tick), if !idle => {}
-                        }
+                biased;
+                () = context.handle.stop.cancelled() => {}
+                Some(report) = self.file_reports.recv() => self.file_ended(report, Instant::now()),
+                Some(report) = self.job_reports.recv() => self.job_ended(report, Instant::now()),
+                () = budget.freed.notified(), if short_of_memory => {}
+                () = sleep_until(next_look), if short_of_memory && next_look > now => {}
+                () = self.dispatcher.parking.replay.readable(), if wants_record => {}
+                () = self.ahead.readable(), if wants_record && takes_new => {}
+                () = sleep_until(next_tick), if !idle => {}
+            }
         }
         self.finish().await;
     }
@@ -211,6 +211,9 @@ impl Sink {
     }
 
     fn next_record(&mut self) -> Option<Dispatching> {
+        if std::mem::take(&mut self.dispatcher.files.has_released) {
+            self.ahead.give_back();
+        }
         let new = self.is_turn_of_new().then(|| self.ahead.take(&mut self.dispatcher.router)).flatten();
         let replayed = new.is_none();
         let replay = || Some(Ready { taken: self.dispatcher.parking.replay.take()?, rows: MadeRows::default() });
@@ -232,9 +235,7 @@ impl Sink {
         let Dispatcher { files, parking, .. } = &mut self.dispatcher;
         if self.record.is_none() {
             parking.tidy();
-            if files.resume_stalled(now) {
-                self.ahead.give_back();
-            }
+            files.resume_stalled(now);
         }
         let is_stuck = self.record.is_some() && now >= self.last_dispatch + LARGE_RECORD_IDLE;
         if is_stuck || self.faults.paused().is_some() {

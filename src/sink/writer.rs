@@ -34,11 +34,11 @@ pub struct QueuedUnit {
     pub counts: Counts,
     /// Of the whole file, with this unit.
     pub fill: Fill,
-    pub way: Way,
+    pub goes: UnitGoes,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Way {
+pub enum UnitGoes {
     /// Unless the file has turned out to be erasure-coded.
     ToStore,
     ToDisk,
@@ -120,7 +120,7 @@ impl FileWriter {
     }
 
     /// Ends with the commit, or at the first error.
-    pub async fn run(mut self, report: impl FnOnce(Ended)) {
+    pub async fn run(mut self: Box<Self>, report: impl FnOnce(Ended)) {
         let error = self.write().await.err().map(|error| Error { message: format!("{}: {error}", self.url), ..error });
         // The sink hears of an error before the events are waiting again, so it does not repeat the mistake with them.
         report(Ended { error, stored_any: self.stored_any });
@@ -158,7 +158,7 @@ impl FileWriter {
                 work = self.queue.recv() => work,
             };
             match work {
-                Some(Work::Write(unit)) if unit.way == Way::ToDisk => self.perform(Work::Write(unit)).await?,
+                Some(Work::Write(unit)) if unit.goes == UnitGoes::ToDisk => self.perform(Work::Write(unit)).await?,
                 other => {
                     self.progress.step_began.lock().get_or_insert_with(Instant::now);
                     return Ok(other);
@@ -183,21 +183,21 @@ impl FileWriter {
     }
 
     async fn write_unit(&mut self, unit: QueuedUnit) -> Result<()> {
-        let QueuedUnit { bytes, memory, events, counts, fill, way } = unit;
+        let QueuedUnit { bytes, memory, events, counts, fill, goes } = unit;
         let bytes = bytes.await.unwrap_or_else(|closed| Err(io::Error::other(closed)));
         let bytes = memory.attach(bytes.map_err(cannot_encode)?);
         if let Some(pending) =
-            self.pending.as_mut().filter(|file| way == Way::ToStore && file.safety() == Safety::BySync)
+            self.pending.as_mut().filter(|file| goes == UnitGoes::ToStore && file.safety() == Safety::BySync)
         {
             self.context.handle.stats.bytes.add(bytes.len() as u64);
             return pending.write(bytes, events, &counts, fill).await;
         }
-        let gathered = self.gathered.get_or_insert_with(|| Gathered::new(&self.context.channel, self.id));
+        let gathered = self.gathered.get_or_insert_with(|| Gathered::new(&self.context.channel));
         gathered.counts.add(&counts);
         gathered.fill = fill;
-        match way {
-            Way::WithNextSync => gathered.units.keep(bytes, events),
-            Way::ToStore | Way::ToDisk => gathered.units.add(bytes, events).await,
+        match goes {
+            UnitGoes::WithNextSync => gathered.units.keep(bytes, events),
+            UnitGoes::ToStore | UnitGoes::ToDisk => gathered.units.add(bytes, events).await,
         }
         self.progress.staged_bytes.store(gathered.units.len(), Relaxed);
         Ok(())
