@@ -152,3 +152,20 @@ fn a_journal_may_be_moved_and_is_shown_if_it_is_copied_or_missing() {
         assert_eq!(finished(&collector, "out"), "once\n", "{command}");
     }
 }
+
+#[test]
+fn the_manual_lists_each_metric_with_its_help_text() {
+    let mut collector = Collector::new();
+    let path = format!("file://{}/%Y%m%d", collector.path("out").display());
+    collector.configure(&crate::support::usual(collector.port, "file", &path));
+    collector.start();
+    let (_, text) = crate::support::http(collector.monitor, "GET /prometheus", "").unwrap();
+    let manual = std::fs::read_to_string(crate::support::repository("docs/metrics.md")).unwrap();
+    let served: Vec<_> =
+        text.lines().filter_map(|line| line.strip_prefix("# HELP millpond_")?.split_once(' ')).collect();
+    assert!(served.len() > 50);
+    for (name, help) in served {
+        let is_its_row = |row: &str| row.starts_with(&format!("| `millpond_{name}`")) && row.contains(help);
+        assert!(manual.lines().any(is_its_row), "docs/metrics.md lacks millpond_{name}: {help}");
+    }
+}
