@@ -1,4 +1,4 @@
-//! Flume 1.11 at its best: warmed up, and on as many cores as suit it. One JVM serves all rounds of a workload.
+//! Flume 1.11 at its best: warmed up, and pinned. One JVM serves all rounds of a workload.
 
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -26,7 +26,7 @@ pub struct Warm<'a> {
 
 impl<'a> Warm<'a> {
     /// It is frozen between its runs. `more` are further settings.
-    pub fn start(stores: &'a Stores, workload: Workload, feed: &'a Feed, events: u64, more: &str) -> Self {
+    pub fn start(stores: &'a Stores, workload: Workload, feed: &'a Feed, events: u64, cores: &str, more: &str) -> Self {
         let (port, mut class_path) = (free_port(), stores.hdfs.class_path(FLUME_1_11));
         let own = format!(
             "c.keep-alive=1; k.hdfs.callTimeout=600000; {} {}; {more}",
@@ -46,17 +46,10 @@ impl<'a> Warm<'a> {
         let own = if ports.is_empty() { patient.to_owned() + &own } else { own };
         let configuration = stores.configuration(workload, port, &own).replace(ROOT, FLUMES_ROOT);
         let mut warm = Self { flume: Flume::start_with(java, &configuration, &ports), stores, feed, port, sent: 0 };
-        // Its sink hands each event to another thread, which is often far cheaper on one core.
-        let all = format!("0-{}", std::thread::available_parallelism().unwrap().get() - 1);
-        let mut trial = |cores: &str| {
-            warm.pin(cores);
-            warm.run((events / 3).next_multiple_of(BATCH)).events_a_second
-        };
-        trial(&all);
-        trial("0");
-        let (free, pinned) = (trial(&all), trial("0"));
-        eprintln!("  Flume: {pinned:.0} events/s on one core, {free:.0} on all");
-        warm.pin(if pinned > free { "0" } else { &all });
+        warm.pin(cores);
+        for _ in 0..4 {
+            warm.run((events / 3).next_multiple_of(BATCH));
+        }
         warm
     }
 

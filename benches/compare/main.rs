@@ -40,6 +40,9 @@ struct Args {
     /// The same for Flume, which needs minutes for ten million
     #[arg(long, default_value_t = 200_000)]
     flume_events: u64,
+    /// Flume's cores, as for taskset. Its sink hands each event to another thread, which is far cheaper on one core
+    #[arg(long, default_value = "0")]
+    flume_cores: String,
     /// Further settings for Flume's source r, channel c and sink k, such as "c.keep-alive=3; k.hdfs.batchSize=500"
     #[arg(long, default_value = "")]
     flume: String,
@@ -97,7 +100,7 @@ fn main() {
 fn rounds(args: &Args, stores: &Stores, workload: Workload) -> Vec<Round> {
     let (feed, events) = (Feed::new(workload, args.events), args.events);
     let mut flume = (workload.peer == Peer::Flume && !args.alone)
-        .then(|| flume::Warm::start(stores, workload, &feed, args.flume_events, &args.flume));
+        .then(|| flume::Warm::start(stores, workload, &feed, args.flume_events, &args.flume_cores, &args.flume));
     let round = |_| {
         let ours = ours::run(stores, workload, &feed, events, &args.millpond);
         let peer = match (workload.peer, &mut flume) {

@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use parking_lot::Mutex;
@@ -99,10 +99,15 @@ async fn answer(monitor: Arc<Monitor>, mut stream: UnixStream) -> io::Result<()>
         Request::Drain => {
             monitor.drain.cancel();
             loop {
-                let started = std::time::Instant::now();
+                let started = Instant::now();
                 send(&mut stream, &monitor.report()).await?;
-                // A report lists every file, and with thousands of them must not take the drain's time.
-                tokio::time::sleep(REFRESH.max(started.elapsed() * 20).min(REFRESH * 20)).await;
+                // A report lists every file, and with thousands of them must not take the drain's time. But the last one
+                // cannot wait, as the process ends soon after its channels.
+                let next = Instant::now() + (started.elapsed() * 20).min(REFRESH * 20);
+                tokio::time::sleep(REFRESH).await;
+                while Instant::now() < next && !monitor.pipeline.channels().is_empty() {
+                    tokio::time::sleep(REFRESH).await;
+                }
             }
         }
         Request::Tail(filter) => {

@@ -98,9 +98,12 @@ impl S3 {
         listing.split("<Key>").skip(1).map(|rest| rest.split_once('<').unwrap().0.to_owned()).collect()
     }
 
-    /// MinIO lists an unfinished upload only by its key, so this looks at its disk.
+    /// MinIO lists an unfinished upload only by its key, so this looks at its disk. An upload exists for as long as its
+    /// `xl.meta` does. A kill during an abort, or a part that arrives during one, can leave parts that no client can reach.
     pub fn unfinished_parts(&self) -> Vec<PathBuf> {
+        let is_part = |path: &PathBuf| path.file_name().unwrap().to_string_lossy().starts_with("part.");
+        let has_upload = |path: &PathBuf| path.ancestors().nth(2).unwrap().join("xl.meta").exists();
         let files = files_in(&self.dir.path().join("data/.minio.sys/multipart"));
-        files.into_iter().filter(|path| path.file_name().unwrap().to_string_lossy().starts_with("part.")).collect()
+        files.into_iter().filter(is_part).filter(has_upload).collect()
     }
 }
