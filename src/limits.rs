@@ -1,6 +1,7 @@
 //! The limits and timeouts of the pipeline that no key sets, and how they relate.
 //!
-//! `docs/promises.md` says what happens past each. The bounds of a parser stand beside that parser.
+//! `docs/promises.md` says what happens past each. The bounds of a parser, and a pause that bears on no other module,
+//! stand where they are used.
 
 use std::time::Duration;
 
@@ -39,6 +40,8 @@ pub struct Sizes {
     pub row_group: usize,
     /// The memory of the staged files that one sink is writing.
     pub writing: usize,
+    /// The same for a sink whose files could be streamed. They need no encoding, and only have to keep the store busy.
+    pub writing_runs: usize,
     /// Files that take events, in all sinks.
     pub all_files: usize,
     /// Those of them that may hold a descriptor while they are open. The others are staged until their close.
@@ -65,6 +68,7 @@ impl Sizes {
             part: PART,
             row_group: ROW_GROUP,
             writing: cores.clamp(4, 16) * ROW_GROUP,
+            writing_runs: 32 * MIB,
             all_files: 20_000,
             open_files,
             streamed_files: 128,
@@ -148,8 +152,11 @@ pub const BLOCKING_THREADS: usize = 160;
 pub const LOCAL_CALLS: usize = 64;
 /// So does a lookup while DNS is down. For each source.
 pub const DNS_LOOKUPS: usize = 16;
-// With two sources, a quarter of the threads is still left for the journals.
-const _: () = assert!(LOCAL_CALLS + 2 * DNS_LOOKUPS + METASTORE_CALLS_AT_ONCE <= BLOCKING_THREADS / 4 * 3);
+/// And a call to a scratch file on a hung disk. For each channel.
+pub const STAGING_CALLS: usize = 8;
+// With two sources and two channels, a quarter of the threads is still left for the journals.
+const _: () =
+    assert!(LOCAL_CALLS + 2 * (DNS_LOOKUPS + STAGING_CALLS) + METASTORE_CALLS_AT_ONCE <= BLOCKING_THREADS / 4 * 3);
 
 // The journal.
 
@@ -205,9 +212,10 @@ pub const ROUTE_CACHE_LIFE: Duration = seconds(300);
 pub const CLOSING_FILES: usize = 256;
 /// For each sink.
 pub const CREATES_AT_ONCE: usize = 256;
-/// Closes, renames and truncations each.
+/// A close in HDFS spends most of its time asleep, while the NameNode waits for the DataNodes' reports.
+pub const CLOSES_AT_ONCE: usize = CLOSING_FILES;
+/// Renames and truncations each.
 pub const FILE_CALLS_AT_ONCE: usize = 64;
-const _: () = assert!(FILE_CALLS_AT_ONCE <= CLOSING_FILES);
 /// With this many stuck files in a directory, they stand in for its probe, which would only add one more.
 pub const STUCK_FILES_IN_A_DIRECTORY: usize = 32;
 /// Copies that truncate files, for each channel.

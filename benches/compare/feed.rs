@@ -37,17 +37,20 @@ impl Feed {
         }
     }
 
-    /// Returns the sorted times of the replies. A topic has none.
-    pub fn send(&self, reader: Reader, port: u16, events: u64) -> Vec<Duration> {
+    /// Flume is frozen meanwhile, so that filling its topic takes none of its time.
+    pub fn queue_for_flume(&self, events: u64) {
+        #[cfg(feature = "kafka")]
+        if let Self::Topic(topic) = self {
+            topic.send_to_flume(events);
+        }
+    }
+
+    /// Returns the sorted times of the replies. A topic has its events already.
+    pub fn send(&self, port: u16, events: u64) -> Vec<Duration> {
         match self {
             Self::Senders(load) => load.send(port, events),
             #[cfg(feature = "kafka")]
-            Self::Topic(topic) => {
-                if reader == Reader::Flume {
-                    topic.send_to_flume(events);
-                }
-                Vec::new()
-            }
+            Self::Topic(_) => Vec::new(),
         }
     }
 }

@@ -41,14 +41,12 @@ impl<'a> Warm<'a> {
         };
         let mut java = java(&class_path, false);
         java.arg("-Xmx2g");
-        // A session must outlast the time for which it is frozen.
-        let patient = "r.kafka.consumer.session.timeout.ms=600000; r.kafka.consumer.max.poll.interval.ms=600000;";
-        let own = if ports.is_empty() { patient.to_owned() + &own } else { own };
+
         let configuration = stores.configuration(workload, port, &own).replace(ROOT, FLUMES_ROOT);
         let mut warm = Self { flume: Flume::start_with(java, &configuration, &ports), stores, feed, port, sent: 0 };
         warm.pin(cores);
         for _ in 0..4 {
-            warm.run((events / 3).next_multiple_of(BATCH));
+            warm.run((events / 3).min(500_000).next_multiple_of(BATCH));
         }
         warm
     }
@@ -79,14 +77,19 @@ impl<'a> Warm<'a> {
     /// The time ends when the sink has flushed the events. It is not charged for closing its file.
     pub fn run(&mut self, events: u64) -> Figures {
         let daemon = &self.flume.daemon;
-        daemon.signal(Signal::CONT);
+        let queue = |events| {
+            daemon.freeze();
+            self.feed.queue_for_flume(events);
+            daemon.signal(Signal::CONT);
+        };
         // An idle sink sleeps for up to 5 s, and after one batch for up to 1 s. The time begins once it has woken.
-
-        self.feed.send(Reader::Flume, self.port, BATCH);
+        queue(BATCH);
+        self.feed.send(self.port, BATCH);
         self.wait_until_stored(self.sent + BATCH);
+        queue(events);
         let (replies, before, cpu, started) = std::thread::scope(|scope| {
             let (feed, port) = (self.feed, self.port);
-            let senders = scope.spawn(move || feed.send(Reader::Flume, port, events));
+            let senders = scope.spawn(move || feed.send(port, events));
             self.wait_until_stored(self.sent + BATCH + 1);
             let (before, cpu, started) = (self.stored(), daemon.cpu_seconds(), Instant::now());
             (senders.join().unwrap(), before, cpu, started)

@@ -51,10 +51,17 @@ impl Topic {
     /// In a new group, which begins with the first record.
     pub fn source(&self, reader: Reader) -> String {
         let name = if reader == Reader::Flume { FLUMES } else { FULL };
+        // Flume's session must outlast the time for which it is frozen.
+        let patience = match reader {
+            Reader::Flume => {
+                "r.kafka.consumer.session.timeout.ms=600000; r.kafka.consumer.max.poll.interval.ms=600000;"
+            }
+            Reader::Millpond => "",
+        };
         format!(
             "r.type={SOURCE}; r.kafka.bootstrap.servers={}; r.kafka.topics={name}; r.batchSize=10000
              r.kafka.consumer.group.id=g{}; r.kafka.consumer.auto.offset.reset=earliest
-             r.kafka.consumer.max.poll.records=10000; r.topicHeader=logtypename;",
+             r.kafka.consumer.max.poll.records=10000; r.batchDurationMillis=100; r.topicHeader=logtypename; {patience}",
             self.broker.address,
             fastrand::u64(..)
         )

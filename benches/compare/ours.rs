@@ -23,7 +23,7 @@ pub fn run(stores: &Stores, workload: Workload, feed: &Feed, events: u64, more: 
     let calls = stores.namenode_calls();
     let mut collector = start(stores, workload, &(feed.settings(Reader::Millpond) + more));
     let started = Instant::now();
-    let replies = feed.send(Reader::Millpond, collector.port, events);
+    let replies = feed.send(collector.port, events);
     while collector.metric("source_accepted_events_total") < events as f64 {
         assert!(started.elapsed() < Duration::from_secs(3600), "the collector does not take all events");
         std::thread::sleep(Duration::from_millis(50));

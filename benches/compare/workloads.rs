@@ -180,6 +180,8 @@ pub const ALL: [Workload; 17] = [
         peer: Peer::OneBucket,
         targets: &[Rate(0.7), PeakMib(128.0), CallsASecond(50.0)],
         buckets: 1000,
+        // The run is twice on the journal's disk: in the segments, and staged.
+        settings: "c.maxJournalBytes=20000000000",
         ..MAIN
     },
     Workload {
@@ -189,7 +191,6 @@ pub const ALL: [Workload; 17] = [
         targets: &[FilesABucket(1.0), PeakMib(256.0)],
         buckets: 10_000,
         distinct_bytes: 56_000_000,
-        // The run is twice on the journal's disk: in the segments, and staged.
         settings: "k.hdfs.maxOpenFiles=10000; c.maxJournalBytes=20000000000",
         ..MAIN
     },

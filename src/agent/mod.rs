@@ -49,6 +49,8 @@ pub async fn run(options: Options) -> Result<()> {
         agent: agent.name.clone(),
         reloads: Default::default(),
         drain: Default::default(),
+        drained: Default::default(),
+        drain_watchers: Default::default(),
         changing_rejects: Default::default(),
     });
     let (version, time_zone) = (env!("CARGO_PKG_VERSION"), options.context.zone.to_string());
@@ -86,8 +88,10 @@ pub async fn run(options: Options) -> Result<()> {
     let _ = sd_notify::notify(&[NotifyState::Stopping]);
     if drained {
         tracing::info!("the drain is done");
-        // Lets `millpond drain` see that no channel is left.
-        tokio::time::sleep(Duration::from_millis(500)).await;
+        monitor.drained.cancel();
+        monitor.drain_watchers.close();
+        // One that is stopped, or whose terminal is, must not keep the process.
+        let _ = tokio::time::timeout(Duration::from_secs(2), monitor.drain_watchers.wait()).await;
     } else {
         tracing::info!("stopping: finishing the open files");
         tokio::select! {
@@ -109,7 +113,7 @@ async fn serve(monitor: &Monitor, options: &Options, mut running: Agent, mut wat
                 pipeline.drain().await;
                 draining = true;
             }
-            () = tokio::time::sleep(Duration::from_millis(if draining { 100 } else { 1000 })) => {
+            () = tokio::time::sleep(Duration::from_millis(if draining { 20 } else { 1000 })) => {
                 if pipeline.tidy().await && draining {
                     return;
                 }

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use encoding_rs::Encoding;
 
 use super::event_time::{BadTime, EventTime, Field, OnFailure};
+use crate::event::json::Flaw;
 use crate::event::{Draft, JsonObject, TIMESTAMP, TooManyHeaders, excerpt, text_of};
 use crate::java_regex::{GaveUp, JavaRegex, ReplaceError, Replacement};
 use crate::script::{self, Script};
@@ -89,16 +90,6 @@ pub enum Rejection {
     BatchTooLarge,
 }
 
-#[derive(Clone, Copy, Debug, thiserror::Error)]
-pub enum Flaw {
-    #[error("it ends early")]
-    EndsEarly,
-    #[error("it is malformed")]
-    Malformed,
-    #[error("it is another value, or not UTF-8")]
-    Other,
-}
-
 impl Rejection {
     /// Whether a reason is that of a `json` or `script` interceptor.
     pub fn is_by_json_or_script(reason: &str) -> bool {
@@ -115,14 +106,6 @@ pub struct Notes<'a> {
     json: Option<Result<JsonObject, Flaw>>,
     /// By the last interceptor.
     pub emitted: Vec<Draft<'a>>,
-}
-
-fn parse_json(body: &[u8]) -> Result<JsonObject, Flaw> {
-    JsonObject::parse(body).map_err(|error| match error.classify() {
-        serde_json::error::Category::Eof => Flaw::EndsEarly,
-        serde_json::error::Category::Syntax => Flaw::Malformed,
-        _ => Flaw::Other,
-    })
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -267,7 +250,10 @@ impl Interceptor {
                 }
             }
             Self::Json { headers, on_invalid } => {
-                match (notes.json.get_or_insert_with(|| parse_json(&draft.body)), on_invalid) {
+                match (
+                    notes.json.get_or_insert_with(|| JsonObject::parse(&draft.body).map_err(|bad| bad.flaw)),
+                    on_invalid,
+                ) {
                     (Ok(json), _) => {
                         for FieldCopy { header, path } in headers {
                             if let Some(value) = json.field(&draft.body, path).map(Cow::into_owned) {

@@ -19,7 +19,7 @@ pub use routing::{Intercepted, Settings, Stats};
 
 use crate::env::Env;
 use crate::event::Batch;
-use crate::journal::{Abandoned, AppendError, Appended, Channel, Full, Reject};
+use crate::journal::{Abandoned, AppendError, Appended, Channel, Full, Reject, rejecting};
 use crate::kafka::{Origin, Outbox, Outcome};
 use crate::partition::PartitionTracker;
 use interceptor::Interceptor;
@@ -164,13 +164,13 @@ impl Batcher {
         let may_be_slow = self.settings.interceptors.iter().any(Interceptor::may_be_slow);
         let mut shares = if may_be_slow { self.env.offload(divide).await } else { divide() };
         let mut optional: Vec<_> = shares.extract_if(.., |share| !share.target.required).collect();
-        let mut pending = self.commit(shares, received_ms, &arrival).await?;
+        let mut pending = self.append_all(shares, received_ms, &arrival).await?;
         // The batch is kept by now.
         arrival.abandoned = None;
         while let Some(channel) = optional.first().map(|share| share.target.channel) {
             let shares: Vec<_> = optional.extract_if(.., |share| share.target.channel == channel).collect();
             let events = shares.iter().map(|share| u64::from(share.part.batch.count)).sum();
-            match self.commit(shares, received_ms, &arrival).await {
+            match self.append_all(shares, received_ms, &arrival).await {
                 Ok(records) => pending.extend(records),
                 Err(refusal) => {
                     self.stats.skipped.add(events);
@@ -181,7 +181,7 @@ impl Batcher {
         Ok(pending)
     }
 
-    async fn commit(
+    async fn append_all(
         &self,
         mut shares: Vec<Addressed>,
         received_ms: i64,
@@ -251,7 +251,7 @@ impl Way {
             first.reason
         );
         channel.admit(Instant::now()).await.map_err(|full| Refusal::Full { channel: channel.name.clone(), full })?;
-        let written = channel.reject(rejects, &mut channel.empty_claim()).await;
+        let written = rejecting::append(channel, rejects, &mut channel.empty_claim()).await;
         written.map_err(|error| refusal(format!("cannot write its reject file: {error}. Check the disk")))
     }
 }

@@ -81,13 +81,14 @@ impl Args {
     fn plan(&self, name: &str, age_ms: i64) -> Option<Plan> {
         let (journal, name) = without_journal_id(name).map_or((None, name.to_owned()), |(id, name)| (Some(id), name));
         let has_counter = name.split(|letter: char| !letter.is_ascii_digit()).any(|digits| digits.len() >= 13);
-        let (scratch, (folder, prefix)) = (name.starts_with(".millpond-"), self.prefix());
+        let (is_temporary, (folder, prefix)) = (name.starts_with(".millpond-"), self.prefix());
         // Files of late events have a dot before their name.
         let late = journal.is_some() && folder.is_empty() && !is_hidden(prefix);
         let plain = name.strip_prefix('.').filter(|_| late).unwrap_or(&name).strip_prefix(prefix);
-        let plain = plain.and_then(|name| name.strip_suffix(&self.in_use_suffix)).filter(|_| has_counter && !scratch);
+        let plain =
+            plain.and_then(|name| name.strip_suffix(&self.in_use_suffix)).filter(|_| has_counter && !is_temporary);
         Some(match (journal, plain) {
-            (_, None) if !scratch || journal.is_none() => return None,
+            (_, None) if !is_temporary || journal.is_none() => return None,
             (Some(id), _) if !self.journal.contains(&id) => {
                 Plan::Leave(format!("its collector will finish it. If that has lost its journal, add --journal {id}"))
             }
@@ -125,7 +126,7 @@ pub fn run(args: &Args) -> Result<()> {
             let outcome = match plan {
                 Plan::Leave(why) => Outcome::Left(why),
                 Plan::Delete if !args.apply => {
-                    Outcome::Done("would be deleted; it is a lost collector's scratch file".to_owned())
+                    Outcome::Done("would be deleted; it is a lost collector's temporary file".to_owned())
                 }
                 Plan::Finish(name) if !args.apply => Outcome::Done(format!(
                     "would be closed, truncated after its last whole record and renamed to {name}, unless its writer is alive"

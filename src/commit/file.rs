@@ -27,9 +27,9 @@ use crate::store::{
 /// A file that is being written. Its events count as delivered only once they are safe in it.
 ///
 /// It is begun, written, checkpointed any number of times if its [`Safety`] allows, and committed. It is not to be used
-/// after an error, and dropping it puts the events that are not safe yet back to waiting. However it ends, its file then
-/// goes to [`Committer::finish`].
-pub struct PendingFile {
+/// after an error, and dropping it puts the events that are not safe yet back to waiting. However it ends, its owner
+/// must then give the file to [`Committer::finish`], or begin it again. Otherwise only the next start finishes it.
+pub struct FileInProgress {
     channel: Arc<Channel>,
     id: FileId,
     target: Target,
@@ -47,12 +47,13 @@ pub struct PendingFile {
     /// Set from [`Self::write_staged`] until [`Self::holds`].
     lacks_events: bool,
 }
+
 enum Target {
     File(Box<dyn Writer>),
     Object(Box<Uploader>),
 }
 
-impl PendingFile {
+impl FileInProgress {
     /// Creates the file of an entry in the ledger, or goes on with one that an earlier writer left.
     pub async fn begin(committer: &Committer, id: FileId, safety: Safety) -> Result<Self> {
         let cannot_append = || Error::refused(Kind::File, "it cannot be appended to");
@@ -92,6 +93,11 @@ impl PendingFile {
             Target::File(writer) if self.safety == Safety::BySync => writer.safety(),
             _ => Safety::AtClose,
         }
+    }
+
+    /// See [`Writer::copies_bytes`].
+    pub fn store_copies_bytes(&self) -> bool {
+        matches!(&self.target, Target::File(writer) if writer.copies_bytes())
     }
 
     /// `unit` holds exactly these events, and the file is valid if it ends behind it. `fill` counts the whole file.
@@ -253,7 +259,7 @@ impl Committer {
                 SavedFile::Empty(file) => return self.delete(&file).await,
                 SavedFile::Unclosed(file) if self.truncate(&file).await? => self.channel.ledger().file_truncated(id),
                 SavedFile::Unclosed(_) => {}
-                SavedFile::Closed(file) if self.rename(&file).await? => self.channel.ledger().file_ended(id),
+                SavedFile::Closed(file) if self.rename(&file).await? => self.channel.ledger().file_renamed(id),
                 SavedFile::Closed(_) => {
                     self.channel.ledger().name_was_taken(id, name_step);
                     // Growing steps, as another writer may hold a long run of names.
@@ -275,7 +281,7 @@ impl Committer {
             Err(error) => error,
         };
         if !error.in_doubt {
-            self.channel.ledger().file_ended(file.id);
+            self.channel.ledger().empty_file_gone(file.id);
         }
         if matches!(error.kind, Kind::Exists | Kind::Leased | Kind::Missing) {
             // HDFS gives the same answer when a file stands where a directory is needed.
@@ -294,7 +300,7 @@ impl Committer {
             self.channel.ledger().file_created(file.id);
         }
         store.delete(&file.path).await?;
-        self.channel.ledger().file_ended(file.id);
+        self.channel.ledger().empty_file_gone(file.id);
         Ok(Outcome::Finished)
     }
 
@@ -319,7 +325,7 @@ impl Committer {
                 "a file was {what} by someone else while in use, so its events \
                 may be lost. Millpond leaves it alone from now on. Keep other jobs away from in-use files"
             );
-            self.channel.ledger().file_ended(file.id);
+            self.channel.ledger().file_taken_away(file.id);
             return Ok(false);
         };
         let is_whole = len == safe_len + trailer.len() as u64
@@ -329,9 +335,9 @@ impl Committer {
         }
         // The store cannot truncate, so a copy of the safe part replaces the file.
         let _memory = self.copying.acquire_many(COPY_BYTES.min(*safe_len) as u32).await;
-        let copy = self.plan_scratch(&file.store, split_path(path).0, "copy");
+        let copy = self.plan_temporary(&file.store, split_path(path).0, "copy");
         self.channel.ledger().copy_planned(file.id, &copy.path);
-        self.with_scratch(&copy, |writer| async {
+        self.with_temporary(&copy, |writer| async {
             store.copy(path, 0..*safe_len, trailer, writer).await?;
             files.rename(&copy.path, path, true).await
         })
@@ -371,21 +377,21 @@ impl Committer {
     }
 
     /// Puts a hidden file without events into the ledger, so that it is deleted after a crash.
-    pub fn plan_scratch(&self, address: &Address, directory: &str, purpose: &str) -> Scratch {
+    pub fn plan_temporary(&self, address: &Address, directory: &str, purpose: &str) -> TemporaryFile {
         let name = format!(".millpond-{}.{}.{purpose}", self.counters.next(directory, None), self.channel.id());
         let path = join_path(directory, &name);
         let entry = FileEntry::new(address.clone(), path.clone(), self.channel.env.now_ms());
-        Scratch { store: address.clone(), id: self.channel.ledger().file_planned(entry), path }
+        TemporaryFile { store: address.clone(), id: self.channel.ledger().file_planned(entry), path }
     }
 
-    pub async fn delete_scratch(&self, scratch: &Scratch) -> Result<()> {
-        self.store(&scratch.store).delete(&scratch.path).await
+    pub async fn delete_temporary(&self, temporary: &TemporaryFile) -> Result<()> {
+        self.store(&temporary.store).delete(&temporary.path).await
     }
 
     /// Creates the file for `work`, which must leave nothing under its name. After an error it is deleted later.
-    pub async fn with_scratch<F: Future<Output = Result<()>>>(
+    pub async fn with_temporary<F: Future<Output = Result<()>>>(
         &self,
-        scratch: &Scratch,
+        temporary: &TemporaryFile,
         work: impl FnOnce(Box<dyn Writer>) -> F,
     ) -> Result<()> {
         /// Whatever ends the work early, even dropping it, hands the file to the recovery.
@@ -402,16 +408,16 @@ impl Committer {
             }
         }
 
-        let _unended = Unended { committer: self, id: scratch.id };
-        let Some(SavedFile::Empty(file)) = self.channel.save_file(scratch.id).await else {
-            unreachable!("a scratch file holds no events")
+        let _unended = Unended { committer: self, id: temporary.id };
+        let Some(SavedFile::Empty(file)) = self.channel.save_file(temporary.id).await else {
+            unreachable!("a temporary file holds no events")
         };
         work(self.create(&file).await?).await?;
-        self.channel.ledger().file_ended(scratch.id);
+        self.channel.ledger().empty_file_gone(temporary.id);
         Ok(())
     }
 
-    /// Replaces a small file in one step. After an error that may still happen, until [`Self::has_scratch_in`] is false.
+    /// Replaces a small file in one step. After an error that may still happen, until [`Self::has_temporary_in`] is false.
     ///
     /// An object is left alone if it no longer has the version `replaces`, since someone has then written a newer one.
     pub async fn publish(
@@ -428,8 +434,8 @@ impl Committer {
                 return result.or_else(|error| if error.kind == Kind::Exists { Ok(()) } else { Err(error) });
             }
         };
-        let draft = &self.plan_scratch(address, split_path(path).0, "draft");
-        self.with_scratch(draft, |mut writer| async move {
+        let draft = &self.plan_temporary(address, split_path(path).0, "draft");
+        self.with_temporary(draft, |mut writer| async move {
             writer.write(content).await?;
             writer.close().await?;
             files.rename(&draft.path, path, true).await
@@ -437,8 +443,8 @@ impl Committer {
         .await
     }
 
-    /// Those that are not known to exist have no content that could be renamed.
-    pub fn has_scratch_in(&self, directory: &str) -> bool {
+    /// Whether a temporary file there may still be renamed. One that is not known to exist has no content, and does not count.
+    pub fn has_temporary_in(&self, directory: &str) -> bool {
         self.channel
             .ledger()
             .files()
@@ -447,7 +453,7 @@ impl Committer {
     }
 }
 
-pub struct Scratch {
+pub struct TemporaryFile {
     id: FileId,
     store: Address,
     path: String,

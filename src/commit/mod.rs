@@ -6,5 +6,5 @@ mod logins;
 mod recovery;
 mod upload;
 
-pub use file::PendingFile;
+pub use file::FileInProgress;
 pub use recovery::Recovery;

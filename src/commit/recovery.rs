@@ -130,7 +130,7 @@ impl Recovery {
                     drop(token.take());
                     let waited = absent_since.get_or_insert_with(Instant::now).elapsed();
                     if waited >= CREATE_IN_DOUBT {
-                        return channel.ledger().file_ended(id);
+                        return channel.ledger().empty_file_gone(id);
                     }
                     sleep(waited.clamp(Duration::from_secs(1), Duration::from_secs(30))).await;
                 }

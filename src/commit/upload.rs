@@ -96,7 +96,7 @@ pub async fn abort(channel: &Channel, objects: &Objects, file: &Saved<Empty>) ->
     if let Some(upload) = &file.upload {
         objects.abort(&file.path, &upload.id).await?;
     }
-    channel.ledger().file_ended(file.id);
+    channel.ledger().empty_file_gone(file.id);
     Ok(())
 }
 

@@ -130,8 +130,10 @@ quiet files, as Millpond sends them a heartbeat only every 30 s";
             }
         }
         (None, Some(_)) => {
-            let message =
-                format!("{} in Hadoop's XML names no KMS, so encryption zones cannot be written", hadoop::KEY_PROVIDER);
+            let message = format!(
+                "{} in Hadoop's XML names no KMS, so encryption zones can be written only if the NameNode names one",
+                hadoop::KEY_PROVIDER
+            );
             section.warn(
                 "hdfs.path",
                 message,

@@ -49,10 +49,12 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
+    #[inline]
     pub fn get(&self, name: &[u8]) -> Option<&[u8]> {
         self.headers.iter().find(|(key, _)| **key == *name).map(|(_, value)| &**value)
     }
 
+    #[inline]
     pub fn set(&mut self, name: &'a [u8], value: impl Into<Cow<'a, [u8]>>) {
         match self.headers.iter_mut().find(|(key, _)| **key == *name) {
             Some((_, old)) => *old = value.into(),

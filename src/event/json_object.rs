@@ -3,9 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use serde::de::{Deserializer, MapAccess, Visitor};
-use serde_json::value::RawValue;
-
+use super::json::{self, BadJson};
 use super::json_field::text_of;
 
 /// Its methods take the text that it was parsed from.
@@ -18,58 +16,35 @@ struct Member {
 }
 
 impl JsonObject {
-    pub fn parse(body: &[u8]) -> serde_json::Result<Self> {
-        let text = str::from_utf8(body).map_err(serde::de::Error::custom)?;
-        let mut input = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
-        let object = input.deserialize_map(Members { start: body.as_ptr().addr() })?;
-        input.end().map(|()| object)
-    }
-
-    /// Names and values as they are written.
-    pub fn members<'a>(&self, text: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
-        self.0.iter().map(move |member| (&text[member.name.clone()], &text[member.value.clone()]))
+    pub fn parse(body: &[u8]) -> Result<Self, BadJson> {
+        let span = |part: &str| {
+            let offset = part.as_ptr().addr() - body.as_ptr().addr();
+            offset..offset + part.len()
+        };
+        let mut members = Vec::with_capacity(16);
+        json::members(json::text(body)?, |name, value| {
+            members.push(Member { name: span(name), value: span(value) });
+            Ok(())
+        })
+        .map(|()| Self(members))
     }
 
     /// The text of a string, or any other value but null as it is written. `path` is names joined by dots. Of two members
     /// with one name, the last counts.
     pub fn field<'a>(&self, body: &'a [u8], path: &str) -> Option<Cow<'a, str>> {
         self.0.iter().rev().find_map(|member| {
-            let (name, value) = (&body[member.name.clone()], &body[member.value.clone()]);
-            // The first letter rules most members out, without decoding their names.
-            if !matches!(name[1], b'"' | b'\\') && Some(&name[1]) != path.as_bytes().first() {
-                return None;
-            }
-            let name = text_of(name);
-            match path.strip_prefix(&*name)? {
+            let (quoted, value) = (&body[member.name.clone()], &body[member.value.clone()]);
+            let below = match &quoted[1..quoted.len() - 1] {
+                // The first letter rules most members out.
+                [first, ..] if *first != b'\\' && Some(first) != path.as_bytes().first() => None,
+                name if name.contains(&b'\\') => path.strip_prefix(&*text_of(quoted)),
+                name => path.get(name.len()..).filter(|_| path.as_bytes().starts_with(name)),
+            };
+            match below? {
                 "" => (value != b"null").then(|| text_of(value)),
                 below => below.strip_prefix('.').and_then(|below| Self::parse(value).ok()?.field(value, below)),
             }
         })
-    }
-}
-
-struct Members {
-    /// The address of the body.
-    start: usize,
-}
-
-impl<'a> Visitor<'a> for Members {
-    type Value = JsonObject;
-
-    fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        out.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'a>>(self, mut input: A) -> Result<JsonObject, A::Error> {
-        let span = |part: &RawValue| {
-            let offset = part.get().as_ptr().addr() - self.start;
-            offset..offset + part.get().len()
-        };
-        let mut members = Vec::with_capacity(16);
-        while let Some((name, value)) = input.next_entry()? {
-            members.push(Member { name: span(name), value: span(value) });
-        }
-        Ok(JsonObject(members))
     }
 }
 

@@ -3,6 +3,7 @@
 mod draft;
 mod filter;
 mod java_order;
+pub mod json;
 mod json_field;
 mod json_object;
 
@@ -22,22 +23,30 @@ use crate::avro::{self, Malformed, Reader};
 
 pub const TIMESTAMP: &[u8] = b"timestamp";
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Event<'a> {
     /// The whole encoded event.
     pub raw: &'a [u8],
     pub body: &'a [u8],
+    /// The header of that name, which most readers of an event need.
+    pub timestamp: Option<&'a [u8]>,
 }
 
 impl<'a> Event<'a> {
     /// Reads one event, showing each header to `visit`. Of two headers with one name, the last counts.
     #[inline]
-    pub fn scan(reader: &mut Reader<'a>, visit: impl FnMut(&'a [u8], &'a [u8])) -> Result<Self, Malformed> {
+    pub fn scan(reader: &mut Reader<'a>, mut visit: impl FnMut(&'a [u8], &'a [u8])) -> Result<Self, Malformed> {
         let start = reader.rest;
         crate::memory::prefetch_after(start.as_ptr());
-        reader.map(visit)?;
+        let mut timestamp = None;
+        reader.map(|key, value| {
+            if key == TIMESTAMP {
+                timestamp = Some(value);
+            }
+            visit(key, value);
+        })?;
         let body = reader.bytes()?;
-        Ok(Self { raw: &start[..start.len() - reader.rest.len()], body })
+        Ok(Self { raw: &start[..start.len() - reader.rest.len()], body, timestamp })
     }
 
     #[inline]

@@ -21,7 +21,7 @@ pub use container::avro_codec;
 use parquet::{Assembler, Misfit, Row, Table};
 
 use crate::avro::{self, Schema};
-use crate::event::{Draft, Event, JavaMap, TIMESTAMP, excerpt, parse_long};
+use crate::event::{Draft, Event, JavaMap, excerpt, parse_long};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Layout {
@@ -151,7 +151,7 @@ impl Encoder {
             return table.fill(row, event, shape.avro.as_deref()).map_err(Unwritable::Row);
         }
         match (layout.serializer, &shape.avro) {
-            (Serializer::Sequence { .. }, _) => match event.header(TIMESTAMP) {
+            (Serializer::Sequence { .. }, _) => match event.timestamp {
                 Some(text) if parse_long(text).is_none() => Err(Unwritable::Key(excerpt(text))),
                 _ => Ok(()),
             },
@@ -185,7 +185,7 @@ impl Encoder {
                 avro::put_bytes(&mut unit.block.data, event.body);
             }
             Serializer::Sequence { text } => {
-                let key = event.header(TIMESTAMP).and_then(parse_long).unwrap_or(received_ms);
+                let key = event.timestamp.and_then(parse_long).unwrap_or(received_ms);
                 sequence::append(&mut unit.block, unit.layout.codec, key, event.body, text);
             }
         }

@@ -7,36 +7,32 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use parking_lot::{Mutex, MutexGuard};
-use roaring::RoaringTreemap;
-use tokio::sync::{Notify, mpsc, oneshot};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::claim::{Claim, SharedDelivery, Taken};
-use super::delivery::{ClaimedPeriod, Delivery, Next, first_stretch};
+use super::delivery::{ClaimedPeriod, Delivery, Next};
 use super::ledger::{Checkpoint, FileId, Ledger, OnDisk, RejectChange, SavedFile, SharedLedger};
-use super::log::{Read, Sealed, SegmentLog};
-use super::pending;
-use super::record::{Head, Record, within};
-use super::reject_lines::Reject;
-use super::rejects::RejectLog;
-use super::segment::Cursor;
+use super::log::{Reading, SegmentLog};
+use super::record::{Head, Record};
+use super::rejects::{RejectLog, RetryWatch};
 use super::settings::{Full, JournalId, Kind, Limits, Settings, Usage};
 use super::stamp::Stamp;
 use super::tail::Tail;
-use crate::counter::{Counter, Latest};
+use crate::counter::Counter;
 use crate::disk::Directory;
 use crate::env::Env;
 use crate::event::Batch;
 use crate::kafka::Origin;
-use crate::limits::{DISK_RETRY, LARGE_RECORD_IDLE};
+use crate::limits::STAGING_CALLS;
 
 /// A channel keeps each event that it has appended until the ledger on disk says that the event is delivered.
 ///
 /// The way in is [`Self::admit`], [`Self::append`], and publishing or cancelling the [`Appended`] record. The way out
 /// is [`Self::take`], handing the events to a [`Claim`], and ending the claim in [`Self::stored`], [`Self::bind`],
-/// [`Self::reject`] or
-/// [`Self::discard`]. A caller may stop waiting at any point, and no method makes its caller's thread wait for the disk.
+/// [`Self::discard`] or [`super::rejecting::append`]. A caller may stop waiting at any point, and no method makes its
+/// caller's thread wait for the disk.
 pub struct Channel {
     pub name: String,
     pub dir: PathBuf,
@@ -49,10 +45,7 @@ pub struct Channel {
     limits: Mutex<Limits>,
     /// Unset while a start with other channels would not find this journal.
     is_remembered: AtomicBool,
-    /// Of all staged files.
-    pub(super) staged_bytes: AtomicU64,
-    /// Numbers the scratch files. A reopened file may stage while its last writer's scratch file is still being read.
-    pub(super) last_scratch: AtomicU64,
+    pub(super) staging: Staging,
     ledger: SharedLedger,
     pub(super) delivery: Arc<SharedDelivery>,
     pub(super) log: Arc<SegmentLog>,
@@ -60,14 +53,20 @@ pub struct Channel {
     /// One change of the reject file at a time.
     pub(super) rejecting: tokio::sync::Mutex<RetryWatch>,
     writes: mpsc::UnboundedSender<Write>,
-    read_wanted: Notify,
-    read_error: Latest,
+    pub(super) reading: Reading,
     /// Idle sinks queue here, so that they take records in turn.
     idle_sinks: tokio::sync::Mutex<()>,
     pub(super) room: Notify,
-    /// What a crash before this start may have left half written.
-    maybe_torn: Range<u64>,
     closed: CancellationToken,
+}
+
+/// What the staged files of a channel share.
+pub(super) struct Staging {
+    pub bytes: AtomicU64,
+    /// Numbers the scratch files. A reopened file may stage while its last writer's scratch file is still being read.
+    pub last_scratch: AtomicU64,
+    /// Each call takes a thread, and a hung disk must leave threads for other channels.
+    pub calls: Arc<Semaphore>,
 }
 
 /// A journal as it was found on disk, with its ledger caught up.
@@ -116,13 +115,6 @@ pub struct Claims<'a> {
     pub ledger: MutexGuard<'a, Ledger>,
 }
 
-/// The events of the last retry, and how many of them were rejected again.
-#[derive(Default)]
-pub(super) struct RetryWatch {
-    pub numbers: RoaringTreemap,
-    pub came_back: u64,
-}
-
 /// Asked just before a batch is written: whether its sender has given up on it, and will send it again.
 pub type Abandoned = Arc<dyn Fn() -> bool + Send + Sync>;
 
@@ -142,7 +134,7 @@ enum Write {
     Retry(Box<Append>, Vec<Range<u64>>),
     /// The sender is dropped once the segment is sealed.
     Seal(oneshot::Sender<()>),
-    /// The same, and nothing that comes after it is written.
+    /// The same, and the task ends with this group of writes.
     Close(oneshot::Sender<()>),
 }
 
@@ -163,7 +155,7 @@ pub struct Appended {
 impl Appended {
     pub fn publish(mut self) {
         if let Some(record) = self.record.take_if(|record| record.origin.is_some()) {
-            pending::settle_with(&self.channel, record.numbers.start, true, Some(record));
+            self.channel.settle(record.numbers.start, true, Some(record));
         }
     }
 
@@ -179,7 +171,7 @@ impl Appended {
     pub async fn cancel(mut self) {
         let Some(Record { numbers, origin, .. }) = self.record.take() else { return };
         if origin.is_some() {
-            pending::settle(&self.channel, numbers.start, false);
+            self.channel.settle(numbers.start, false, None);
         } else {
             self.channel.ledger().given_up(&numbers.clone().collect());
             self.channel.delivery.state.lock().withdrawn(numbers);
@@ -229,7 +221,7 @@ impl Channel {
         async { outcome.await.unwrap_or(Err(AppendError::Closed)) }
     }
 
-    /// The same in a change of the reject file. After a success, the ledger says that the lines no longer count.
+    /// Appends events that are retried from these lines of the reject file. After a success, the ledger says that the lines no longer count.
     pub(super) async fn append_retried(&self, batch: Batch, lines: Vec<Range<u64>>) -> Result<Appended, AppendError> {
         let outcome =
             self.begin_append(Record::new(batch, self.env.now_ms()), None, |append| Write::Retry(append, lines));
@@ -246,6 +238,20 @@ impl Channel {
         self.delivery.state.lock().append_begun(record.batch.count);
         let _ = self.writes.send(write(Box::new(Append { head: record.head(), record, abandoned, done })));
         outcome
+    }
+
+    /// Keeps a pending record, or gives it up. `record` spares the sinks a read.
+    pub(super) fn settle(&self, first: u64, is_kept: bool, record: Option<Record>) {
+        let mut delivery = self.delivery.state.lock();
+        let Some(numbers) = self.ledger().settled(first, is_kept) else { return };
+        match record {
+            _ if !is_kept => delivery.withdrawn(numbers.clone()),
+            Some(record) => delivery.published(record),
+            None => delivery.published_on_disk(numbers.clone()),
+        }
+        self.stats.put.add(if is_kept { numbers.end - numbers.start } else { 0 });
+        self.delivery.changed.notify_waiters();
+        self.room.notify_waiters();
     }
 
     /// Ends the active segment, so that it can be deleted once it is delivered.
@@ -375,7 +381,7 @@ impl Channel {
     fn next(&self) -> Next {
         let next = self.delivery.state.lock().next();
         if next == Next::OnDisk {
-            self.read_wanted.notify_one();
+            self.reading.wanted.notify_one();
         }
         next
     }
@@ -423,151 +429,6 @@ impl Channel {
         self.stats.delivered.add(events.len());
         events.len()
     }
-
-    /// Appends to the reject file, and empties the claim, which holds those events. After an error it is as it was.
-    pub async fn reject(self: &Arc<Self>, rejects: Vec<Reject>, claim: &mut Claim) -> io::Result<()> {
-        // In a task of its own, so that it runs to its end whoever stops waiting.
-        let (channel, mut events, (done, outcome)) = (self.clone(), claim.take(), oneshot::channel());
-        self.spawn(async move { drop(done.send((channel.write_rejects(rejects, &mut events).await, events))) });
-        let (result, events) = outcome.await.map_err(|_| io::Error::other("the channel is closed"))?;
-        claim.absorb(events);
-        result
-    }
-
-    async fn write_rejects(&self, rejects: Vec<Reject>, claim: &mut Claim) -> io::Result<()> {
-        let (mut watch, rejects) = (self.reject_turn().await?, Arc::new(rejects));
-        loop {
-            let log = self.rejects.clone();
-            let len = self.env.offload(move || log.begin()?.size()).await?;
-            self.ledger().reject_change_planned(RejectChange::Append { len });
-            self.save().await;
-            let (log, rejects) = (self.rejects.clone(), rejects.clone());
-            if self.env.offload(move || log.append(len, &rejects)).await? {
-                break;
-            }
-            self.ledger().reject_change_ended();
-            self.end_reject_change().await?;
-        }
-        let events = std::mem::take(claim.take().numbers());
-        self.ledger().rejected(&events);
-        watch.came_back += watch.numbers.intersection_len(&events);
-        self.stats.delivered.add(events.len());
-        self.stats.rejected.add(events.len());
-        // The lines count whether or not the file's second name can be removed.
-        let _ = self.end_reject_change().await;
-        Ok(())
-    }
-
-    /// Waits until the reject file is free for a change, and settles one that has failed.
-    pub(super) async fn reject_turn(&self) -> io::Result<tokio::sync::MutexGuard<'_, RetryWatch>> {
-        let turn = self.rejecting.lock().await;
-        if self.ledger().reject_change().is_some() {
-            self.end_reject_change().await?;
-        }
-        Ok(turn)
-    }
-
-    /// Does to the reject file what a start would do now.
-    pub(super) async fn end_reject_change(&self) -> io::Result<()> {
-        let (log, change) = (self.rejects.clone(), self.ledger().reject_change().cloned());
-        if let Some(change) = change {
-            self.env.offload(move || log.settle(&change)).await?;
-            self.ledger().reject_change_ended();
-        }
-        self.save().await;
-        let log = self.rejects.clone();
-        self.env.offload(move || log.end()).await
-    }
-
-    /// The task that reads waiting events from the disk, whenever a sink finds the next ones missing in memory.
-    async fn read_waiting(self: Arc<Self>) {
-        let mut cursor = None;
-        loop {
-            if cursor.is_none() {
-                self.read_wanted.notified().await;
-            } else if timeout(LARGE_RECORD_IDLE, self.read_wanted.notified()).await.is_err() {
-                self.delivery.state.lock().forget_large();
-                // An open cursor would keep a deleted segment's space in use.
-                cursor = None;
-                continue;
-            }
-            let wanted = Some(self.delivery.state.lock())
-                .filter(|state| state.next() == Next::OnDisk)
-                .map(|state| first_stretch(state.waiting()));
-            let Some(wanted) = wanted else { continue };
-            self.delivery.state.lock().forget_large();
-            let read;
-            (read, cursor) = self.read(cursor, wanted).await;
-            let mut delivery = self.delivery.state.lock();
-            let gone = match read {
-                Read::Damage { .. } => self.write_off(&read, &delivery.waiting_on_disk()),
-                Read::Records(_) => self.write_off(&read, delivery.waiting()),
-            };
-            delivery.vanished(&gone);
-            if let Read::Records(records) = read {
-                records.into_iter().for_each(|record| delivery.loaded(record));
-            }
-            drop(delivery);
-            self.delivery.changed.notify_waiters();
-        }
-    }
-
-    /// After an error it waits a little, and finds no records.
-    pub(super) async fn read(&self, mut cursor: Option<Cursor>, wanted: RoaringTreemap) -> (Read, Option<Cursor>) {
-        let (sizes, mut turn) = (self.env.sizes, None);
-        loop {
-            let (log, wanted) = (self.log.clone(), wanted.clone());
-            let (max_bytes, largest) =
-                if turn.is_some() { (0, u64::MAX) } else { (sizes.records_in_memory / 4, sizes.large_record as u64) };
-            let result;
-            (result, cursor) =
-                self.env.offload(move || (log.read(&mut cursor, wanted, max_bytes, largest), cursor)).await;
-            let error = result.as_ref().err().map(|error| format!("cannot read the journal: {error}. Check its disk"));
-            error.iter().for_each(|error| tracing::error!(channel = self.name, "{error}"));
-            self.read_error.replace(error);
-            match result {
-                Ok(None) => turn = Some(self.env.large_records.take().await),
-                Ok(Some(mut read)) => {
-                    if let Read::Records(records) = &mut read {
-                        records.iter_mut().for_each(|record| record.turn = turn.take());
-                    }
-                    return (read, cursor);
-                }
-                Err(_) => {
-                    self.stats.take_errors.add(1);
-                    sleep(DISK_RETRY).await;
-                    return (Read::Records(Vec::new()), None);
-                }
-            }
-        }
-    }
-
-    /// Gives up those of `numbers` that the read has shown to be gone, and returns them.
-    pub(super) fn write_off(&self, read: &Read, numbers: &RoaringTreemap) -> RoaringTreemap {
-        let gone = match read {
-            // Only a lost ledger asks for events that were delivered and taken out of their segment.
-            Read::Records(records) => {
-                records.iter().fold(RoaringTreemap::new(), |gone, record| gone | record.lacks(numbers))
-            }
-            Read::Damage { numbers: damaged, file } => {
-                let lost = within(numbers, damaged.clone());
-                let (channel, events, file) = (&self.name, lost.len(), file.display());
-                self.stats.lost.add(events);
-                if self.maybe_torn.contains(&damaged.start) {
-                    tracing::warn!(channel, events, %file, "a record near the journal's end is torn or damaged. If the collector died while writing it, \
-                        its sender has sent it again; otherwise its events are lost. The rest is delivered, and the file is kept");
-                } else {
-                    tracing::error!(channel, events, first = damaged.start, %file, "part of the journal is damaged or missing, and its events are lost. \
-                        The rest is delivered, and the file is kept. Check the disk");
-                }
-                lost
-            }
-        };
-        if !gone.is_empty() {
-            self.ledger().given_up(&gone);
-        }
-        gone
-    }
 }
 
 /// The ledger, the space on disk, and the life of the channel.
@@ -588,23 +449,19 @@ impl Channel {
             stats: Stats::default(),
             limits: Mutex::new(settings.limits),
             is_remembered: true.into(),
-            staged_bytes: 0.into(),
-            last_scratch: 0.into(),
+            staging: Staging { bytes: 0.into(), last_scratch: 0.into(), calls: Semaphore::new(STAGING_CALLS).into() },
             ledger: parts.ledger,
             delivery: Arc::new(SharedDelivery { state: Mutex::new(parts.delivery), changed: Notify::new() }),
             log,
             rejects: Arc::new(parts.rejects),
             rejecting: Default::default(),
             writes,
-            read_wanted: Notify::new(),
-            read_error: Latest::default(),
+            reading: Reading { maybe_torn: parts.maybe_torn, ..Reading::default() },
             idle_sinks: Default::default(),
             room: Notify::new(),
-            maybe_torn: parts.maybe_torn,
             closed: CancellationToken::new(),
         });
         channel.spawn(channel.clone().write(tail, requests));
-        channel.spawn(channel.clone().read_waiting());
         channel
     }
 
@@ -621,13 +478,20 @@ impl Channel {
     }
 
     /// Its transitions reach the disk soon, or by [`Self::save`].
+    ///
+    /// The lock of the state of delivery comes before this one. So no [`Claim`] or [`Taken`] may be dropped under it.
     pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
         self.ledger.lock()
     }
 
     /// Returns once every transition made before the call is on disk.
-    pub async fn save(&self) -> OnDisk {
+    pub async fn save(&self) {
         self.ledger.save(&self.stats.ledger_errors).await
+    }
+
+    /// The same, with proof that what `read` has found is true on disk.
+    pub(super) async fn save_with<T>(&self, read: impl FnOnce(&Ledger) -> T) -> OnDisk<T> {
+        self.ledger.save_with(read, &self.stats.ledger_errors).await
     }
 
     /// The same, with proof of what the ledger on disk says of one file. `None` if that has ended.
@@ -637,13 +501,13 @@ impl Channel {
 
     /// Saves the ledger, and only then frees the segments that it shows to be delivered.
     pub(super) async fn free_delivered(&self, max_spares: usize) {
-        let mut delivered = self.log.sealed();
-        delivered.retain(|Sealed { numbers, .. }| self.ledger().is_delivered(numbers.clone()));
-        let saved = self.save().await;
+        let sealed = self.log.sealed().into_iter();
+        let delivered =
+            self.save_with(|ledger| sealed.filter(|own| ledger.is_delivered(own.numbers.clone())).collect()).await;
         let (log, rejects) = (self.log.clone(), self.rejects.clone());
         self.env
             .offload(move || {
-                log.free(&delivered, saved, max_spares);
+                log.free(&delivered, max_spares);
                 // The operator may have moved the reject file away.
                 let _ = rejects.look();
             })
@@ -698,7 +562,7 @@ impl Channel {
     pub(super) fn usage(&self) -> Usage {
         Usage {
             backlog: self.backlog(),
-            bytes: self.log.bytes() + self.rejects.bytes() + self.staged_bytes.load(Relaxed),
+            bytes: self.log.bytes() + self.rejects.bytes() + self.staging.bytes.load(Relaxed),
             free_bytes: self.log.free_bytes(),
         }
     }
@@ -714,7 +578,7 @@ impl Channel {
             bytes,
             reject_bytes: self.rejects.bytes(),
             free_bytes,
-            disk_error: self.ledger.error.get().or_else(|| self.read_error.get()),
+            disk_error: self.ledger.error.get().or_else(|| self.reading.error.get()),
         }
     }
 

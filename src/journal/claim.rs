@@ -1,7 +1,8 @@
 //! The handles by which a sink holds events. Each is safe to drop: its events then go back to waiting.
 //!
 //! Numbers enter a [`Taken`] only from the journal, and a [`Claim`] only from a `Taken` or from another claim. So an
-//! event is in one handle at a time.
+//! event is in one handle at a time. Within the journal, two types keep a claim's events in another way, and hand each
+//! on once: `Staged` moves the numbers to its scratch file and back, and `Replay` makes a `Taken` of them again.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

@@ -8,12 +8,24 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
+use tokio::sync::Notify;
 
 use super::delivery::weight;
 use super::ledger::OnDisk;
 use super::record::{Head, Record};
 use super::segment::{Cursor, Found, Segment, is_bad_sector};
+use crate::counter::Latest;
 use crate::disk::{Disk, DiskFile, Listed};
+
+/// What a channel shares with its task that reads from the log.
+#[derive(Default)]
+pub struct Reading {
+    /// Rings when a sink finds the next events missing in memory.
+    pub wanted: Notify,
+    pub error: Latest,
+    /// What a crash before this start may have left half written.
+    pub maybe_torn: Range<u64>,
+}
 
 /// The methods that return an `io::Result`, and `free`, block. The others only look at the index, whose lock is never
 /// held while the disk works.
@@ -223,9 +235,9 @@ impl SegmentLog {
 
     /// Deletes segments or keeps them for reuse, and takes stock of the disk. The ledger on disk must say that all
     /// their events are delivered.
-    pub fn free(&self, delivered: &[Sealed], _: OnDisk, max_spares: usize) {
+    pub fn free(&self, delivered: &OnDisk<Vec<Sealed>>, max_spares: usize) {
         let mut unwanted = Vec::new();
-        for Sealed { segment, .. } in delivered {
+        for Sealed { segment, .. } in delivered.iter() {
             let mut index = self.index.lock();
             let Some(segment) = index.segments.remove(&segment.first) else { continue };
             index.bytes -= segment.bytes;
@@ -252,7 +264,7 @@ impl SegmentLog {
     }
 
     /// Leaves only the events of `keep` in a sealed segment. The ledger on disk must say that the rest are delivered.
-    pub fn rewrite(&self, segment: &Segment, keep: &RoaringTreemap, _: OnDisk) -> io::Result<()> {
+    pub fn rewrite(&self, segment: &Segment, keep: &OnDisk<RoaringTreemap>) -> io::Result<()> {
         let draft = self.dir.join("rewrite.draft");
         // Also after a failure, which is then not repeated until more is delivered.
         self.index.lock().segments.entry(segment.first).and_modify(|segment| segment.events = keep.len());

@@ -14,7 +14,7 @@ use super::rejects::RejectLog;
 use super::segment::{Cursor, Found};
 use super::settings::{JournalId, Kind, Settings};
 use super::stamp::{NEW_ID, Name, Stamp};
-use super::{import, pending, staged, upkeep};
+use super::{import, pending, reading, staged, upkeep};
 use crate::disk::{Disk, Listed};
 use crate::env::Env;
 
@@ -56,7 +56,7 @@ pub fn open(env: &Env, settings: &Settings) -> io::Result<Arc<Channel>> {
             RejectChange::Append { .. } => false,
         };
         if !never_appended {
-            rejects.settle(change)?;
+            rejects.resolve(change)?;
         }
         ledger.reject_change_ended();
     }
@@ -95,6 +95,7 @@ pub fn open(env: &Env, settings: &Settings) -> io::Result<Arc<Channel>> {
     let ledger = SharedLedger::new(env.clone(), ledger, store);
     let channel = Channel::start(env, settings, Parts { stamp, directory, ledger, delivery, log, rejects, maybe_torn });
     channel.stats.lost.add(missing);
+    channel.spawn(reading::run(channel.clone()));
     channel.spawn(upkeep::run(channel.clone()));
     Ok(channel)
 }

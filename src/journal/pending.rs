@@ -8,7 +8,6 @@ use std::io;
 use super::channel::Channel;
 use super::ledger::{Ledger, Pending};
 use super::log::SegmentLog;
-use super::record::Record;
 use super::segment::Found;
 
 /// All that are pending now.
@@ -18,21 +17,7 @@ pub fn list(channel: &Channel) -> Vec<Pending> {
 
 /// It does nothing if the record has been settled before. One that is given up may come back until the next save.
 pub fn settle(channel: &Channel, first: u64, is_kept: bool) {
-    settle_with(channel, first, is_kept, None);
-}
-
-/// `record` spares the sinks a read.
-pub(super) fn settle_with(channel: &Channel, first: u64, is_kept: bool, record: Option<Record>) {
-    let mut delivery = channel.delivery.state.lock();
-    let Some(numbers) = channel.ledger().settled(first, is_kept) else { return };
-    match record {
-        _ if !is_kept => delivery.withdrawn(numbers.clone()),
-        Some(record) => delivery.published(record),
-        None => delivery.published_on_disk(numbers.clone()),
-    }
-    channel.stats.put.add(if is_kept { numbers.end - numbers.start } else { 0 });
-    channel.delivery.changed.notify_waiters();
-    channel.room.notify_waiters();
+    channel.settle(first, is_kept, None);
 }
 
 /// At a start: notes those among the records from `number` on, which are newer than the ledger.

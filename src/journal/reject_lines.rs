@@ -148,8 +148,8 @@ impl Write for Part<'_> {
 
 impl Serialize for Reject {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let event =
-            Event::scan(&mut Reader::new(&self.event), |_, _| ()).unwrap_or(Event { raw: &[], body: &self.event });
+        let event = Event::scan(&mut Reader::new(&self.event), |_, _| ())
+            .unwrap_or(Event { body: &self.event, ..Event::default() });
         let mut line = serializer.serialize_map(None)?;
         line.serialize_entry("received", &crate::time::show(self.received_ms))?;
         line.serialize_entry("sink", &self.sink)?;

@@ -5,16 +5,25 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use roaring::RoaringTreemap;
+
 use super::ledger::RejectChange;
 use super::reject_lines::{Line, Lines, Part, Reject, writer};
 use crate::disk::{Directory, Disk, DiskFile};
 
 pub const REJECT_FILE: &str = "rejects.jsonl";
 
+/// The events of the last retry, and how many of them were rejected again.
+#[derive(Default)]
+pub struct RetryWatch {
+    pub numbers: RoaringTreemap,
+    pub came_back: u64,
+}
+
 /// Its methods block, but for `bytes`.
 ///
 /// A change goes from [`Self::begin`] to [`Self::end`], with the ledger saved after the one and before the other.
-/// Meanwhile the file has a second name, so that a change that a crash broke off is settled even if an operator has
+/// Meanwhile the file has a second name, so that a change that a crash broke off is resolved even if an operator has
 /// renamed the file since.
 pub struct RejectLog {
     disk: Arc<dyn Disk>,
@@ -92,7 +101,7 @@ impl RejectLog {
     }
 
     /// Takes out of the file what the change says does not count. It can be repeated.
-    pub fn settle(&self, change: &RejectChange) -> io::Result<()> {
+    pub fn resolve(&self, change: &RejectChange) -> io::Result<()> {
         let file = self.changing()?;
         let size = file.size()?;
         match change {

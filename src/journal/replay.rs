@@ -10,6 +10,7 @@ use super::channel::Channel;
 use super::claim::{Claim, Taken};
 use super::delivery::{Portion, first_stretch};
 use super::log::Read;
+use super::reading;
 use super::record::Record;
 use super::segment::Cursor;
 
@@ -51,7 +52,7 @@ impl Replay {
                 let read;
                 (read, self.cursor) = reading.await;
                 self.reading = None;
-                let gone = self.channel.write_off(&read, self.events.numbers());
+                let gone = reading::write_off(&self.channel, &read, self.events.numbers());
                 *self.events.numbers() -= gone;
                 if let Read::Records(records) = read {
                     self.records = records.into();
@@ -65,7 +66,7 @@ impl Replay {
             self.records.clear();
             let (channel, cursor, wanted) =
                 (self.channel.clone(), self.cursor.take(), first_stretch(self.events.numbers()));
-            self.reading = Some(async move { channel.read(cursor, wanted).await }.boxed());
+            self.reading = Some(async move { reading::read(&channel, cursor, wanted).await }.boxed());
         }
     }
 

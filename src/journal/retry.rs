@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::channel::{AppendError, Channel};
 use super::reject_lines::{Choice, Line, Lines};
+use super::rejecting;
 use super::settings::Full;
 use crate::disk::DiskFile;
 use crate::event::BatchBuilder;
@@ -34,7 +35,7 @@ pub struct Retried {
 /// Moves the chosen events from the reject file into the journal, with `headers` set. Whatever is killed and whenever,
 /// each is in exactly one of the two. One retry at a time may run on a channel.
 pub async fn retry(channel: &Channel, choice: &Choice, headers: &[(String, String)]) -> Result<(), RetryError> {
-    *channel.reject_turn().await? = Default::default();
+    *rejecting::turn(channel).await? = Default::default();
     // Events that come back are appended past this end.
     let log = channel.rejects.clone();
     let mut unread = 0..channel.env.offload(move || log.look()).await?;
@@ -43,7 +44,7 @@ pub async fn retry(channel: &Channel, choice: &Choice, headers: &[(String, Strin
             return Err(RetryError::Full(full));
         }
         // In this order, since a sink that holds a large record may be waiting to reject it.
-        let (_memory, mut watch) = (channel.env.large_records.take().await, channel.reject_turn().await?);
+        let (_memory, mut watch) = (channel.env.large_records.take().await, rejecting::turn(channel).await?);
         let (log, choice, headers) = (channel.rejects.clone(), choice.clone(), headers.to_vec());
         let step = channel.env.offload(move || read_step(&*log.begin()?, unread, &choice, &headers)).await?;
         unread = step.unread;
@@ -51,7 +52,7 @@ pub async fn retry(channel: &Channel, choice: &Choice, headers: &[(String, Strin
             let record = channel.append_retried(step.batch.finish(), step.lines).await?;
             watch.numbers.insert_range(record.numbers());
         }
-        channel.end_reject_change().await?;
+        rejecting::end_change(channel).await?;
     }
     rewrite(channel, |_| false).await.map(drop)
 }
@@ -68,7 +69,7 @@ pub async fn discard(channel: &Channel, choice: Choice) -> Result<u64, RetryErro
 }
 
 async fn rewrite(channel: &Channel, unwanted: impl Fn(&Line) -> bool + Send + 'static) -> Result<u64, RetryError> {
-    let (_memory, _turn) = (channel.env.large_records.take().await, channel.reject_turn().await?);
+    let (_memory, _turn) = (channel.env.large_records.take().await, rejecting::turn(channel).await?);
     let log = channel.rejects.clone();
     Ok(channel.env.offload(move || log.rewrite(unwanted)).await?)
 }

@@ -13,7 +13,6 @@ use roaring::RoaringTreemap;
 
 use super::channel::Channel;
 use super::claim::Claim;
-
 use super::segment::is_bad_sector;
 use crate::disk::{Disk, Listed};
 use crate::limits::{DISK_RETRY, STAGED_READ};
@@ -74,7 +73,7 @@ pub(super) fn remove_leftovers(disk: &dyn Disk, dir: &Path, listing: &[Listed]) 
 
 impl Staged {
     pub fn new(channel: &Arc<Channel>) -> Self {
-        let number = channel.last_scratch.fetch_add(1, Relaxed) + 1;
+        let number = channel.staging.last_scratch.fetch_add(1, Relaxed) + 1;
         let (path, events) = (channel.dir.join(format!("{number}{ENDING}")), channel.empty_claim());
         Self {
             channel: channel.clone(),
@@ -134,7 +133,7 @@ impl Staged {
             }
             io::Result::Ok(Extent { checksum: checksum.finalize(), ..extent })
         };
-        let extent = self.channel.env.offload(write).await.inspect_err(|error| {
+        let extent = self.on_thread(write).await.inspect_err(|error| {
             self.channel.stats.put_errors.add(1);
             tracing::warn!(
                 channel = self.channel.name,
@@ -143,11 +142,23 @@ impl Staged {
         });
         let extent = extent.ok()?;
         let end = extent.offset + extent.len as u64;
-        self.channel.staged_bytes.fetch_add(end - offset, Relaxed);
+        self.channel.staging.bytes.fetch_add(end - offset, Relaxed);
         self.on_disk = Some(end);
         self.units.pop_back_if(|_| last.is_some());
         self.units.push_back(Unit::OnDisk(extent));
         Some(())
+    }
+
+    async fn on_thread<T: Send + 'static>(&self, call: impl FnOnce() -> T + Send + 'static) -> T {
+        // The turn goes with the call, which runs to its end even if this caller stops waiting.
+        let turn = self.channel.staging.calls.clone().acquire_owned().await;
+        self.channel
+            .env
+            .offload(move || {
+                let _turn = turn;
+                call()
+            })
+            .await
     }
 
     /// The next unit. Its events stay here until [`Self::into_claim`].
@@ -169,7 +180,7 @@ impl Staged {
         loop {
             let (disk, path) = (self.channel.env.disk.clone(), self.path.clone());
             let read = move || read_back(&*disk, &path, extent);
-            let error = match self.channel.env.offload(read).await {
+            let error = match self.on_thread(read).await {
                 Ok(found) => return found,
                 Err(error) => error,
             };
@@ -191,9 +202,9 @@ impl Staged {
         while self.next().await.is_some() {}
         if let Some(len) = self.on_disk.take() {
             let (disk, path) = (self.channel.env.disk.clone(), self.path.clone());
-            self.channel.staged_bytes.fetch_sub(len, Relaxed);
+            self.channel.staging.bytes.fetch_sub(len, Relaxed);
             // The next start removes what this cannot.
-            let _ = self.channel.env.offload(move || disk.remove(&path)).await;
+            let _ = self.on_thread(move || disk.remove(&path)).await;
         }
         self.events.take()
     }

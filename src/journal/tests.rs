@@ -28,6 +28,7 @@ const SIZES: Sizes = Sizes {
     store_budget: 0,
     file_buffers: 0,
     writing: 0,
+    writing_runs: 0,
     all_files: 0,
     open_files: 0,
     streamed_files: 0,
@@ -172,7 +173,7 @@ fn a_reject_file_that_is_moved_away_gets_no_more_lines() {
             let mut event = BatchBuilder::default();
             event.push(&[("k", "v")], body);
             let reject = Reject { received_ms: 0, sink: "k".into(), reason: "why".into(), event: event.finish().bytes };
-            channel.reject(vec![reject], &mut channel.empty_claim()).await.unwrap()
+            super::rejecting::append(&channel, vec![reject], &mut channel.empty_claim()).await.unwrap()
         };
         reject(b"first").await;
         let (file, moved) = (channel.dir.join(REJECT_FILE), channel.dir.join("moved"));

@@ -52,13 +52,12 @@ async fn rewrite_one(channel: &Channel, before: u64) {
     };
     let mut old = channel.log.sealed().into_iter().take_while(|sealed| sealed.numbers.end <= before);
     let Some(Sealed { segment, numbers }) = old.find(is_worth_it) else { return };
+    // What is left out must count as delivered on disk too.
+    let keep = channel.save_with(|ledger| within(ledger.undelivered(), numbers)).await;
     // The segment may hold a large record.
     let Some(_turn) = channel.env.large_records.try_take() else { return };
-    let keep = within(channel.ledger().undelivered(), numbers);
-    // What is left out must count as delivered on disk too.
-    let saved = channel.save().await;
     let log = channel.log.clone();
-    if let Err(error) = channel.env.offload(move || log.rewrite(&segment, &keep, saved)).await {
+    if let Err(error) = channel.env.offload(move || log.rewrite(&segment, &keep)).await {
         tracing::debug!(channel = channel.name, "a segment stays as it is: {error}");
     }
 }

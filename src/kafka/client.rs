@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -71,6 +72,8 @@ pub(super) struct Context {
     /// A call that times out does not say why.
     last_trouble: Mutex<Option<String>>,
     rebalance: Mutex<Option<Polled>>,
+    /// Set from a revocation until the next poll answers it.
+    is_revoked: AtomicBool,
 }
 
 impl Context {
@@ -101,14 +104,15 @@ impl ClientContext for Context {
 }
 
 impl ConsumerContext for Context {
-    /// librdkafka neither fetches nor rejoins until the assignment is answered, which `read_from` does.
+    /// librdkafka neither fetches nor rejoins until a change is answered, which `read_from` or the next poll does.
     fn rebalance(&self, consumer: &BaseConsumer<Self>, kind: RDKafkaRespErr, partitions: &mut TopicPartitionList) {
-        let is_closing = consumer.subscription().is_ok_and(|topics| topics.count() == 0);
-        if kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS && !is_closing {
+        if consumer.subscription().is_ok_and(|topics| topics.count() == 0) {
+            // The client is closing, and nobody else would answer.
+            let _ = consumer.unassign();
+        } else if kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
             *self.rebalance.lock() = Some(Polled::Assigned(offsets_in(partitions).into_keys().collect()));
         } else {
-            // It fails only for a client that is closing.
-            let _ = consumer.unassign();
+            self.is_revoked.store(true, Relaxed);
             *self.rebalance.lock() = Some(Polled::Revoked);
         }
     }
@@ -294,6 +298,9 @@ fn passes(error: &KafkaError) -> bool {
 impl Member for Client {
     async fn poll(&self, receiver: Receiver, mut wait: Duration) -> Result<Polled> {
         let poll = self.call("read", move |consumer| {
+            if consumer.context().is_revoked.swap(false, Relaxed) {
+                consumer.unassign()?;
+            }
             loop {
                 match consumer.poll(std::mem::take(&mut wait)) {
                     Some(Ok(message)) if !show(&message, &receiver) => return Ok(Polled::Full),

@@ -107,6 +107,7 @@ pub enum Polled {
     /// The group has a new generation, so no commit of an earlier one can take effect any more. Nothing is fetched until
     /// [`Member::read_from`].
     Assigned(Vec<TopicPartition>),
+    /// The member keeps its generation until the next poll, so a commit that is on its way stays one of that generation.
     Revoked,
 }
 

@@ -97,18 +97,19 @@ async fn answer(monitor: Arc<Monitor>, mut stream: UnixStream) -> io::Result<()>
     match Request::from_line(&request)? {
         Request::Status => send(&mut stream, &monitor.report()).await,
         Request::Drain => {
+            let watching = monitor.drain_watchers.token();
             monitor.drain.cancel();
-            loop {
+            while !monitor.drained.is_cancelled() {
                 let started = Instant::now();
                 send(&mut stream, &monitor.report()).await?;
-                // A report lists every file, and with thousands of them must not take the drain's time. But the last one
-                // cannot wait, as the process ends soon after its channels.
-                let next = Instant::now() + (started.elapsed() * 20).min(REFRESH * 20);
-                tokio::time::sleep(REFRESH).await;
-                while Instant::now() < next && !monitor.pipeline.channels().is_empty() {
-                    tokio::time::sleep(REFRESH).await;
-                }
+                // A report lists every file, and with thousands of them must not take the drain's time.
+                let pause = (started.elapsed() * 20).clamp(REFRESH, REFRESH * 20);
+                monitor.drained.run_until_cancelled(tokio::time::sleep(pause)).await;
             }
+            send(&mut stream, &monitor.report()).await?;
+            drop(watching);
+            // The end of the stream says that the process has ended.
+            std::future::pending().await
         }
         Request::Tail(filter) => {
             let mut samples = monitor.pipeline.pool.tap.watch(filter);

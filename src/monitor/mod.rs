@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use faults::Fault;
 
@@ -25,6 +26,10 @@ pub struct Monitor {
     pub reloads: Mutex<Reloads>,
     /// Cancelled when an operator asks for a drain.
     pub drain: CancellationToken,
+    /// Cancelled when that drain is done.
+    pub drained: CancellationToken,
+    /// Each `millpond drain` holds a token until it has been told so.
+    pub drain_watchers: TaskTracker,
     /// One retry or discard at a time.
     pub changing_rejects: Arc<tokio::sync::Mutex<()>>,
 }

@@ -230,7 +230,7 @@ impl Announcer {
         };
         for _ in 0..=MANIFEST_WRITES {
             // An earlier draft may still be renamed over it, until the recovery has deleted that.
-            let has_draft = committer.has_scratch_in(target.directory);
+            let has_draft = committer.has_temporary_in(target.directory);
             // An object is replaced only if it has not changed since before the counts were read.
             let version = target.store.version(&path).await?;
             let found = match target.store.read_whole(&path, manifest::MAX_BYTES).await {

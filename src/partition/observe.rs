@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::senders::{UNNAMED, sender_name};
 use super::settings::{NEVER, Settings};
 use crate::avro::Reader;
-use crate::event::{Batch, Event, TIMESTAMP, parse_long};
+use crate::event::{Batch, Event, parse_long};
 use crate::time::Slots;
 
 /// Upper bounds, in seconds past the end of the event's period.
@@ -27,64 +27,51 @@ pub struct Observed {
     pub received_ms: i64,
 }
 
-pub fn senders_of(settings: &Settings, batch: &Batch, received_ms: i64) -> HashMap<String, i64> {
-    let Some(header) = settings.marking.as_ref().and_then(|marking| marking.sender_header.as_ref()) else {
-        return Default::default();
-    };
-    let (mut reader, mut latest) = (Reader::new(&batch.bytes), HashMap::<&[u8], i64>::default());
-    for _ in 0..batch.count {
-        let (mut sender, mut timestamp) = (None, None);
-        let _ = Event::scan(&mut reader, |key, value| {
-            if key == header.as_bytes() {
-                sender = Some(value);
-            } else if key == TIMESTAMP {
-                timestamp = Some(value);
+impl Observed {
+    /// `heard` is told the end of each period that the batch has events for.
+    pub fn of(
+        batch: &Batch,
+        received_ms: i64,
+        settings: &Settings,
+        slots: &mut Slots,
+        mut heard: impl FnMut(i64),
+    ) -> Self {
+        let sender_header = settings.marking.as_ref().and_then(|marking| marking.sender_header.as_ref());
+        let (mut lateness, mut latest) = (Lateness::default(), HashMap::<&[u8], i64>::default());
+        let mut note = |period_end: i64, events: u64| {
+            heard(period_end);
+            lateness.add(received_ms.saturating_sub(period_end).max(0), events);
+        };
+        let (mut reader, mut run_end, mut run_events) = (Reader::new(&batch.bytes), i64::MAX, 0);
+        for _ in 0..batch.count {
+            let mut sender = None;
+            let event = Event::scan(&mut reader, |key, value| {
+                if sender_header.is_some_and(|name| name.as_bytes() == key) {
+                    sender = Some(value);
+                }
+            });
+            let own_time = || event.ok()?.timestamp.and_then(parse_long);
+            let Some(time) = (if settings.local_time { Some(received_ms) } else { own_time() }) else { continue };
+            if let Some(sender) = sender {
+                let known = latest.entry(sender).or_insert(NEVER);
+                *known = time.min(received_ms).max(*known);
             }
-        });
-        let time = if settings.local_time { Some(received_ms) } else { timestamp.and_then(parse_long) };
-        if let Some((sender, time)) = sender.zip(time) {
-            let known = latest.entry(sender).or_insert(NEVER);
-            *known = time.min(received_ms).max(*known);
+            let Some(slot) = slots.of(time) else { continue };
+            if slot.period_end != run_end {
+                note(run_end, run_events);
+                (run_end, run_events) = (slot.period_end, 0);
+            }
+            run_events += 1;
         }
+        note(run_end, run_events);
+        let named = latest.into_iter().map(|(name, time)| (sender_name(Some(name)).into_owned(), time));
+        Self { lateness, senders: named.filter(|(name, _)| name != UNNAMED).collect(), received_ms }
     }
-    latest
-        .into_iter()
-        .map(|(name, time)| (sender_name(Some(name)).into_owned(), time))
-        .filter(|(name, _)| name != UNNAMED)
-        .collect()
 }
 
-/// `heard` is told the end of each period that the batch has events for.
-pub fn lateness_of(
-    settings: &Settings,
-    slots: &mut Slots,
-    batch: &Batch,
-    received_ms: i64,
-    mut heard: impl FnMut(i64),
-) -> Lateness {
-    let mut lateness = Lateness::default();
-    let mut note = |period_end: i64, events: u64| {
-        heard(period_end);
-        let late_ms = received_ms.saturating_sub(period_end).max(0);
-        lateness.counts[LATENESS.partition_point(|bound| bound * 1000 < late_ms)] += events;
-        lateness.seconds += late_ms as f64 / 1000.0 * events as f64;
-    };
-    if settings.local_time {
-        slots.of(received_ms).into_iter().for_each(|slot| note(slot.period_end, batch.count.into()));
-        return lateness;
+impl Lateness {
+    fn add(&mut self, late_ms: i64, events: u64) {
+        self.counts[LATENESS.partition_point(|bound| bound * 1000 < late_ms)] += events;
+        self.seconds += late_ms as f64 / 1000.0 * events as f64;
     }
-    let (mut reader, mut run_end, mut run_events) = (Reader::new(&batch.bytes), i64::MAX, 0);
-    for _ in 0..batch.count {
-        let mut timestamp = None;
-        let _ =
-            Event::scan(&mut reader, |key, value| timestamp = if key == TIMESTAMP { Some(value) } else { timestamp });
-        let Some(slot) = timestamp.and_then(parse_long).and_then(|ms| slots.of(ms)) else { continue };
-        if slot.period_end != run_end {
-            note(run_end, run_events);
-            (run_end, run_events) = (slot.period_end, 0);
-        }
-        run_events += 1;
-    }
-    note(run_end, run_events);
-    lateness
 }

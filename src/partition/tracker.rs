@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::collector_state::CollectorState;
 use super::holds::{Closed, Closing, Held, Holds, Survey};
-use super::observe::{self, Lateness, Observed};
+use super::observe::{Lateness, Observed};
 use super::readiness::Readiness;
 use super::senders::{self, Awaited};
 use super::settings::{NEVER, Settings};
@@ -174,15 +174,13 @@ impl PartitionTracker {
     pub fn observe(&self, batch: &Batch, received_ms: i64) -> Observed {
         // All senders of the channel come through here, so the batch is read under no lock.
         let mut slots = self.state.lock().slots.take();
-        let senders = observe::senders_of(&self.settings, batch, received_ms);
         let mut period_ends = Vec::new();
-        let lateness =
-            observe::lateness_of(&self.settings, &mut slots, batch, received_ms, |end| period_ends.push(end));
+        let observed = Observed::of(batch, received_ms, &self.settings, &mut slots, |end| period_ends.push(end));
         let state = &mut *self.state.lock();
         let closed = state.last_barrier();
         state.readiness.heard(period_ends.into_iter().filter(|end| *end > closed).min());
         state.slots = slots;
-        Observed { lateness, senders, received_ms }
+        observed
     }
 
     /// A refused batch comes again, and must count once.

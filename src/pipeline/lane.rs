@@ -313,13 +313,14 @@ impl Lane {
         } else if !sinks.is_empty() {
             self.run(Vec::new()).await;
         }
-        let (overview, dir) = (self.channel.overview(), &self.channel.dir);
-        let is_empty = overview.undelivered == 0 && overview.reject_bytes == 0;
         if !is_draining && !self.is_empty() {
             return None;
         }
         let in_doubt = self.recovery.creates_in_doubt().await;
         self.close().await;
+        // The close has looked whether the reject file is still there.
+        let (overview, dir) = (self.channel.overview(), &self.channel.dir);
+        let is_empty = overview.undelivered == 0 && overview.reject_bytes == 0;
         let (name, mut chores) = (self.name(), self.parts.lock().chores.clone());
         chores.extend((overview.undelivered > 0).then(|| {
             format!(

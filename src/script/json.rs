@@ -1,13 +1,11 @@
 //! JSON for scripts. Unlike Rhai's own, it is strict, and no number loses a digit.
 
-use std::collections::BTreeMap;
-
 use rhai::{Array, Dynamic, Map};
-use serde::de::{Deserializer, Error, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::{Fallible, budget, stop};
-use crate::event::JsonObject;
+use super::budget::{self, Exceeded};
+use super::{Fallible, stop};
+use crate::event::json::{self, BadJson};
 
 const MAX_DEPTH: usize = 64;
 
@@ -24,41 +22,50 @@ fn exact_text(value: &Dynamic) -> Option<String> {
     value.read_lock::<Exact>().map(|exact| exact.0.clone())
 }
 
+#[derive(Debug, thiserror::Error)]
+enum Unreadable {
+    #[error(transparent)]
+    Syntax(#[from] BadJson),
+    #[error("it nests more than {MAX_DEPTH} deep")]
+    TooDeep,
+    #[error("a string in it has half a surrogate pair")]
+    NotUnicode,
+    #[error(transparent)]
+    Exceeded(#[from] Exceeded),
+}
+
 pub fn parse(text: &str) -> Fallible<Dynamic> {
-    let whole = serde_json::from_str::<&RawValue>(text.trim_start_matches('\u{feff}'));
-    whole.and_then(|whole| value(whole.get(), 0)).map_err(|why| match budget::check_memory() {
-        Ok(()) => format!("it is no JSON: {why}").into(),
-        Err(exceeded) => stop(exceeded),
+    let text = text.trim_start_matches('\u{feff}');
+    let checked = if text.starts_with(['{', '[']) { Ok(text) } else { json::value(text) };
+    checked.map_err(Unreadable::from).and_then(|text| value(text, 0)).map_err(|why| match why {
+        Unreadable::Exceeded(exceeded) => stop(exceeded),
+        why => format!("it is no JSON: {why}").into(),
     })
 }
 
-/// `text` is valid, and has no blanks around it.
-fn value(text: &str, depth: usize) -> serde_json::Result<Dynamic> {
-    budget::check_memory().map_err(Error::custom)?;
+/// `text` begins with its value. An object or an array is checked here, and any other value has been.
+fn value(text: &str, depth: usize) -> Result<Dynamic, Unreadable> {
+    budget::check_memory()?;
+    let string = |text| json::unquoted(text).ok_or(Unreadable::NotUnicode);
     Ok(match text.as_bytes().first() {
-        Some(b'{' | b'[') if depth == MAX_DEPTH => {
-            return Err(Error::custom(format!("it nests more than {MAX_DEPTH} deep")));
-        }
+        Some(b'{' | b'[') if depth == MAX_DEPTH => return Err(Unreadable::TooDeep),
         Some(b'{') => {
             let mut map = Map::new();
-            for (name, member) in JsonObject::parse(text.as_bytes())?.members(text) {
+            json::members::<Unreadable>(text, |name, member| {
                 map.insert((*string(name)?).into(), value(member, depth + 1)?);
-            }
-            map.into()
+                Ok(())
+            })?;
+            Dynamic::from_map(map)
         }
-        Some(b'[') => serde_json::Deserializer::from_str(text).deserialize_seq(Items { depth })?.into(),
+        Some(b'[') => {
+            let mut array = Array::new();
+            json::items(text, |item| value(item, depth + 1).map(|item| array.push(item)))?;
+            Dynamic::from_array(array)
+        }
         Some(b'"') => (*string(text)?).into(),
         Some(b't' | b'f') => (text == "true").into(),
         Some(b'n') => Dynamic::UNIT,
         _ => number(text),
-    })
-}
-
-fn string(quoted: &str) -> serde_json::Result<std::borrow::Cow<'_, str>> {
-    Ok(if quoted.contains('\\') {
-        serde_json::from_str::<String>(quoted)?.into()
-    } else {
-        quoted[1..quoted.len() - 1].into()
     })
 }
 
@@ -74,32 +81,12 @@ fn number(text: &str) -> Dynamic {
     text.parse().ok().map(Dynamic::from_int).or_else(float).unwrap_or_else(|| Dynamic::from(Exact(text.to_owned())))
 }
 
-struct Items {
-    depth: usize,
-}
-
-impl<'a> Visitor<'a> for Items {
-    type Value = Array;
-
-    fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        out.write_str("an array")
-    }
-
-    fn visit_seq<A: SeqAccess<'a>>(self, mut items: A) -> Result<Array, A::Error> {
-        let mut array = Array::new();
-        while let Some(item) = items.next_element::<&RawValue>()? {
-            array.push(value(item.get(), self.depth + 1).map_err(Error::custom)?);
-        }
-        Ok(array)
-    }
-}
-
 pub fn print(value: &Dynamic) -> Fallible<String> {
     print_with(&Printed { value, depth: 0 })
 }
 
 pub fn print_map(map: &Map) -> Fallible<String> {
-    print_with(&members(map, 0))
+    print_with(&Members { map, depth: 0 })
 }
 
 fn print_with(value: &impl serde::Serialize) -> Fallible<String> {
@@ -111,8 +98,15 @@ struct Printed<'a> {
     depth: usize,
 }
 
-fn members(map: &Map, depth: usize) -> BTreeMap<&str, Printed<'_>> {
-    map.iter().map(|(name, value)| (name.as_str(), Printed { value, depth: depth + 1 })).collect()
+struct Members<'a> {
+    map: &'a Map,
+    depth: usize,
+}
+
+impl serde::Serialize for Members<'_> {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_map(self.map.iter().map(|(name, value)| (name.as_str(), Printed { value, depth: self.depth + 1 })))
+    }
 }
 
 impl serde::Serialize for Printed<'_> {
@@ -122,7 +116,7 @@ impl serde::Serialize for Printed<'_> {
         if depth > MAX_DEPTH {
             Err(Error::custom(format!("it nests more than {MAX_DEPTH} deep")))
         } else if let Ok(map) = value.as_map_ref() {
-            members(&map, depth).serialize(out)
+            Members { map: &map, depth }.serialize(out)
         } else if let Ok(array) = value.as_array_ref() {
             out.collect_seq(array.iter().map(|value| Printed { value, depth: depth + 1 }))
         } else if let Some(text) = exact_text(value) {

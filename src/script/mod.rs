@@ -32,6 +32,8 @@ struct Compiled {
     text: String,
     engine: Engine,
     tree: AST,
+    /// A script that does not name the variable is spared the work of making it.
+    names_headers: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -105,7 +107,8 @@ fn stop(why: impl ToString) -> Box<EvalAltResult> {
 
 fn emit(body: Dynamic, headers: Dynamic) -> Fallible<()> {
     let mut draft = Draft::default();
-    store(body, headers, &mut draft)?;
+    draft.body = body_of(body)?.into();
+    store_headers(headers, &mut draft)?;
     DECISION.with_borrow_mut(|Decision { emitted, .. }| {
         emitted.push(draft);
         if emitted.len() > EMITTED_EVENTS {
@@ -116,15 +119,18 @@ fn emit(body: Dynamic, headers: Dynamic) -> Fallible<()> {
     })
 }
 
+fn body_of(value: Dynamic) -> Fallible<Vec<u8>> {
+    match value.flatten() {
+        body if body.is_string() => Ok(body.into_string()?.into_bytes()),
+        body if body.is_blob() => Ok(body.into_blob()?),
+        other => Err(format!("the body is of type {}. Make it a string, as with to_json", other.type_name()).into()),
+    }
+}
+
 /// A header that the script has not changed keeps its place, and its bytes if they are not UTF-8.
-fn store(body: Dynamic, headers: Dynamic, draft: &mut Draft) -> Fallible<()> {
-    let (body, headers) = (body.flatten(), headers.flatten());
-    draft.body = Cow::Owned(match body.type_name() {
-        _ if body.is_string() => body.into_string()?.into_bytes(),
-        _ if body.is_blob() => body.into_blob()?,
-        other => return Err(format!("the body is of type {other}. Make it a string, as with to_json").into()),
-    });
-    let mut headers: Map = headers.try_cast().ok_or("the headers are no map. Write them as #{name: value}")?;
+fn store_headers(headers: Dynamic, draft: &mut Draft) -> Fallible<()> {
+    let mut headers: Map =
+        headers.flatten().try_cast().ok_or("the headers are no map. Write them as #{name: value}")?;
     headers.retain(|_, value| !value.is_unit());
     let text = |name: &str, value: Dynamic| match value.flatten() {
         value if value.is_map() || value.is_array() || value.is_blob() || value.is_fnptr() => {
@@ -156,7 +162,8 @@ impl Script {
         let engine = engine(name, zone);
         let tree = engine.compile_with_scope(&scope(Dynamic::UNIT, Map::new()), text);
         let tree = tree.map_err(|error| SyntaxError { line: error.position().line(), message: error.0.to_string() })?;
-        Ok(Self(Arc::new(Compiled { name: name.to_owned(), text: text.to_owned(), engine, tree })))
+        let names_headers = text.contains("headers");
+        Ok(Self(Arc::new(Compiled { name: name.to_owned(), text: text.to_owned(), engine, tree, names_headers })))
     }
 
     /// Whether its text speaks of the header, so that it may well set it.
@@ -181,7 +188,7 @@ impl Script {
         let body =
             str::from_utf8(&draft.body).map_or_else(|_| Dynamic::from_blob(draft.body.to_vec()), |text| text.into());
         let headers = draft.headers.iter().map(|(name, value)| ((*text_of(name)).into(), (*text_of(value)).into()));
-        let mut scope = scope(body, headers.collect());
+        let mut scope = scope(body, if self.0.names_headers { headers.collect() } else { Map::new() });
         let result = self.0.engine.run_ast_with_scope(&mut scope, &self.0.tree);
         let [body, headers] =
             ["body", "headers"].map(|name| scope.get(name).map(Dynamic::flatten_clone).unwrap_or_default());
@@ -190,7 +197,13 @@ impl Script {
             captured.clone().write_lock::<Dynamic>().map(|mut value| value.take());
         }
         result?;
-        if DECISION.with_borrow(|decision| decision.is_dropped) { Ok(()) } else { store(body, headers, draft) }
+        // With one owner, a string is not copied again.
+        drop(scope);
+        if DECISION.with_borrow(|decision| decision.is_dropped) {
+            return Ok(());
+        }
+        draft.body = body_of(body)?.into();
+        if self.0.names_headers { store_headers(headers, draft) } else { Ok(()) }
     }
 
     fn failure(&self, mut error: EvalAltResult) -> Failure {

@@ -204,6 +204,7 @@ struct View {
     generation: Option<u64>,
     positions: ByPartition<i64>,
     is_paused: bool,
+    is_revoked: bool,
 }
 
 impl FakeMember {
@@ -213,11 +214,14 @@ impl FakeMember {
         if broker.down {
             return Ok(None);
         }
+        if view.is_revoked {
+            *view = View { id: view.id, ..View::default() };
+        }
         broker.rebalance(world);
         let is_member = broker.members.get_mut(&view.id).map(|member| member.seen_ms = world.now_ms()).is_some();
         let is_current = is_member && !broker.is_rebalancing;
         if view.generation.is_some_and(|own| !is_current || own != broker.generation) && !world.one_in(3) {
-            *view = View { id: view.id, ..View::default() };
+            view.is_revoked = true;
             return Ok(Some(Polled::Revoked));
         } else if view.generation.is_none() && !is_member {
             (broker.joins, broker.is_rebalancing) = (broker.joins + 1, true);
@@ -259,7 +263,7 @@ impl Member for FakeMember {
             return Ok(polled);
         }
         sleep(wait).await;
-        Ok(Polled::Idle(ByPartition::new()))
+        Ok(Polled::Idle(self.view.lock().positions.clone()))
     }
 
     async fn read_from(&self, offsets: &ByPartition<i64>) -> Result<()> {

@@ -87,18 +87,23 @@ impl Charge {
 
     /// The charge lasts for as long as the store's client keeps any part of the bytes.
     pub fn attach(mut self, bytes: Vec<u8>) -> Bytes {
-        struct Charged {
-            bytes: Vec<u8>,
-            _charge: Charge,
-        }
-        impl AsRef<[u8]> for Charged {
-            fn as_ref(&self) -> &[u8] {
-                &self.bytes
-            }
-        }
         self.resize(bytes.capacity());
-        Bytes::from_owner(Charged { bytes, _charge: self })
+        tied(bytes, self)
     }
+}
+
+/// `guard` is dropped with the last part of the bytes.
+pub fn tied(bytes: impl AsRef<[u8]> + Send + 'static, guard: impl Send + 'static) -> Bytes {
+    struct Tied<B, G> {
+        bytes: B,
+        _guard: G,
+    }
+    impl<B: AsRef<[u8]>, G> AsRef<[u8]> for Tied<B, G> {
+        fn as_ref(&self) -> &[u8] {
+            self.bytes.as_ref()
+        }
+    }
+    Bytes::from_owner(Tied { bytes, _guard: guard })
 }
 
 impl Drop for Charge {

@@ -113,7 +113,7 @@ impl Dispatcher {
         {
             // Only a bug could have journalled an event that does not scan, and even then it must not stop the rest.
             let scanned = self.router.scan(&mut reader, &mut headers);
-            let event = scanned.unwrap_or(Event { raw: &[], body: &[] });
+            let event = scanned.unwrap_or_default();
             let refusal = scanned.err().map(|why| why.0).or(record.taken.batch().rejection(record.taken.next_index()));
             if let Some(reason) = refusal.map(str::to_owned) {
                 sample =
@@ -130,7 +130,7 @@ impl Dispatcher {
         }
         self.row.shrink();
         context.handle.stats.late.add(step.late_events);
-        step.touched.into_iter().for_each(|key| self.files.settle(key, now));
+        step.touched.into_iter().for_each(|key| self.files.end_step(key, now));
     }
 
     fn forget_old_routes(&mut self, now: Instant) {

@@ -140,17 +140,21 @@ impl OpenFiles {
         }
     }
 
-    pub fn settle(&mut self, key: usize, now: Instant) {
-        self.files[key].open.iter_mut().for_each(|file| file.settle(now));
+    pub fn end_step(&mut self, key: usize, now: Instant) {
+        self.files[key].open.iter_mut().for_each(|file| file.end_step(now));
     }
 
     fn facts(&self) -> impl Iterator<Item = (usize, Facts)> {
         self.files.iter().filter_map(|(key, file)| Some((key, file.open.as_ref()?.facts())))
     }
 
+    fn is_local(&self) -> bool {
+        self.settings.store.cluster.is_none()
+    }
+
     /// A local file holds its descriptor from its create on, and one in HDFS from its first write.
     fn holds_descriptor(&self, flow: Flow) -> bool {
-        self.settings.store.cluster.is_none() || flow != Flow::AtClose
+        self.is_local() || flow != Flow::AtClose
     }
 
     fn affordable_descriptors(&self) -> usize {
@@ -159,8 +163,9 @@ impl OpenFiles {
     }
 
     fn flow_of_next(&self) -> Flow {
-        let is_local = self.settings.store.cluster.is_none();
-        if self.settings.safety() == Safety::AtClose || !is_local && self.descriptors >= self.affordable_descriptors() {
+        if self.settings.safety() == Safety::AtClose
+            || !self.is_local() && self.descriptors >= self.affordable_descriptors()
+        {
             Flow::AtClose
         } else if self.streamed < self.context.pool.share(self.context.channel.env.sizes.streamed_files) {
             Flow::Streamed
@@ -171,7 +176,7 @@ impl OpenFiles {
 
     /// Closes the least recently used files until another may open. False if too many are still unfinished.
     pub fn make_room(&mut self) -> bool {
-        let (pool, is_local) = (&self.context.pool, self.settings.store.cluster.is_none());
+        let (pool, is_local) = (&self.context.pool, self.is_local());
         let affordable = match is_local {
             true => self.affordable_descriptors(),
             false => {

@@ -5,9 +5,12 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use tokio::sync::oneshot;
+use tokio_util::task::TaskTracker;
 
+use super::budget::tied;
 use super::pool::Context;
-use crate::commit::PendingFile;
+use crate::commit::FileInProgress;
 use crate::format::parquet::Assembler;
 use crate::journal::ledger::{Counts, Fill};
 use crate::journal::{Channel, Staged};
@@ -27,68 +30,87 @@ impl Gathered {
     }
 }
 
-pub fn cannot_encode(error: io::Error) -> Error {
+fn cannot_encode(error: io::Error) -> Error {
     Error::refused(Kind::File, format!("cannot encode: {error}"))
 }
 
-/// Moves all that is gathered into the pending file. After an error, its events are still in `gathered`.
+/// Waits for a unit or a row group that another thread is encoding.
+pub async fn encoded<T>(result: oneshot::Receiver<io::Result<T>>) -> Result<T> {
+    result.await.unwrap_or_else(|closed| Err(io::Error::other(closed))).map_err(cannot_encode)
+}
+
+/// Moves all that is gathered into the file. After an error, its events are still in `gathered`.
 ///
-/// The result is the file's turn at the memory for writing. The store may need that until the next sync or the close.
+/// The result ends once the store's client has let go of the last bytes, which takes a sync or the close. Until then, or
+/// until it is dropped, the file keeps its turn at the memory for writing.
 pub async fn write<'a>(
     context: &'a Arc<Context>,
     gathered: &mut Option<Gathered>,
     assembler: Option<Assembler>,
-    pending: &mut PendingFile,
-) -> Result<Option<impl Sized + use<'a>>> {
+    file: &mut FileInProgress,
+) -> Result<Option<impl Future<Output = ()> + use<'a>>> {
     let (Some(Gathered { units, .. }), sizes) = (gathered.as_mut(), context.channel.env.sizes) else { return Ok(None) };
     // A piece needs twice its size, and a file gets half of the sink's memory, so one that stalls leaves room for others.
     let groups_at_once = (sizes.writing / 4 / sizes.row_group).clamp(1, context.pool.cores);
     let largest =
         if assembler.is_some() { groups_at_once * sizes.row_group } else { sizes.part.max(UNSYNCED_AT_CLOSE) };
     let memory = context.memory_for_writing(2 * units.len().min(largest as u64) as u32).await;
+    let pieces = TaskTracker::new();
+    let mut output = Output { context, file, pieces: &pieces };
     match assembler {
-        Some(assembler) => write_row_groups(context, units, assembler, groups_at_once, pending).await?,
+        Some(assembler) => write_row_groups(units, assembler, groups_at_once, &mut output).await?,
         None => {
             while let Some(unit) = units.next().await {
-                put(context, unit, pending).await?;
+                output.put(unit).await?;
             }
         }
     }
     if let Some(Gathered { units, counts, fill }) = gathered.take() {
-        pending.holds(units.into_claim().await, &counts, fill);
+        file.holds(units.into_claim().await, &counts, fill);
     }
-    Ok(Some(memory))
+    pieces.close();
+    Ok(Some(async move {
+        pieces.wait().await;
+        drop(memory);
+    }))
 }
 
-async fn put(context: &Context, bytes: Bytes, pending: &mut PendingFile) -> Result<()> {
-    context.handle.stats.bytes.add(bytes.len() as u64);
-    pending.write_staged(bytes).await
+struct Output<'a> {
+    context: &'a Arc<Context>,
+    file: &'a mut FileInProgress,
+    /// Counts those that the store's client still has in memory.
+    pieces: &'a TaskTracker,
+}
+
+impl Output<'_> {
+    async fn put(&mut self, piece: Bytes) -> Result<()> {
+        self.context.handle.stats.bytes.add(piece.len() as u64);
+        self.file.write_staged(tied(piece, self.pieces.token())).await
+    }
 }
 
 /// They are encoded side by side, and written in order.
 async fn write_row_groups(
-    context: &Arc<Context>,
     units: &mut Staged,
     assembler: Assembler,
     at_once: usize,
-    pending: &mut PendingFile,
+    output: &mut Output<'_>,
 ) -> Result<()> {
     let (mut file, mut encoding) = (assembler.begin().map_err(cannot_encode)?, VecDeque::new());
     loop {
         while encoding.len() < at_once && !units.is_empty() {
             let (mut rows, mut bytes) = (Vec::new(), 0);
-            while bytes < context.channel.env.sizes.row_group
+            while bytes < output.context.channel.env.sizes.row_group
                 && let Some(unit) = units.next().await
             {
                 bytes += unit.len();
                 rows.push(unit);
             }
             let group = file.row_group(rows);
-            encoding.push_back(context.compute(move || group.encode()));
+            encoding.push_back(output.context.compute(move || group.encode()));
         }
         let Some(next) = encoding.pop_front() else { break };
-        let encoded = next.await.unwrap_or_else(|closed| Err(io::Error::other(closed)));
-        put(context, encoded.and_then(|group| file.append(group)).map_err(cannot_encode)?.into(), pending).await?;
+        output.put(file.append(encoded(next).await?).map_err(cannot_encode)?.into()).await?;
     }
-    put(context, file.finish().map_err(cannot_encode)?.into(), pending).await
+    output.put(file.finish().map_err(cannot_encode)?.into()).await
 }

@@ -7,12 +7,20 @@ use tokio::time::sleep;
 use super::handle::{Handle, View};
 use super::pool::Pool;
 use super::rejects::{RejectWrite, Rejects};
-use crate::journal::{Channel, Taken};
+use crate::journal::{Channel, Taken, rejecting};
 use crate::kafka::{Destination, Outbox, Outcome};
 use crate::limits::{KAFKA_BATCH, KAFKA_FAREWELL, SINK_TICK, back_off};
 
 /// Each costs memory in the client, however small it is.
 const EVENTS_AT_ONCE: u32 = 10_000;
+
+#[derive(Debug, thiserror::Error)]
+enum SendError {
+    #[error("{0}")]
+    Kafka(String),
+    #[error("cannot write {path}: {error}. Check the disk")]
+    Rejects { path: String, error: std::io::Error },
+}
 
 struct KafkaSink {
     handle: Arc<Handle>,
@@ -43,7 +51,7 @@ impl KafkaSink {
     async fn run(&self) {
         let (stop, mut failures) = (&self.handle.stop, 0);
         while let Some(records) = stop.run_until_cancelled(self.take()).await {
-            let paused = self.send(records).await.err();
+            let paused = self.send(records).await.err().map(|error| error.to_string());
             failures = if paused.is_some() { failures + 1 } else { 0 };
             if let Some(why) = &paused {
                 self.handle.stats.failures.add(1);
@@ -79,7 +87,7 @@ impl KafkaSink {
     }
 
     /// The events that have failed go back to waiting.
-    async fn send(&self, records: Vec<Taken>) -> Result<(), String> {
+    async fn send(&self, records: Vec<Taken>) -> Result<(), SendError> {
         let (Self { handle, channel, pool, outbox }, mut result) = (self, Ok(()));
         let batches: Vec<_> = records.iter().map(|taken| taken.batch().clone()).collect();
         let mut outcomes = outbox.send(&batches).await.into_iter();
@@ -97,7 +105,7 @@ impl KafkaSink {
                     Outcome::Rejected(reason) => rejects.push(event, &mut taken, reason),
                     Outcome::Failed(why) => {
                         taken.hand_next_to(&mut failed, None);
-                        result = Err(why);
+                        result = Err(SendError::Kafka(why));
                     }
                 }
             }
@@ -105,8 +113,8 @@ impl KafkaSink {
         handle.stats.stored.add(channel.discard(sent));
         if let Some(RejectWrite { rejects: lines, mut events, .. }) = rejects.begin_write() {
             let count = events.len();
-            let written = channel.reject(lines, &mut events).await;
-            written.map_err(|error| format!("cannot write {}: {error}. Check the disk", rejects.path))?;
+            let written = rejecting::append(channel, lines, &mut events).await;
+            written.map_err(|error| SendError::Rejects { path: rejects.path.to_string(), error })?;
             handle.stats.rejected.add(count);
         }
         result

@@ -39,7 +39,7 @@ pub struct OpenFile {
     first_unsynced: u64,
     period_end: Option<i64>,
     has_queued: bool,
-    unsettled: bool,
+    is_touched: bool,
     encoder: Encoder,
     encoder_memory: Charge,
     /// Set while the encoder holds a large event of a large record.
@@ -79,7 +79,7 @@ impl OpenFile {
             period_end: context.channel.ledger().files().get(&id).and_then(|entry| entry.period_end),
             // A unit that is staged shows nothing about the store.
             has_queued: flow != Flow::Streamed,
-            unsettled: false,
+            is_touched: false,
             encoder,
             encoder_memory: progress.account.charge(0),
             turn: None,
@@ -116,7 +116,7 @@ impl OpenFile {
         }
         self.fill.events += 1;
         self.fill.body_bytes += event.body.len() as u64;
-        !std::mem::replace(&mut self.unsettled, true)
+        !std::mem::replace(&mut self.is_touched, true)
     }
 
     /// For the event that has just been appended.
@@ -126,9 +126,9 @@ impl OpenFile {
         sender.into_iter().for_each(|name| self.counts.add_sender(name, 1));
     }
 
-    /// Does once for a record what need not be done for each event.
-    pub fn settle(&mut self, now: Instant) {
-        (self.unsettled, self.appended) = (false, now);
+    /// Does once for a step through a record what need not be done for each event.
+    pub fn end_step(&mut self, now: Instant) {
+        (self.is_touched, self.appended) = (false, now);
         self.dirty_since.get_or_insert(now);
         self.encoder_memory.resize(self.encoder.memory());
         // The first write shows whether the DataNodes work, and it is best to know early.

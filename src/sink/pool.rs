@@ -12,7 +12,8 @@ use super::handle::{Handle, Stats};
 use super::tap::Tap;
 use crate::commit::Recovery;
 use crate::journal::Channel;
-use crate::limits::{CREATES_AT_ONCE, FILE_CALLS_AT_ONCE, MIB, Sizes, TIMED_SYNCS_A_SECOND, WRITING_IN_OTHER_SINKS};
+use crate::limits::{CLOSES_AT_ONCE, CREATES_AT_ONCE, MIB, Sizes, TIMED_SYNCS_A_SECOND, WRITING_IN_OTHER_SINKS};
+use crate::store::Safety;
 
 /// What a file costs while it is written, however small it is. So it also limits how many are written at once.
 const LEAST_FOR_WRITING: u32 = MIB as u32;
@@ -28,9 +29,12 @@ pub(super) struct Context {
 }
 
 impl Context {
-    pub fn new(recovery: Arc<Recovery>, pool: Arc<Pool>, handle: Arc<Handle>) -> Arc<Self> {
+    /// `safety` is what the format and the store allow.
+    pub fn new(recovery: Arc<Recovery>, pool: Arc<Pool>, handle: Arc<Handle>, safety: Safety) -> Arc<Self> {
         let channel = recovery.committer.channel.clone();
-        let (creates, writing) = (Semaphore::new(CREATES_AT_ONCE), Semaphore::new(channel.env.sizes.writing));
+        let Sizes { writing, writing_runs, .. } = channel.env.sizes;
+        let writing = Semaphore::new(if safety == Safety::AtClose { writing } else { writing_runs });
+        let creates = Semaphore::new(CREATES_AT_ONCE);
         Arc::new(Self { creates, writing, channel, recovery, pool, handle })
     }
 
@@ -88,7 +92,7 @@ impl Pool {
             cores,
             timed_syncs: Allowance::new(TIMED_SYNCS_A_SECOND),
             free_cores: Semaphore::new(cores),
-            closes: Semaphore::new(FILE_CALLS_AT_ONCE),
+            closes: Semaphore::new(CLOSES_AT_ONCE),
             writing: Semaphore::new(sizes.writing + WRITING_IN_OTHER_SINKS),
             tap: Tap::default(),
             stats: Mutex::default(),

@@ -15,12 +15,12 @@ pub async fn directory(recovery: &Recovery, address: &Address, directory: &str) 
     if let Writes::Objects(objects) = recovery.committer.channel.env.stores.get(address).writes() {
         return objects.probe(&join_path(directory, ".millpond-probe")).await;
     }
-    let (committer, scratch) = (&recovery.committer, &recovery.committer.plan_scratch(address, directory, "probe"));
+    let (committer, file) = (&recovery.committer, &recovery.committer.plan_temporary(address, directory, "probe"));
     committer
-        .with_scratch(scratch, |mut writer| async move {
+        .with_temporary(file, |mut writer| async move {
             writer.write(Bytes::from_static(b"\n")).await?;
             writer.close().await?;
-            committer.delete_scratch(scratch).await
+            committer.delete_temporary(file).await
         })
         .await
 }

@@ -11,7 +11,7 @@ use super::schema::{LITERAL_HEADER, Lookup, NoSchema, Schemas, URL_HEADER};
 use super::settings::{Destination, Settings};
 use super::tables::{NoTable, Tables};
 use crate::avro::{Malformed, Reader};
-use crate::event::{Event, TIMESTAMP, excerpt, parse_long};
+use crate::event::{Event, excerpt, parse_long};
 use crate::format::Shape;
 use crate::journal::Awaited;
 use crate::limits::ROUTE_CACHE;
@@ -136,18 +136,17 @@ impl Router {
     pub fn scan<'a>(&self, reader: &mut Reader<'a>, headers: &mut Headers<'a>) -> Result<Event<'a>, Malformed> {
         headers.values.clear();
         headers.values.resize(self.names.len(), None);
-        (headers.timestamp, headers.sender) = (None, None);
-        Event::scan(reader, |key, value| {
-            if key == TIMESTAMP {
-                headers.timestamp = Some(value);
-            }
+        headers.sender = None;
+        let event = Event::scan(reader, |key, value| {
             if self.sender_header.as_ref().is_some_and(|name| name.as_bytes() == key) {
                 headers.sender = Some(value);
             }
             if let Some(index) = self.names.iter().position(|name| name.as_bytes() == key) {
                 headers.values[index] = Some(value);
             }
-        })
+        })?;
+        headers.timestamp = event.timestamp;
+        Ok(event)
     }
 
     /// `closed` is `None` if the sink has no partitions.

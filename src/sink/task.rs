@@ -19,7 +19,7 @@ use super::rejects::RejectWrite;
 use super::settings::Settings;
 use super::{probe, schema, tables};
 use crate::commit::Recovery;
-use crate::journal::Claim;
+use crate::journal::{Claim, rejecting};
 use crate::limits::{LARGE_RECORD_IDLE, SINK_TICK};
 use crate::partition::PartitionTracker;
 use crate::store::{self, Kind, split_path};
@@ -82,7 +82,7 @@ pub fn start(
 ) {
     pool.sinks.fetch_add(1, Relaxed);
     let (settings, channel) = (Arc::new(settings), recovery.committer.channel.clone());
-    let context = Context::new(recovery, pool, handle);
+    let context = Context::new(recovery, pool, handle, settings.safety());
     let ((report_file, file_reports), (report_job, job_reports)) =
         (mpsc::unbounded_channel(), mpsc::unbounded_channel());
     let files = OpenFiles::new(settings.clone(), context.clone(), report_file);
@@ -283,7 +283,7 @@ impl Sink {
         let context = self.context.clone();
         self.start_job(async move {
             let count = events.len();
-            let result = context.channel.reject(rejects, &mut events).await;
+            let result = rejecting::append(&context.channel, rejects, &mut events).await;
             drop(turn);
             context.handle.stats.rejected.add(count - events.len());
             JobReport::RejectsWritten { events, result }

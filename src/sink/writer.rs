@@ -7,14 +7,16 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 
+use futures::FutureExt;
+use futures::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
 use super::budget::{Account, Charge};
-use super::gathered::{self, Gathered, cannot_encode};
+use super::gathered::{self, Gathered, encoded};
 use super::pool::Context;
-use crate::commit::PendingFile;
+use crate::commit::FileInProgress;
 use crate::format::parquet::Assembler;
 use crate::journal::Claim;
 use crate::journal::ledger::{Counts, FileId, Fill};
@@ -93,7 +95,7 @@ pub struct FileWriter {
     progress: Arc<Progress>,
     /// Set if the units are not the file's bytes yet.
     assembler: Option<Assembler>,
-    pending: Option<PendingFile>,
+    file: Option<FileInProgress>,
     gathered: Option<Gathered>,
     stored_any: bool,
 }
@@ -113,7 +115,7 @@ impl FileWriter {
             queue,
             progress,
             assembler,
-            pending: None,
+            file: None,
             gathered: None,
             stored_any: false,
         }
@@ -133,10 +135,10 @@ impl FileWriter {
         let begin = async {
             let (_beginning, _turn) = (beginning, context.creates.acquire().await);
             // The rare steps are boxed, as thousands of these tasks may be waiting.
-            Box::pin(PendingFile::begin(&context.recovery.committer, id, safety)).await
+            Box::pin(FileInProgress::begin(&context.recovery.committer, id, safety)).await
         };
-        let (pending, first) = tokio::join!(biased; begin, self.stage_until(begun));
-        self.pending = Some(pending?);
+        let (file, first) = tokio::join!(biased; begin, self.stage_until(begun));
+        self.file = Some(file?);
         context.handle.stats.files_opened.add(1);
         match first? {
             Some(work) => self.perform(work).await?,
@@ -174,8 +176,8 @@ impl FileWriter {
             Work::Sync => Box::pin(self.sync()).await?,
         }
         // Only its first write shows that a file is erasure-coded. The rest of it is staged.
-        if let Some(pending) = &self.pending {
-            self.progress.safe_only_at_close.store(pending.safety() == Safety::AtClose, Relaxed);
+        if let Some(file) = &self.file {
+            self.progress.safe_only_at_close.store(file.safety() == Safety::AtClose, Relaxed);
         }
         self.progress.queued.fetch_sub(1, Relaxed);
         *self.progress.step_began.lock() = None;
@@ -184,13 +186,12 @@ impl FileWriter {
 
     async fn write_unit(&mut self, unit: QueuedUnit) -> Result<()> {
         let QueuedUnit { bytes, memory, events, counts, fill, goes } = unit;
-        let bytes = bytes.await.unwrap_or_else(|closed| Err(io::Error::other(closed)));
-        let bytes = memory.attach(bytes.map_err(cannot_encode)?);
-        if let Some(pending) =
-            self.pending.as_mut().filter(|file| goes == UnitGoes::ToStore && file.safety() == Safety::BySync)
+        let bytes = memory.attach(encoded(bytes).await?);
+        if let Some(file) =
+            self.file.as_mut().filter(|file| goes == UnitGoes::ToStore && file.safety() == Safety::BySync)
         {
             self.context.handle.stats.bytes.add(bytes.len() as u64);
-            return pending.write(bytes, events, &counts, fill).await;
+            return file.write(bytes, events, &counts, fill).await;
         }
         let gathered = self.gathered.get_or_insert_with(|| Gathered::new(&self.context.channel));
         gathered.counts.add(&counts);
@@ -204,10 +205,10 @@ impl FileWriter {
     }
 
     async fn sync(&mut self) -> Result<()> {
-        if let Some(pending) = self.pending.as_mut().filter(|file| file.safety() == Safety::BySync) {
-            let _memory = gathered::write(&self.context, &mut self.gathered, None, pending).await?;
+        if let Some(file) = self.file.as_mut().filter(|file| file.safety() == Safety::BySync) {
+            let _memory = gathered::write(&self.context, &mut self.gathered, None, file).await?;
             self.progress.staged_bytes.store(0, Relaxed);
-            self.stored_any |= self.context.count_stored(pending.checkpoint().await?);
+            self.stored_any |= self.context.count_stored(file.checkpoint().await?);
             self.context.handle.stats.syncs.add(1);
         }
         self.progress.syncing.store(false, Relaxed);
@@ -215,13 +216,23 @@ impl FileWriter {
     }
 
     async fn close(&mut self) -> Result<()> {
-        let (context, pending) = (&self.context, self.pending.as_mut().expect("the file has begun"));
-        let _memory = gathered::write(context, &mut self.gathered, self.assembler.take(), pending).await?;
-        if pending.is_partly_safe() {
-            self.stored_any |= context.count_stored(pending.checkpoint().await?);
+        let (context, file) = (&self.context, self.file.as_mut().expect("the file has begun"));
+        let sending = gathered::write(context, &mut self.gathered, self.assembler.take(), file).await?;
+        if file.is_partly_safe() {
+            self.stored_any |= context.count_stored(file.checkpoint().await?);
         }
+        // A file that waits here has a connection open, so it keeps its memory, which limits how many can wait.
         let _turn = context.pool.closes.acquire().await;
-        self.stored_any |= context.count_stored(pending.commit().await?);
+        // The next file may have the memory while this one still waits for the NameNode.
+        let gives_back_early = !file.store_copies_bytes();
+        let give_memory_back = OptionFuture::from(sending).then(|_| std::future::pending());
+        let mut give_memory_back = std::pin::pin!(give_memory_back);
+        let stored = tokio::select! {
+            biased;
+            stored = file.commit() => stored?,
+            never = &mut give_memory_back, if gives_back_early => never,
+        };
+        self.stored_any |= context.count_stored(stored);
         context.handle.stats.files_closed.add(1);
         Ok(())
     }

@@ -249,6 +249,10 @@ impl Writer for TimedWriter {
         self.writer.safety()
     }
 
+    fn copies_bytes(&self) -> bool {
+        self.writer.copies_bytes()
+    }
+
     async fn sync(&mut self) -> Result<()> {
         self.timed.call(Call::Sync, self.writer.sync()).await
     }

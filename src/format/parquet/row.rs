@@ -11,6 +11,7 @@ use foldhash::HashSet;
 use super::columns::{Columns, Scalar, Type};
 use super::value::{MAX_VALUES, Member, Value, json_members};
 use crate::avro::{self, Reader, Schema};
+use crate::event::json::{self, BadJson};
 use crate::event::{Event, excerpt};
 use crate::limits::MIB;
 use crate::time::Zone;
@@ -54,7 +55,7 @@ pub struct HeaderColumn {
 #[derive(Debug, thiserror::Error)]
 pub enum Misfit {
     #[error("the body is not a JSON object: {why}. It begins {start}")]
-    NotJson { why: String, start: String },
+    NotJson { why: BadJson, start: String },
     #[error("the body does not fit its Avro schema: {0}")]
     NotAvro(avro::Malformed),
     #[error("column {column} is {kind}, and {value} is not {demand}")]
@@ -232,10 +233,7 @@ impl Table {
 }
 
 pub(super) fn json_body(body: &[u8]) -> Result<Vec<Member<'_>>, Misfit> {
-    let misfit =
-        |why: &dyn fmt::Display| Misfit::NotJson { why: format!("{:.100}", why.to_string()), start: excerpt(body) };
-    let text = std::str::from_utf8(body).map_err(|why| misfit(&why))?;
-    json_members(text.trim_start_matches('\u{feff}')).map_err(|why| misfit(&why))
+    json::text(body).and_then(json_members).map_err(|why| Misfit::NotJson { why, start: excerpt(body) })
 }
 
 pub(super) fn without_line_end(body: &[u8]) -> &[u8] {

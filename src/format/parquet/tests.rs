@@ -3,6 +3,7 @@ use std::sync::Arc;
 use super::*;
 use crate::avro::{self, Schema};
 use crate::event::BatchBuilder;
+use crate::event::json::Flaw;
 use crate::testing::{mutate, seeds};
 use crate::time::Zone;
 
@@ -184,8 +185,10 @@ fn an_event_can_claim_only_so_much() {
     let table = Table::new(Columns::parse("a array<struct<x:int,y:int>>, s string").unwrap(), &mapping(Input::Json));
     let many = format!(r#"{{"a":[{}null]}}"#, "{},".repeat(500_000));
     assert!(matches!(row_of(&table, many.as_bytes(), None), Err(Misfit::TooLarge)));
-    let deep = format!(r#"{{"s":{}{}}}"#, "[".repeat(200_000), "]".repeat(200_000));
-    assert!(row_of(&table, deep.as_bytes(), None).is_ok());
+    let nested = |depth| format!(r#"{{"s":{}{}}}"#, "[".repeat(depth), "]".repeat(depth));
+    assert!(row_of(&table, nested(200).as_bytes(), None).is_ok());
+    let too_deep = row_of(&table, nested(200_000).as_bytes(), None);
+    assert!(matches!(too_deep, Err(Misfit::NotJson { why, .. }) if why.flaw == Flaw::TooDeep));
 }
 
 const SAMPLES: [&str; 3] = [

@@ -1,16 +1,13 @@
 //! One value of an event, whatever it is written in. A number stays text until its column says what it is.
 
 use std::borrow::Cow;
-use std::fmt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use chrono::{DateTime, SecondsFormat};
-use serde::Deserialize;
-use serde::de::{Deserializer, Error, MapAccess, SeqAccess, Visitor};
-use serde_json::value::RawValue;
 
 use super::scalar::{decimal_text, signed};
 use crate::avro::{Datum, Logical};
+use crate::event::json::{self, BadJson};
 use crate::event::{Event, excerpt, text_of};
 
 /// In one event. It bounds the memory that a few bytes can claim.
@@ -39,8 +36,8 @@ pub struct Member<'a> {
 
 impl<'a> Value<'a> {
     #[inline]
-    fn json(raw: &'a RawValue) -> Self {
-        if raw.get() == "null" { Self::Null } else { Self::Json(raw.get()) }
+    fn json(text: &'a str) -> Self {
+        if text == "null" { Self::Null } else { Self::Json(text) }
     }
 
     pub fn avro(datum: &'a Datum) -> Self {
@@ -54,7 +51,7 @@ impl<'a> Value<'a> {
     /// `None` unless it is an array, or the fields of a struct in their order.
     pub fn items(self) -> Option<Vec<Self>> {
         match self {
-            Self::Json(text) => serde_json::Deserializer::from_str(text).deserialize_seq(Items).ok(),
+            Self::Json(text) => json_items(text).ok(),
             Self::Delimited { text: [], .. } => Some(Vec::new()),
             Self::Delimited { text, separator } => {
                 let items = text.split(|byte| *byte == separator).map(|item| Self::delimited(item, separator + 1));
@@ -101,10 +98,8 @@ impl<'a> Value<'a> {
     #[inline]
     pub fn text(self) -> Option<Cow<'a, str>> {
         match self {
-            Self::Json(text) => match text.strip_prefix('"').and_then(|text| text.strip_suffix('"')) {
-                Some(inner) if inner.contains('\\') => serde_json::from_str::<String>(text).ok().map(Cow::from),
-                inner => Some(inner.unwrap_or(text).into()),
-            },
+            Self::Json(text) if text.starts_with('"') => json::unquoted(text),
+            Self::Json(text) => Some(text.into()),
             Self::Delimited { text, .. } | Self::Avro(&(Datum::Text(text) | Datum::Bytes(text))) => {
                 std::str::from_utf8(text).ok().map(Cow::from)
             }
@@ -164,49 +159,21 @@ fn logical_text(logical: Logical, plain: &Datum) -> Option<String> {
 }
 
 /// The members of a JSON object, which is checked as a whole.
-pub fn json_members(text: &str) -> serde_json::Result<Vec<Member<'_>>> {
-    let mut json = serde_json::Deserializer::from_str(text);
-    json.deserialize_map(Members).and_then(|members| json.end().map(|()| members))
+pub fn json_members(text: &str) -> Result<Vec<Member<'_>>, BadJson> {
+    let mut members = Vec::with_capacity(16);
+    json::members(text, |name, value| {
+        members.push(Member { name: json::name_in(text, name)?, value: Value::json(value) });
+        Ok(())
+    })
+    .map(|()| members)
 }
 
-struct Members;
-struct Items;
-
-#[derive(Deserialize)]
-struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
-
-impl<'a> Visitor<'a> for Members {
-    type Value = Vec<Member<'a>>;
-
-    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let mut members = Vec::with_capacity(16);
-        while let Some((Name(name), raw)) = map.next_entry()? {
-            members.push(Member { name, value: Value::json(raw) });
-            if members.len() > MAX_VALUES {
-                return Err(A::Error::custom(format!("it has more than {MAX_VALUES} members")));
-            }
-        }
-        Ok(members)
-    }
-}
-
-impl<'a> Visitor<'a> for Items {
-    type Value = Vec<Value<'a>>;
-
-    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str("an array")
-    }
-
-    /// One item past the limit is enough for the row to be refused.
-    fn visit_seq<A: SeqAccess<'a>>(self, mut array: A) -> Result<Self::Value, A::Error> {
-        let mut items = Vec::new();
-        while let Some(raw) = array.next_element()? {
-            items.extend((items.len() <= MAX_VALUES).then(|| Value::json(raw)));
-        }
-        Ok(items)
-    }
+/// One item past the limit is enough for the row to be refused.
+fn json_items(text: &str) -> Result<Vec<Value<'_>>, BadJson> {
+    let mut items = Vec::new();
+    json::items(text, |item| {
+        items.extend((items.len() <= MAX_VALUES).then(|| Value::json(item)));
+        Ok(())
+    })
+    .map(|()| items)
 }

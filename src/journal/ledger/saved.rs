@@ -12,8 +12,17 @@ use crate::counter::{Counter, Latest};
 use crate::env::Env;
 use crate::limits::DISK_RETRY;
 
-/// Proof of a save, which freeing or rewriting a segment demands.
-pub struct OnDisk(());
+/// What was read from the ledger before a save, and so is true of the ledger on disk. Freeing or rewriting a segment
+/// demands one.
+pub struct OnDisk<T>(T);
+
+impl<T> std::ops::Deref for OnDisk<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
 
 /// A file's entry as it is on disk. Only a save makes one, and each step that changes the store demands one. So after
 /// a crash the ledger accounts for whatever the store holds.
@@ -74,7 +83,7 @@ impl SharedLedger {
     }
 
     /// Returns once every transition made before the call is synced to both copies. Callers share one write.
-    pub async fn save(&self, errors: &Counter) -> OnDisk {
+    pub async fn save(&self, errors: &Counter) {
         let wanted = self.lock().version();
         let mut store = self.store.clone().lock_owned().await;
         while store.saved_version() < wanted {
@@ -96,7 +105,12 @@ impl SharedLedger {
                 tokio::time::sleep(DISK_RETRY).await;
             }
         }
-        OnDisk(())
+    }
+
+    pub async fn save_with<T>(&self, read: impl FnOnce(&Ledger) -> T, errors: &Counter) -> OnDisk<T> {
+        let found = read(&self.lock());
+        self.save(errors).await;
+        OnDisk(found)
     }
 
     /// `None` if the file has ended.

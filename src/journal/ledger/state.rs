@@ -17,6 +17,7 @@ use crate::limits::{COUNTS, SENDERS};
 ///
 /// An event is in `undelivered` from its append until it is within the safe length of a file, in the reject file, or
 /// discarded. The two halves of that step are one transition, and so a restart finds each event on exactly one side.
+/// For an object, the safe length counts only once its upload is completed.
 #[derive(Debug, Default)]
 pub struct Ledger {
     content: Content,
@@ -33,7 +34,8 @@ pub struct Ledger {
 pub(super) struct Content {
     /// Every event from this number on is undelivered, if a segment has it.
     pub next: u64,
-    /// Events from this number on may not have been acknowledged, so a crash may take them.
+    /// Events below this number were whole on disk when the ledger was saved. A start finds later ones by scanning the
+    /// segments, and drops only a torn end.
     pub acknowledged_below: u64,
     pub undelivered: RoaringTreemap,
     /// By their first numbers.
@@ -175,8 +177,13 @@ impl Ledger {
         content.undelivered.remove_range(..start)
     }
 
-    /// The events need no file: their batch was refused, a sink discards them, or the disk has lost them.
+    /// The events need no file: their batch was refused, Kafka will hand them out again, their import was undone, a sink
+    /// that writes no files has dealt with them, or the disk has lost them.
     pub(in crate::journal) fn given_up(&mut self, events: &RoaringTreemap) {
+        self.remove(events);
+    }
+
+    fn remove(&mut self, events: &RoaringTreemap) {
         self.change().undelivered -= events;
         self.unsaved.delivered |= events;
     }
@@ -280,7 +287,7 @@ impl Ledger {
 
     fn deliver(&mut self, events: &RoaringTreemap) {
         debug_assert!(events.is_subset(&self.content.undelivered), "an event is delivered once");
-        self.given_up(events);
+        self.remove(events);
     }
 }
 
@@ -358,8 +365,24 @@ impl Ledger {
         }
     }
 
-    /// It has its final name, is deleted, was never created, or has been taken away by someone else.
-    pub fn file_ended(&mut self, id: FileId) {
+    /// It has its final name.
+    pub fn file_renamed(&mut self, id: FileId) {
+        assert!(self.files().get(&id).is_none_or(|file| file.stage == Stage::Closed), "only a closed file is renamed");
+        self.file_ended(id);
+    }
+
+    /// It is deleted, was never created, or was a temporary file and has replaced another.
+    pub fn empty_file_gone(&mut self, id: FileId) {
+        assert!(self.files().get(&id).is_none_or(|file| file.safe_len == 0), "a file with safe events is kept");
+        self.file_ended(id);
+    }
+
+    /// Someone else has moved, deleted or shortened it, so it is theirs now.
+    pub fn file_taken_away(&mut self, id: FileId) {
+        self.file_ended(id);
+    }
+
+    fn file_ended(&mut self, id: FileId) {
         self.unsaved.files.insert(id);
         let file = self.change().files.remove(&id);
         let filed = self.content.filed.remove(&id).inspect(|filed| {
@@ -563,7 +586,8 @@ impl Ledger {
         *self.change().tokens.entry(state_dir.to_owned()).or_default().planned.get_or_insert(fresh)
     }
 
-    /// The writing that makes the file may arrive late, and make it again after a retirement. So its token stays known.
+    /// The first write of a collector's state file may arrive late, and create the file again after the collector has
+    /// retired. So its token stays known.
     pub fn token_makes_the_file(&mut self, state_dir: &str, token: u64) {
         self.token_published(&format!("{state_dir}#first"), token);
     }

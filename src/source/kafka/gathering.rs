@@ -13,10 +13,22 @@ use crate::limits::KAFKA_BATCH;
 /// What has been fetched since the last commit.
 pub struct Gathering {
     settings: Arc<Settings>,
-    /// By topic, so that a record needs no key of its own.
-    topics: BTreeMap<String, BTreeMap<i32, Run>>,
+    runs: Runs,
     pub records: usize,
     bytes: usize,
+}
+
+/// By topic, so that a record needs no key of its own.
+#[derive(Default)]
+struct Runs(BTreeMap<String, BTreeMap<i32, Run>>);
+
+impl Runs {
+    fn of(&mut self, topic: &str, partition: i32) -> &mut Run {
+        if !self.0.contains_key(topic) {
+            self.0.insert(topic.to_owned(), BTreeMap::new());
+        }
+        self.0.get_mut(topic).expect("it has just been added").entry(partition).or_default()
+    }
 }
 
 /// The records of one partition.
@@ -41,26 +53,18 @@ pub struct Gathered {
 
 impl Gathering {
     pub fn new(settings: Arc<Settings>) -> Self {
-        Self { settings, topics: BTreeMap::new(), records: 0, bytes: 0 }
+        Self { settings, runs: Runs::default(), records: 0, bytes: 0 }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.topics.is_empty()
-    }
-
-    fn run_of(&mut self, topic: &str, partition: i32) -> &mut Run {
-        if !self.topics.contains_key(topic) {
-            self.topics.insert(topic.to_owned(), BTreeMap::new());
-        }
-        self.topics.get_mut(topic).expect("it has just been added").entry(partition).or_default()
+        self.runs.0.is_empty()
     }
 
     /// Returns whether there is room for more.
     pub fn add(&mut self, record: &Fetched) -> bool {
-        let settings = self.settings.clone();
-        let run = self.run_of(record.topic, record.partition);
+        let run = self.runs.of(record.topic, record.partition);
         let before = run.events.bytes.len();
-        put_event(&settings, record, &mut run.events);
+        put_event(&self.settings, record, &mut run.events);
         (run.end, run.timestamp_ms) = (record.offset + 1, record.timestamp_ms);
         self.bytes += run.events.bytes.len() - before;
         self.records += 1;
@@ -69,14 +73,14 @@ impl Gathering {
 
     /// The partition has no record between the last one and `end`.
     pub fn skip_to(&mut self, TopicPartition { topic, partition }: &TopicPartition, end: i64) {
-        let run = self.run_of(topic, *partition);
+        let run = self.runs.of(topic, *partition);
         run.end = run.end.max(end);
     }
 
     /// Leaves it empty.
     pub fn take(&mut self) -> Gathered {
         let (mut parts, mut reached) = (Vec::new(), ByPartition::new());
-        for (topic, runs) in std::mem::replace(self, Self::new(self.settings.clone())).topics {
+        for (topic, runs) in std::mem::replace(self, Self::new(self.settings.clone())).runs.0 {
             for (partition, Run { mut events, end, timestamp_ms }) in runs {
                 let partition = TopicPartition { topic: topic.clone(), partition };
                 let origin = Origin { group: self.settings.group().to_owned(), partition: partition.clone(), end };

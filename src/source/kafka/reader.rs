@@ -7,8 +7,10 @@
 use std::convert::Infallible;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
-use futures::future::join_all;
+use futures::FutureExt;
+use futures::future::{BoxFuture, MaybeDone, OptionFuture, join_all, maybe_done};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -56,6 +58,8 @@ struct Session<'a> {
     /// Of the assigned partitions, as last committed.
     entries: ByPartition<Entries>,
     gathering: Arc<Mutex<Gathering>>,
+    /// One poll that runs while a batch is appended and committed. Nothing follows from it until that has ended.
+    ahead: Option<MaybeDone<BoxFuture<'a, kafka::Result<Polled>>>>,
 }
 
 pub async fn run(shared: Arc<Shared>) {
@@ -123,18 +127,21 @@ async fn read(shared: &Shared, batcher: &mut Arc<Batcher>) -> End {
         doubts,
         entries: ByPartition::new(),
         gathering: Arc::new(Gathering::new(shared.settings.clone()).into()),
+        ahead: None,
     };
     let Err(end) = session.run().await;
-    *batcher = session.batcher;
+    *batcher = session.batcher.clone();
+    drop(session);
     let _ = timeout(KAFKA_FAREWELL, member.leave()).await;
     end
 }
 
-impl Session<'_> {
+impl<'a> Session<'a> {
     async fn run(&mut self) -> Result<Infallible, End> {
         let stop = &self.shared.stop;
         loop {
             let gathered = stop.run_until_cancelled(self.gather()).await.ok_or(End::Stopped)??;
+            self.poll_ahead();
             let Some(records) = self.append(&gathered).await? else { continue };
             let patience = async {
                 stop.cancelled().await;
@@ -149,11 +156,24 @@ impl Session<'_> {
         }
     }
 
-    /// `None` if the assignment has changed, so that what was fetched before counts for nothing.
-    async fn poll(&mut self, wait: std::time::Duration) -> Result<Option<Polled>, End> {
+    fn begin_poll(&self, wait: Duration) -> BoxFuture<'a, kafka::Result<Polled>> {
         let gathering = self.gathering.clone();
         let receiver: Receiver = Arc::new(move |record| gathering.lock().add(&record));
-        let polled = self.member.poll(receiver, wait).await?;
+        self.member.poll(receiver, wait)
+    }
+
+    fn poll_ahead(&mut self) {
+        // Once it has begun, it runs on a thread of its own.
+        self.ahead.insert(maybe_done(self.begin_poll(Duration::ZERO))).now_or_never();
+    }
+
+    /// `None` if the assignment has changed, so that what was fetched before counts for nothing.
+    async fn poll(&mut self, wait: Duration) -> Result<Option<Polled>, End> {
+        let polled = match self.ahead.take() {
+            Some(MaybeDone::Done(polled)) => polled?,
+            Some(MaybeDone::Future(poll)) => poll.await?,
+            Some(MaybeDone::Gone) | None => self.begin_poll(wait).await?,
+        };
         if matches!(polled, Polled::Full | Polled::Idle(_)) {
             return Ok(Some(polled));
         }
@@ -220,6 +240,8 @@ impl Session<'_> {
                 Err(refusal) => tracing::warn!(source = intake.name, "fetching is paused: {refusal}"),
             }
             if !std::mem::replace(&mut is_paused, true) {
+                // A record that is handed over while the pause begins could come again after it.
+                OptionFuture::from(self.ahead.as_mut()).await;
                 self.member.pause(true).await?;
             }
             self.follow_configuration()?;

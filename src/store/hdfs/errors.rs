@@ -14,9 +14,14 @@ pub fn sort(error: &HdfsError, otherwise: Kind) -> Error {
     match error {
         // It also stands for a file that is being written. Its words cannot tell, as they include the path.
         HdfsError::AlreadyExists(text) => Error::refused(Kind::Exists, first_line(text)),
-        HdfsError::FileNotFound(path) => Error::refused(Kind::Missing, format!("{path} does not exist")),
+        // It holds a path, or the NameNode's words with their stack trace.
+        HdfsError::FileNotFound(text) if text.starts_with('/') => {
+            Error::refused(Kind::Missing, format!("{text} does not exist"))
+        }
+        HdfsError::FileNotFound(text) => Error::refused(Kind::Missing, first_line(text)),
+        HdfsError::PermissionDenied(text) => refused(Kind::Directory, text, "Let that user write to the directory"),
         HdfsError::RPCError(class, text) => match class.rsplit(['.', '$']).next().unwrap_or_default() {
-            "AccessControlException" => refused(Kind::Directory, text, "Let that user write to the directory"),
+            "AccessControlException" => refused(Kind::Store, text, LOGIN),
             "DSQuotaExceededException" | "NSQuotaExceededException" | "QuotaByStorageTypeExceededException" => {
                 refused(Kind::Directory, text, "Raise the quota or delete files; an open file counts as a whole block")
             }
@@ -28,7 +33,6 @@ pub fn sort(error: &HdfsError, otherwise: Kind) -> Error {
             | "HadoopIllegalArgumentException" => {
                 refused(Kind::Directory, text, "Make the path usable, or correct hdfs.path")
             }
-            "FileNotFoundException" => Error::refused(Kind::Missing, first_line(text)),
             "RecoveryInProgressException" => Error::refused(Kind::File, first_line(text)),
             "AuthorizationException" => refused(
                 Kind::Store,
@@ -87,13 +91,6 @@ pub fn is_expired_kms_token(error: &HdfsError) -> bool {
     matches!(error, HdfsError::OperationFailed(text) if text.starts_with("KMS request failed (403") && text.contains("InvalidToken"))
 }
 
-pub fn lacks_acls(error: &HdfsError) -> bool {
-    let HdfsError::RPCError(class, _) = error else { return false };
-    ["AclException", "RpcNoSuchMethodException", "UnsupportedOperationException"]
-        .iter()
-        .any(|name| class.ends_with(name))
-}
-
 /// The client that a refusal to append names as the file's writer. The path comes earlier in the text.
 pub fn lease_holder(message: &str) -> Option<String> {
     let after = ["is currently owned by ", "is in progress by ", "already being created by ["]
@@ -110,7 +107,7 @@ mod tests {
     #[test]
     fn errors_are_sorted_and_lose_their_stack_trace() {
         for (class, kind) in [
-            ("org.apache.hadoop.security.AccessControlException", Kind::Directory),
+            ("org.apache.hadoop.security.AccessControlException", Kind::Store),
             ("org.apache.hadoop.hdfs.protocol.DSQuotaExceededException", Kind::Directory),
             ("org.apache.hadoop.hdfs.protocol.FSLimitException$MaxDirectoryItemsExceededException", Kind::Directory),
             ("org.apache.hadoop.hdfs.server.namenode.SafeModeException", Kind::Store),
@@ -119,6 +116,17 @@ mod tests {
             let error = sort(&HdfsError::RPCError(class.into(), "the cause.\n\tat org.apache.X".into()), Kind::File);
             assert_eq!(error.kind, kind, "{class}");
             assert!(error.message.starts_with("the cause. ") && !error.message.contains("org.apache"), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_forbidden_or_missing_path_is_no_fault_of_the_store() {
+        let text = || "the cause.\n\tat org.apache.X".to_owned();
+        for (error, kind) in
+            [(HdfsError::PermissionDenied(text()), Kind::Directory), (HdfsError::FileNotFound(text()), Kind::Missing)]
+        {
+            let error = sort(&error, Kind::Store);
+            assert!(error.kind == kind && !error.message.contains("org.apache"), "{error}");
         }
     }
 

@@ -1,6 +1,5 @@
 //! HDFS through `hdfs-native`, with the workarounds that it needs under faults.
 
-mod acl;
 mod clients;
 mod errors;
 mod replicas;
@@ -8,25 +7,19 @@ mod settings;
 mod writer;
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::FutureExt;
 use hdfs_native::client::FileStatus;
-use hdfs_native::file::FileReader;
 use hdfs_native::{ClientBuilder, HdfsError, WriteOptions};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::hadoop::Conf;
-use super::{
-    Address, Backend, BackendWrites, Error, FileBackend, Kind, Result, Stat, Stats, Writer, Writing, split_path,
-};
+use super::{Address, Backend, BackendWrites, Error, FileBackend, Kind, Result, Stat, Stats, Writer, Writing};
 pub use clients::tasks;
 use clients::{Client, Clients};
 use replicas::Ladder;
@@ -36,8 +29,6 @@ use writer::HdfsWriter;
 const SECOND_OPINION: Duration = Duration::from_secs(2);
 /// Between two logins that fail.
 const LOGIN_PAUSE: Duration = Duration::from_secs(5);
-/// Longer than a round of the markers. Their reads sweep by themselves, and a DataNode may log a read that only begins.
-const SWEEP_AFTER: Duration = Duration::from_secs(70);
 
 pub struct Hdfs(Arc<Shared>);
 
@@ -51,9 +42,6 @@ struct Shared {
     proofs: Semaphore,
     /// Files whose writer was dropped with its block open. It sends heartbeats until their lease is recovered.
     abandoned: Mutex<HashMap<String, Weak<Client>>>,
-    sweeper: Mutex<Option<AbortOnDropHandle<()>>>,
-    /// Cleared once the NameNode has said that it has no ACLs.
-    inherits_acls: AtomicBool,
     stats: Arc<Stats>,
 }
 
@@ -69,12 +57,10 @@ impl Hdfs {
             cluster: cluster.to_owned(),
             address: address.clone(),
             ladder: Mutex::new(Ladder::new(conf.replication, address.min_replicas)),
-            inherits_acls: (conf.flag("dfs.namenode.posix.acl.inheritance.enabled") != Some(false)).into(),
             conf,
             clients: Mutex::default(),
             proofs: Semaphore::new(32),
             abandoned: Mutex::default(),
-            sweeper: Mutex::default(),
             stats,
         }))
     }
@@ -148,26 +134,6 @@ impl Shared {
         }
     }
 
-    /// See [`acl`].
-    async fn inherit_acl(&self, client: &Client, path: &str, mode: u32) -> Result<()> {
-        if !self.inherits_acls.load(Relaxed) || mode == 0o666 {
-            return Ok(());
-        }
-        let inherited = match client.guard(Kind::Store, client.native.get_acl_status(split_path(path).0)).await? {
-            Ok(status) => acl::inherited_mode(&status.entries),
-            Err(error) if errors::lacks_acls(&error) => {
-                // Behind a mount table, another cluster may have them.
-                self.inherits_acls.store(self.cluster.starts_with("viewfs:"), Relaxed);
-                None
-            }
-            Err(error) => return Err(self.explain(client, error, Kind::Store).await),
-        };
-        match inherited.filter(|inherited| *inherited != mode) {
-            Some(inherited) => self.on(client, Kind::Store, client.native.set_permission(path, inherited)).await,
-            None => Ok(()),
-        }
-    }
-
     fn sort(&self, client: &Client, error: HdfsError, otherwise: Kind) -> Error {
         let mut sorted = errors::sort(&error, otherwise);
         if matches!(error, HdfsError::FatalRPCError(..) | HdfsError::SASLError(_) | HdfsError::GSSAPIError(..)) {
@@ -200,14 +166,6 @@ impl Shared {
     async fn call<T>(&self, call: impl AsyncFnOnce(hdfs_native::Client) -> hdfs_native::Result<T>) -> Result<T> {
         let client = self.client()?;
         self.on(&client, Kind::Store, call(client.native.clone())).await
-    }
-
-    /// The client keeps the sockets of finished reads, and closes stale ones only as another read begins. So begin one.
-    fn sweep_after(&self, client: Arc<Client>, reader: FileReader) {
-        *self.sweeper.lock() = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-            tokio::time::sleep(SWEEP_AFTER).await;
-            client.guard(Kind::File, reader.read_range(0, 1)).now_or_never();
-        })));
     }
 
     async fn begin_recovery(&self, path: &str) -> Result<bool> {
@@ -262,9 +220,7 @@ impl Backend for Hdfs {
         if len == 0 {
             return Ok(Bytes::new());
         }
-        let bytes = self.0.on(&client, Kind::File, reader.read_range(offset as usize, len)).await?;
-        self.0.sweep_after(client, reader);
-        Ok(bytes)
+        self.0.on(&client, Kind::File, reader.read_range(offset as usize, len)).await
     }
 
     async fn delete(&self, path: &str) -> Result<()> {
@@ -303,15 +259,11 @@ impl FileBackend for Hdfs {
     async fn create(&self, path: &str) -> Result<Box<dyn Writer>> {
         let shared = &self.0;
         let replicas = shared.ladder.lock().replicas(Instant::now());
-        // The client reads none of these from the XML.
-        let options = WriteOptions::default().replication(replicas).block_size(shared.conf.block_size);
-        let mode = 0o666 & !shared.conf.umask;
-        let options = &options.permission(mode);
+        // The client applies the umask, unless the directory has a default ACL.
+        let options =
+            &WriteOptions::default().replication(replicas).block_size(shared.conf.block_size).permission(0o666);
         let Opened { file, client } = shared.open(|client| async move { client.create(path, options).await }).await?;
-        let writer = HdfsWriter::new(shared, client.clone(), file, path, replicas);
-        // The file exists by now.
-        shared.inherit_acl(&client, path, mode).await.map_err(|error| Error { in_doubt: true, ..error })?;
-        Ok(Box::new(writer))
+        Ok(Box::new(HdfsWriter::new(shared, client, file, path, replicas)))
     }
 
     async fn append(&self, path: &str) -> Result<Box<dyn Writer>> {

@@ -13,9 +13,15 @@ const REMEMBERED: Duration = Duration::from_secs(120);
 pub struct Ladder {
     wanted: u32,
     floor: u32,
-    lowered: Option<(u32, Instant)>,
+    lowered: Option<Lowered>,
     /// Since the last pipeline that worked.
     failures: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Lowered {
+    replicas: u32,
+    since: Instant,
 }
 
 impl Ladder {
@@ -24,7 +30,7 @@ impl Ladder {
     }
 
     pub fn replicas(&self, now: Instant) -> u32 {
-        self.lowered.filter(|(_, since)| now < *since + REMEMBERED).map_or(self.wanted, |(replicas, _)| replicas)
+        self.lowered.filter(|lowered| now < lowered.since + REMEMBERED).map_or(self.wanted, |lowered| lowered.replicas)
     }
 
     /// How long a new pipeline has to prove itself. Short, as a broken one often hangs; growing, for a slow cluster.
@@ -41,7 +47,7 @@ impl Ladder {
         self.failures += 1;
         let lower = self.failures >= FAILURES_PER_STEP && replicas == self.replicas(now) && replicas > self.floor;
         lower.then(|| {
-            (self.lowered, self.failures) = (Some((replicas - 1, now)), 0);
+            (self.lowered, self.failures) = (Some(Lowered { replicas: replicas - 1, since: now }), 0);
             replicas - 1
         })
     }

@@ -14,9 +14,13 @@ const DEFAULTS: [[&str; 2]; 2] = [
 /// Before the name of a name service.
 const NAMENODES: &str = "dfs.ha.namenodes.";
 const AUTHENTICATION: &str = "hadoop.security.authentication";
+const PROTECTION: &str = "hadoop.rpc.protection";
+const PRINCIPAL: &str = "dfs.namenode.kerberos.principal";
+const PRINCIPAL_PATTERN: &str = "dfs.namenode.kerberos.principal.pattern";
 
 /// A client never leaves a frozen NameNode, so after each of the `stalls` the new one begins with the next.
 pub fn for_client(conf: &Conf, cluster: &str, has_keytab: bool, stalls: usize) -> BTreeMap<String, String> {
+    let has_kerberos = has_keytab || conf.get(AUTHENTICATION).is_some_and(|kind| kind.eq_ignore_ascii_case("kerberos"));
     let mut settings: BTreeMap<_, _> =
         DEFAULTS.iter().map(|[key, value]| (key.to_string(), value.to_string())).collect();
     for (key, value) in &conf.values {
@@ -24,6 +28,12 @@ pub fn for_client(conf: &Conf, cluster: &str, has_keytab: bool, stalls: usize) -
             // The client fails as a whole over any provider or link that it cannot use.
             KEY_PROVIDER if conf.kms().is_none() => continue,
             _ if key.starts_with("fs.viewfs.mounttable.") && key.contains(".link") => continue,
+            // Each create names these itself, and the client reads them more strictly than Java does.
+            "dfs.replication" | "dfs.blocksize" | "dfs.block.size" => continue,
+            // In Java the pattern goes first, and by default it takes any principal.
+            PRINCIPAL if conf.values.get(PRINCIPAL_PATTERN).is_none_or(|pattern| !pattern.is_empty()) => continue,
+            // Java asks for protection only after a login, and the client would refuse a cluster that has none.
+            PROTECTION if !has_kerberos => continue,
             AUTHENTICATION => value.to_ascii_lowercase(),
             _ if key.starts_with("dfs.namenode.rpc-address.") => with_port(value),
             _ if key.starts_with(NAMENODES) => {
@@ -36,6 +46,7 @@ pub fn for_client(conf: &Conf, cluster: &str, has_keytab: bool, stalls: usize) -
         };
         settings.insert(key.clone(), value);
     }
+    settings.insert("fs.permissions.umask-mode".to_owned(), format!("{:03o}", conf.umask));
     if has_keytab {
         // Flume logs in whenever it has a principal, whatever the XML says.
         settings.insert(AUTHENTICATION.to_owned(), "kerberos".to_owned());
@@ -74,5 +85,19 @@ fn add_mounts(settings: &mut BTreeMap<String, String>, conf: &Conf, table: &str)
             None => continue,
         };
         settings.insert(key, mount.target.clone().unwrap_or_else(|| dead_end.clone()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn protection_is_asked_for_only_with_kerberos() {
+        let mut conf = Conf::default();
+        conf.values.insert(PROTECTION.to_owned(), "privacy".to_owned());
+        for has_keytab in [false, true] {
+            assert_eq!(for_client(&conf, "hdfs://host:8020", has_keytab, 0).contains_key(PROTECTION), has_keytab);
+        }
     }
 }

@@ -108,6 +108,11 @@ impl Writer for HdfsWriter {
         if self.erasure_coded { Safety::AtClose } else { Safety::BySync }
     }
 
+    /// It does not tell whether it encrypts a file, so any may be where there is a KMS.
+    fn copies_bytes(&self) -> bool {
+        self.erasure_coded || self.shared.conf.kms().is_some()
+    }
+
     /// The client tells the NameNode of each sync, after the DataNodes have confirmed it. If only that fails, the writer
     /// is intact; if its pipeline has failed, every further sync fails too. So a short outage can be waited out.
     async fn sync(&mut self) -> Result<()> {

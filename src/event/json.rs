@@ -1,0 +1,179 @@
+//! Checks JSON, and splits it into its members or items as they are written. So no number loses a digit, and nothing
+//! is decoded that nobody asks for.
+
+use std::borrow::Cow;
+
+use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
+
+/// Of one object. It bounds the memory that a few bytes can claim.
+const MAX_MEMBERS: usize = 1_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Flaw {
+    #[error("it ends early")]
+    EndsEarly,
+    #[error("it is malformed")]
+    Malformed,
+    #[error("it is another value")]
+    OtherValue,
+    #[error("it is not UTF-8")]
+    NotUtf8,
+    #[error("a name in it has half a surrogate pair")]
+    HalfSurrogate,
+    #[error("it nests more than 200 deep")]
+    TooDeep,
+    #[error("it has more than {MAX_MEMBERS} members")]
+    TooWide,
+}
+
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("{flaw}, at byte {offset}")]
+pub struct BadJson {
+    pub flaw: Flaw,
+    offset: usize,
+}
+
+impl From<JiterError> for BadJson {
+    fn from(error: JiterError) -> Self {
+        use JsonErrorType::*;
+        let flaw = match error.error_type {
+            JiterErrorType::WrongType { .. } => Flaw::OtherValue,
+            JiterErrorType::JsonError(
+                EofWhileParsingList | EofWhileParsingObject | EofWhileParsingString | EofWhileParsingValue,
+            ) => Flaw::EndsEarly,
+            JiterErrorType::JsonError(RecursionLimitExceeded) => Flaw::TooDeep,
+            JiterErrorType::JsonError(_) => Flaw::Malformed,
+        };
+        Self { flaw, offset: error.index }
+    }
+}
+
+/// The text of a body, without a byte-order mark.
+#[inline]
+pub fn text(body: &[u8]) -> Result<&str, BadJson> {
+    let text = str::from_utf8(body).map_err(|error| BadJson { flaw: Flaw::NotUtf8, offset: error.valid_up_to() })?;
+    Ok(text.trim_start_matches('\u{feff}'))
+}
+
+/// Shows the name, with its quotes, and the value of each member. `text` must be one object and nothing else.
+#[inline]
+pub fn members<'a, E: From<BadJson>>(
+    text: &'a str,
+    mut visit: impl FnMut(&'a str, &'a str) -> Result<(), E>,
+) -> Result<(), E> {
+    let readable = without_surrogates(text);
+    let (mut input, mut count) = (Jiter::new(readable.as_bytes()), 0);
+    let mut next = input.next_object_bytes().map_err(BadJson::from)?;
+    while let Some(name) = next {
+        let start = name.as_ptr().addr() - readable.as_ptr().addr();
+        let name = &text[start - 1..start + name.len() + 1];
+        count += 1;
+        if count > MAX_MEMBERS {
+            return Err(BadJson { flaw: Flaw::TooWide, offset: start }.into());
+        }
+        let kind = input.peek().map_err(BadJson::from)?;
+        visit(name, take_value(&mut input, kind, text)?)?;
+        next = input.next_key_bytes().map_err(BadJson::from)?;
+    }
+    Ok(input.finish().map_err(BadJson::from)?)
+}
+
+/// The same for an array.
+pub fn items<'a, E: From<BadJson>>(text: &'a str, mut visit: impl FnMut(&'a str) -> Result<(), E>) -> Result<(), E> {
+    let readable = without_surrogates(text);
+    let mut input = Jiter::new(readable.as_bytes());
+    let mut next = input.next_array().map_err(BadJson::from)?;
+    while let Some(kind) = next {
+        visit(take_value(&mut input, kind, text)?)?;
+        next = input.array_step().map_err(BadJson::from)?;
+    }
+    Ok(input.finish().map_err(BadJson::from)?)
+}
+
+/// The one value that `text` holds, without the blanks around it.
+pub fn value(text: &str) -> Result<&str, BadJson> {
+    let readable = without_surrogates(text);
+    let mut input = Jiter::new(readable.as_bytes());
+    let kind = input.peek()?;
+    let value = take_value(&mut input, kind, text)?;
+    Ok(input.finish().map(|()| value)?)
+}
+
+/// The text of a valid string. `None` if it has half a surrogate pair.
+#[inline]
+pub fn unquoted(string: &str) -> Option<Cow<'_, str>> {
+    match memchr::memchr(b'\\', string.as_bytes()) {
+        None => Some(string[1..string.len() - 1].into()),
+        Some(_) => serde_json::from_str::<String>(string).ok().map(Cow::from),
+    }
+}
+
+/// The same for a name that [`members`] has found in `text`.
+#[inline]
+pub fn name_in<'a>(text: &str, name: &'a str) -> Result<Cow<'a, str>, BadJson> {
+    unquoted(name).ok_or(BadJson { flaw: Flaw::HalfSurrogate, offset: name.as_ptr().addr() - text.as_ptr().addr() })
+}
+
+#[inline]
+fn take_value<'a>(input: &mut Jiter, kind: Peek, text: &'a str) -> Result<&'a str, BadJson> {
+    let start = input.current_index();
+    input.known_skip(kind)?;
+    Ok(&text[start..input.current_index()])
+}
+
+/// A logger that cuts a long text can leave half a surrogate pair, which the parser refuses. That must not cost the
+/// other fields, so the parser gets a text with other digits in the same places.
+#[inline]
+fn without_surrogates(text: &str) -> Cow<'_, str> {
+    let has_any = text.contains(r"\u") && (text.contains(r"\ud") || text.contains(r"\uD"));
+    if has_any { text.replace(r"\ud", r"\u0").replace(r"\uD", r"\u0").into() } else { text.into() }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::value::RawValue;
+
+    use super::*;
+    use crate::testing::{mutate, seeds};
+
+    #[test]
+    fn it_takes_what_another_parser_takes_and_loses_no_byte() {
+        let sample = r#" {"é\u0061" : "\ud83d\\ud \n", "m":{"k":-1.10e+3,"n":null},"l":[ 1, "\uD83D\uDE00", true ]} "#;
+        for mut random in seeds(5000) {
+            let body = mutate(&mut random, sample.as_bytes());
+            let Ok(text) = str::from_utf8(&body) else { continue };
+            let expected = serde_json::from_str::<&RawValue>(text).ok().map(RawValue::get);
+            assert_eq!(value(text).ok(), expected, "{text}");
+            let mut parts = Vec::new();
+            let split = members(text, |name, value| {
+                parts.push(format!("{name}:{value}"));
+                Ok::<_, BadJson>(())
+            });
+            let plain = |text: &str| text.split_ascii_whitespace().collect::<String>();
+            assert_eq!(
+                split.ok().map(|()| plain(&format!("{{{}}}", parts.join(",")))),
+                expected.filter(|text| text.starts_with('{')).map(plain)
+            );
+        }
+    }
+
+    #[test]
+    fn a_name_is_never_guessed() {
+        let text = r#"{"a\ud83d":1}"#;
+        assert_eq!(members(text, |name, _| name_in(text, name).map(drop)).unwrap_err().flaw, Flaw::HalfSurrogate);
+    }
+
+    #[test]
+    fn a_flaw_is_named() {
+        let (deep, wide) = (format!("{{\"a\":{}", "[".repeat(300)), format!("{{{}", "\"\":1,".repeat(MAX_MEMBERS + 2)));
+        for (text, flaw) in [
+            ("{\"a\":\"b", Flaw::EndsEarly),
+            ("{\"a\":NaN}", Flaw::Malformed),
+            ("[]", Flaw::OtherValue),
+            (&deep, Flaw::TooDeep),
+            (&wide, Flaw::TooWide),
+        ] {
+            assert_eq!(members(text, |_, _| Ok(())).map_err(|bad: BadJson| bad.flaw), Err(flaw), "{text:.20}");
+        }
+    }
+}
