@@ -17,30 +17,9 @@ use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    ByPartition, ClientSettings, Commit, Error, Fetched, Inspector, Kafka, Member, Polled, Producer, RealKafka,
-    Receiver, Result, TopicPartition,
+    ByPartition, ClientSettings, Commit, Error, Fetched, Inspector, Member, Polled, Receiver, Result, TopicPartition,
 };
 use crate::limits::KAFKA_CALL;
-
-impl Kafka for RealKafka {
-    fn inspector(&self, settings: &ClientSettings) -> Result<Arc<dyn Inspector>> {
-        let mut settings = settings.clone();
-        // The crate makes no consumer's queue without a group, and a look must make no topic.
-        settings.0.entry("group.id".to_owned()).or_insert_with(|| "millpond".to_owned());
-        settings.set("allow.auto.create.topics", "false");
-        Ok(Arc::new(Client::new(&settings)?))
-    }
-
-    fn join(&self, settings: &ClientSettings, topics: &[String]) -> Result<Box<dyn Member>> {
-        let (client, topics) = (Client::new(settings)?, topics.iter().map(String::as_str).collect::<Vec<_>>());
-        client.0.consumer().subscribe(&topics).map_err(|error| Error(error.to_string()))?;
-        Ok(Box::new(client))
-    }
-
-    fn producer(&self, settings: &ClientSettings) -> Result<Arc<dyn Producer>> {
-        Ok(Arc::new(super::producer::RealProducer::new(settings)?))
-    }
-}
 
 pub(super) fn config(settings: &ClientSettings) -> ClientConfig {
     let mut config: ClientConfig = settings.0.clone().into_iter().collect();
@@ -118,7 +97,7 @@ impl ConsumerContext for Context {
     }
 }
 
-struct Client(Arc<Handle>);
+pub(super) struct Client(Arc<Handle>);
 
 struct Handle {
     /// `None` only while it is dropped.
@@ -171,6 +150,20 @@ fn list_of<'a>(offsets: impl IntoIterator<Item = (&'a TopicPartition, Offset)>) 
 }
 
 impl Client {
+    pub(super) fn inspector(settings: &ClientSettings) -> Result<Self> {
+        let mut settings = settings.clone();
+        // The crate makes no consumer's queue without a group, and a look must make no topic.
+        settings.0.entry("group.id".to_owned()).or_insert_with(|| "millpond".to_owned());
+        settings.set("allow.auto.create.topics", "false");
+        Self::new(&settings)
+    }
+
+    pub(super) fn member(settings: &ClientSettings, topics: &[String]) -> Result<Self> {
+        let (client, topics) = (Self::new(settings)?, topics.iter().map(String::as_str).collect::<Vec<_>>());
+        client.0.consumer().subscribe(&topics).map_err(|error| Error(error.to_string()))?;
+        Ok(client)
+    }
+
     fn new(settings: &ClientSettings) -> Result<Self> {
         let consumer = config(settings).create_with_context(Context::default()).map_err(cannot_create)?;
         let servers = settings.servers().to_owned();

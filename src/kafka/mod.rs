@@ -184,6 +184,21 @@ pub trait Producer: Send + Sync {
 
 pub struct RealKafka;
 
+#[cfg(feature = "kafka")]
+impl Kafka for RealKafka {
+    fn inspector(&self, settings: &ClientSettings) -> Result<Arc<dyn Inspector>> {
+        Ok(Arc::new(client::Client::inspector(settings)?))
+    }
+
+    fn join(&self, settings: &ClientSettings, topics: &[String]) -> Result<Box<dyn Member>> {
+        Ok(Box::new(client::Client::member(settings, topics)?))
+    }
+
+    fn producer(&self, settings: &ClientSettings) -> Result<Arc<dyn Producer>> {
+        Ok(Arc::new(producer::RealProducer::new(settings)?))
+    }
+}
+
 #[cfg(not(feature = "kafka"))]
 impl Kafka for RealKafka {
     fn inspector(&self, _: &ClientSettings) -> Result<Arc<dyn Inspector>> {

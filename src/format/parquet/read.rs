@@ -9,7 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use chrono::{DateTime, SecondsFormat};
 use serde_json::Value as Json;
 
-use super::scalar::{decimal_text, signed};
+use super::value::{decimal_text, signed};
 use crate::event::BatchBuilder;
 use crate::format::input::invalid;
 use crate::format::read::{Item, Visit};

@@ -106,18 +106,6 @@ pub(super) fn scaled(text: &str, scale: u8) -> Option<Scaled> {
     (count > 0).then_some(Scaled { units: if text.starts_with('-') { -units } else { units }, is_exact })
 }
 
-/// A number in two's complement, with its highest byte first.
-pub(super) fn signed(bytes: &[u8]) -> Option<i128> {
-    let sign = if *bytes.first()? >= 0x80 { -1 } else { 0 };
-    bytes.iter().try_fold(sign, |number: i128, byte| number.checked_mul(256)?.checked_add((*byte).into()))
-}
-
-pub(super) fn decimal_text(units: i128, scale: usize) -> String {
-    let digits = format!("{:0>1$}", units.unsigned_abs(), scale + 1);
-    let (whole, fraction) = digits.split_at(digits.len() - scale);
-    format!("{}{whole}{}{fraction}", if units < 0 { "-" } else { "" }, if scale > 0 { "." } else { "" })
-}
-
 pub(super) fn plain_date(text: &str) -> Option<NaiveDate> {
     let has_whole_year = text.len() <= 10 && text.bytes().take_while(u8::is_ascii_digit).count() == 4;
     has_whole_year.then(|| text.parse().ok().or_else(|| NaiveDate::parse_from_str(text, "%Y/%m/%d").ok()))?

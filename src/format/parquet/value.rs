@@ -5,7 +5,6 @@ use std::borrow::Cow;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use chrono::{DateTime, SecondsFormat};
 
-use super::scalar::{decimal_text, signed};
 use crate::avro::{Datum, Logical};
 use crate::event::json::{self, BadJson};
 use crate::event::{Event, excerpt, text_of};
@@ -156,6 +155,18 @@ fn logical_text(logical: Logical, plain: &Datum) -> Option<String> {
         (Logical::Decimal { scale, .. }, Datum::Bytes(bytes)) => Some(decimal_text(signed(bytes)?, scale.into())),
         _ => None,
     }
+}
+
+/// A number in two's complement, with its highest byte first.
+pub(super) fn signed(bytes: &[u8]) -> Option<i128> {
+    let sign = if *bytes.first()? >= 0x80 { -1 } else { 0 };
+    bytes.iter().try_fold(sign, |number: i128, byte| number.checked_mul(256)?.checked_add((*byte).into()))
+}
+
+pub(super) fn decimal_text(units: i128, scale: usize) -> String {
+    let digits = format!("{:0>1$}", units.unsigned_abs(), scale + 1);
+    let (whole, fraction) = digits.split_at(digits.len() - scale);
+    format!("{}{whole}{}{fraction}", if units < 0 { "-" } else { "" }, if scale > 0 { "." } else { "" })
 }
 
 /// The members of a JSON object, which is checked as a whole.

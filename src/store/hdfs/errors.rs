@@ -20,6 +20,15 @@ pub fn sort(error: &HdfsError, otherwise: Kind) -> Error {
         }
         HdfsError::FileNotFound(text) => Error::refused(Kind::Missing, first_line(text)),
         HdfsError::PermissionDenied(text) => refused(Kind::Directory, text, "Let that user write to the directory"),
+        HdfsError::RPCError(class, text) | HdfsError::FatalRPCError(class, text)
+            if class.ends_with(".AuthorizationException") =>
+        {
+            refused(
+                Kind::Store,
+                text,
+                "Allow that in the NameNode's hadoop.proxyuser.* keys, or correct hdfs.proxyUser",
+            )
+        }
         HdfsError::RPCError(class, text) => match class.rsplit(['.', '$']).next().unwrap_or_default() {
             "AccessControlException" => refused(Kind::Store, text, LOGIN),
             "DSQuotaExceededException" | "NSQuotaExceededException" | "QuotaByStorageTypeExceededException" => {
@@ -34,11 +43,6 @@ pub fn sort(error: &HdfsError, otherwise: Kind) -> Error {
                 refused(Kind::Directory, text, "Make the path usable, or correct hdfs.path")
             }
             "RecoveryInProgressException" => Error::refused(Kind::File, first_line(text)),
-            "AuthorizationException" => refused(
-                Kind::Store,
-                text,
-                "Allow that in the NameNode's hadoop.proxyuser.* keys, or correct hdfs.proxyUser",
-            ),
             "SafeModeException" | "RetriableException" => {
                 refused(Kind::Store, text, "Delivery resumes by itself when the NameNode has left safe mode")
             }
@@ -127,6 +131,14 @@ mod tests {
         {
             let error = sort(&error, Kind::Store);
             assert!(error.kind == kind && !error.message.contains("org.apache"), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_refused_proxy_user_gets_its_remedy_whether_or_not_the_connection_ends() {
+        for error in [HdfsError::RPCError, HdfsError::FatalRPCError] {
+            let error = error("org.apache.hadoop.security.authorize.AuthorizationException".into(), "no".into());
+            assert!(sort(&error, Kind::File).message.contains("hadoop.proxyuser"));
         }
     }
 
