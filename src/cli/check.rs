@@ -324,8 +324,8 @@ fn draw(verdict: &Verdict) -> io::Result<()> {
 async fn connect<'a>(stores: &RealStores, sink: &'a Sink, files: &sink::Settings) -> Connection<'a> {
     let store = stores.get(&store::Address { call_timeout: Duration::from_secs(10), ..files.store.clone() });
     let mut directory = files.directory.fixed.as_str();
-    let name = format!(".millpond-check-{:08x}", fastrand::u32(..));
-    let probe = async {
+    let mut probe = async || {
+        let name = format!(".millpond-check-{:08x}", fastrand::u32(..));
         let file_system = match store.writes() {
             Writes::Files(file_system) => file_system,
             Writes::Objects(objects) => {
@@ -346,6 +346,13 @@ async fn connect<'a>(stores: &RealStores, sink: &'a Sink, files: &sink::Settings
         let written = async { writer.write("\n".into()).await.and(writer.close().await) }.await;
         written.and(store.delete(&path).await)
     };
-    let error = probe.await.err().map(|error| error.message);
+    let mut error = probe().await.err();
+    // As a sink does, it tries another file, since one slow or dead DataNode does not stop delivery.
+    for _ in 0..2 {
+        if error.as_ref().is_some_and(|error| error.kind == store::Kind::File) {
+            error = probe().await.err();
+        }
+    }
+    let error = error.map(|error| error.message);
     Connection { sink: &sink.name, directory: files.store.url(directory), error }
 }
