@@ -426,6 +426,11 @@ fn seeds_that_have_failed_end_exact() {
     }
 }
 
+#[test]
+fn a_late_parquet_file_may_be_in_use_at_the_marker() {
+    assert!(run_seed(46_216, Feed::Senders, None).0 > 0);
+}
+
 fn run_seeds(count: u64, feed: Feed) {
     let (runs, events) =
         seeds(count).fold((0, 0), |(runs, events), seed| (runs + 1, events + run_seed(seed.seed(), feed, None).0));

@@ -355,27 +355,35 @@ impl Cluster {
                 .collect::<BTreeSet<_>>()
         };
         let stored = stored(root);
+        let may_be_late = |event: &Sent, end: i64| {
+            let Outcome::Acknowledged(at) = event.outcome else { return event.outcome == Outcome::Unknown };
+            let was_ready = event.ready.iter().any(|(path, ready)| path.contains(root) && *ready >= Some(end));
+            let was_unknown = event.not_joined.iter().any(|path| path.contains(root));
+            at >= end + delay_ms && was_ready || was_unknown
+        };
+        let sent = self.sent.lock();
+        let has_late_events =
+            |dir: &str| sent.iter().any(|event| period(event).0 == dir && may_be_late(event, period(event).1));
         let mut finished = BTreeMap::new();
-        for (dir, (_, content)) in &hdfs.marked {
+        for (dir, (_, content)) in hdfs.marked.iter().filter(|(dir, _)| dir.starts_with(root)) {
             let done = content.iter().filter(|(path, _)| !in_use(path));
             finished.insert(dir, done.flat_map(|(path, bytes)| numbers(path, bytes)).collect::<Vec<_>>());
+            // A file of late events gets a dot, unless its in-use prefix hides it already, as that of Parquet does.
+            let is_of_late_events = |name: &str| name.starts_with('.') || name.starts_with('_') && has_late_events(dir);
             assert!(
-                content.keys().all(|path| !in_use(path) || !diverts && split_path(path).1.starts_with('.')),
+                content.keys().all(|path| !in_use(path) || !diverts && is_of_late_events(split_path(path).1)),
                 "{dir} was marked with a file in use"
             );
             assert!(!diverts || hdfs.content_of(dir) == *content, "{dir} changed after its marker");
         }
-        for (number, event) in self.sent.lock().iter().enumerate() {
+        for (number, event) in sent.iter().enumerate() {
             let (dir, end) = period(event);
-            let (Outcome::Acknowledged(at), Some((marked_at, _))) = (event.outcome, hdfs.marked.get(&dir)) else {
+            let (Outcome::Acknowledged(_), Some((marked_at, _))) = (event.outcome, hdfs.marked.get(&dir)) else {
                 continue;
             };
             assert!(*marked_at >= end, "{dir} was marked before its end");
-            let was_ready = event.ready.iter().any(|(path, ready)| path.contains(root) && *ready >= Some(end));
-            let was_unknown = event.not_joined.iter().any(|path| path.contains(root));
-            let was_complete = at >= end + delay_ms && was_ready || was_unknown;
             assert!(
-                was_complete || !stored.contains(&number) || finished[&dir].contains(&number),
+                may_be_late(event, end) || !stored.contains(&number) || finished[&dir].contains(&number),
                 "{dir} was marked without event {number}: {event:?}"
             );
         }
