@@ -155,6 +155,8 @@ fn mend(broker: &Broker, mut collector: Collector, topic: &str, root: &str) {
     assert_mended();
     assert!([0, 2].into_iter().flat_map(lines).filter(|line| line.starts_with("bad ")).count() == 2 * 267);
     wait_for("the old rejects to be retired", || collector.run("rejects --json").contains(r#""events":66"#));
+    let copies = files_in(collector.home.path()).into_iter().find(|path| path.ends_with("replaced-by-replay.jsonl"));
+    assert_eq!(std::fs::read_to_string(copies.unwrap()).unwrap().lines().count(), 33);
     assert!(collector.metric("kafka_rebalances_total") <= 1.0, "the group is not touched");
 
     // The replay's own rejects can be retried, and only those of its last run land.

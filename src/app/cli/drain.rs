@@ -55,7 +55,12 @@ pub fn run(which: &Which) -> Result<()> {
         say(format!("{file} holds events that match no channel. Keep it if you want them."))?;
     }
     for file in &renamed {
-        say(format!("{} is a renamed reject file. Keep it, unless you have sent its events again.", file.display()))?;
+        let advice = if file.ends_with(crate::journal::rejects::REPLACED_BY_REPLAY) {
+            "holds the rejects that a replay has replaced. Keep it if Kafka no longer had their records"
+        } else {
+            "is a renamed reject file. Keep it, unless you have sent its events again"
+        };
+        say(format!("{} {advice}.", file.display()))?;
     }
     ensure!(left_behind.is_empty(), "the collector has exited, but {}", left_behind.join("; and "));
     Ok(say("Everything is delivered, and the collector has exited.")?)

@@ -1,7 +1,7 @@
 //! Retires the rejects of periods that a replay has written again.
 //!
 //! They are retried. That drops each event which the replay has read too, and stores one that today's configuration puts
-//! into some other period.
+//! into some other period. The retry keeps a copy of their lines, since Kafka may no longer have had their records.
 
 use std::sync::Arc;
 

@@ -259,6 +259,7 @@ impl Run<'_> {
     async fn retry(&mut self, window: &Window<'_>, lines: Vec<Line>, options: &Options) -> Result<(), Error> {
         let now_ms = self.keeper.channel.env.now_ms();
         let mut by_route = BTreeMap::<Route, Vec<Chosen>>::new();
+        let mut replayed = Vec::new();
         for Line { bytes, content } in lines {
             let Some(mut line) = content.filter(|line| self.order.choice.covers(line)) else { continue };
             match self.route(&line, options).and_then(|route| Ok((route, line.take_body().ok_or(Stays::NoBody)?))) {
@@ -267,14 +268,21 @@ impl Run<'_> {
                     let mut headers = std::mem::take(&mut line.headers);
                     headers.extend(options.headers.iter().cloned());
                     // The replay has put the manifest's number of rejects right.
+                    let manifests = line.counted_in.len();
                     line.counted_in
                         .retain(|place| !self.ways.iter().any(|way| way.inlet.is_replayed(place, received_ms)));
+                    if line.counted_in.len() < manifests || !self.order.choice.periods.is_empty() {
+                        replayed.push(bytes.clone());
+                    }
                     let RejectLine { counted_in, only_for, .. } = line;
                     let chosen = Chosen { line: bytes, received_ms, counted_in, only_for, headers, body };
                     by_route.entry(route).or_default().push(chosen);
                 }
                 Err(why) => self.outcome.leave(why, 1),
             }
+        }
+        if !replayed.is_empty() {
+            window.keep_copy(replayed).await?;
         }
         for (route, events) in by_route {
             let mut rest = &events[..];

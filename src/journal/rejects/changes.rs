@@ -10,7 +10,7 @@ use tokio::sync::{MutexGuard, oneshot};
 
 use super::file::{Change, RejectLog};
 use super::lines::{Line, Lines, Part, Reject};
-use super::{RejectFile, counts};
+use super::{REPLACED_BY_REPLAY, RejectFile, counts};
 use crate::base::budget::Charge;
 use crate::base::disk::DiskFile;
 use crate::base::event::RejectStage;
@@ -177,6 +177,14 @@ impl<'a> Window<'a> {
     pub async fn read_bytes(&self, bytes: Range<u64>) -> io::Result<Vec<u8>> {
         let file = self.file.clone();
         self.exclusive.channel.env.offload(move || file.read(bytes.start, (bytes.end - bytes.start) as usize)).await
+    }
+
+    /// Adds these lines to the file [`REPLACED_BY_REPLAY`], and returns once that is synced.
+    pub async fn keep_copy(&self, lines: Vec<Range<u64>>) -> io::Result<()> {
+        let Exclusive { channel, log, .. } = &self.exclusive;
+        let log = Arc::clone(log);
+        let file = self.file.clone();
+        channel.env.offload(move || log.copy_lines(&*file, &joined(lines), REPLACED_BY_REPLAY)).await
     }
 
     /// The lines are gone for good once this returns, and `retry` is committed in the same transition. If the disk fails,

@@ -67,6 +67,24 @@ impl RejectLog {
         Ok(len)
     }
 
+    /// Appends lines of `file` to another file of the journal's directory, and syncs that.
+    pub fn copy_lines(&self, file: &dyn DiskFile, lines: &[Range<u64>], name: &str) -> io::Result<()> {
+        let copy = self.disk.create(&self.path.with_file_name(name))?;
+        let mut end = copy.size()?;
+        // A crash may have torn the last line of the copy.
+        if end > 0 && copy.read(end - 1, 1)? != b"\n" {
+            copy.write(end, &[b"\n"])?;
+            end += 1;
+        }
+        for range in lines {
+            let bytes = file.read(range.start, (range.end - range.start) as usize)?;
+            copy.write(end, &[&bytes])?;
+            end += bytes.len() as u64;
+        }
+        copy.sync()?;
+        self.directory.sync()
+    }
+
     /// Returns the file, which it makes if need be.
     pub fn begin(&self) -> io::Result<Arc<dyn DiskFile>> {
         self.end()?;

@@ -12,6 +12,10 @@ mod lines;
 pub use changes::{Window, append, append_file, compact, measure};
 pub use lines::{Choice, ChosenPeriods, Line, Lines, Reject, RejectLine};
 
+/// The name of the file that keeps a copy of each reject that a replay has taken over. Kafka may no longer have had the
+/// reject's record, and then that copy is the only one.
+pub const REPLACED_BY_REPLAY: &str = "replaced-by-replay.jsonl";
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RejectFile {
     Rejects,
