@@ -12,6 +12,7 @@ mod load;
 mod merging;
 mod ours;
 mod report;
+mod sending;
 mod stores;
 #[path = "../../tests/support/mod.rs"]
 mod support;
@@ -30,7 +31,7 @@ use workloads::{ALL, MAIN, Peer, Workload};
 #[derive(Parser)]
 struct Args {
     /// What to run [default: all]
-    #[arg(value_parser = ALL.iter().map(|workload| workload.key).chain(["idle", "scale", "backlog", "merge", "merge-intake", "merge-parquet"]).collect::<Vec<_>>())]
+    #[arg(value_parser = ALL.iter().map(|workload| workload.key).chain(["senders", "idle", "scale", "backlog", "merge", "merge-intake", "merge-parquet"]).collect::<Vec<_>>())]
     parts: Vec<String>,
     /// How often Millpond and its peer take turns
     #[arg(long, default_value_t = 3)]
@@ -68,6 +69,12 @@ fn main() {
     }
     let wanted = |key: &str| args.parts.is_empty() || args.parts.iter().any(|part| part == key);
     assert!(cfg!(feature = "kafka") || !wanted("kafka"), "add --features kafka, or name the workloads to run");
+    if wanted("senders") {
+        sending::run(args.rounds, args.alone);
+        if args.parts == ["senders"] {
+            return;
+        }
+    }
     let mut stores = Stores::start();
     let mut rows = Vec::new();
     eprintln!("warming HDFS up");

@@ -101,7 +101,7 @@ const OUTPUT_BYTES: usize = 64 * crate::base::limits::KIB;
 const SHOWN_CHARS: usize = 400;
 
 /// The secrets go first, as the cut may take away the name by which one is known.
-fn shown_output(output: &[u8]) -> String {
+pub fn shown_output(output: &[u8]) -> String {
     let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
     let variables = std::env::vars_os().map(|(name, value)| (lossy(name), lossy(value)));
     let text = crate::base::secrets::hide_in_output(String::from_utf8_lossy(output).trim(), variables);

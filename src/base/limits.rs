@@ -128,6 +128,46 @@ pub const LATELY: Duration = seconds(600);
 pub const TROUBLED_SENDERS: usize = 1000;
 const _: () = assert!(shorter(PACE, SENDER_SILENCE) && shorter(SENDER_SILENCE, WHOLE_FRAME));
 
+// From one Millpond to another.
+
+/// The size of a batch, unless a single event is larger.
+pub const HANDOVER_BYTES: usize = MIB;
+pub const HANDOVER_EVENTS: u32 = 10_000;
+/// A sender without events tells its collectors this often how far it has come.
+pub const SENDER_HEARTBEAT: Duration = seconds(5);
+/// How long an Avro sink that stops waits for the reply to its last batch.
+pub const AVRO_FAREWELL: Duration = seconds(5);
+/// How long a collector that stops waits for a sending Millpond to see that its next batch is refused.
+pub const GOODBYE: Duration = millis(500);
+/// A batch that has been in doubt for this long needs a person.
+pub const LONG_DOUBT: Duration = seconds(60);
+/// The series whose last batch one source remembers. A sink begins one at each start, and after each lost reply.
+pub const REMEMBERED_SERIES: usize = 50_000;
+/// How long a collector's `status` lists a sender that has fallen silent.
+pub const SILENT_SENDER_IS_LISTED: Duration = seconds(86_400);
+
+// Lines from files, commands and sockets.
+
+/// A longer line of a file or of a command is cut into several events. A spool file with one is set aside.
+pub const LONGEST_LINE: usize = 16 * MIB;
+/// The same for a line from a socket, unless a key says otherwise. Each connection may hold one.
+pub const LONGEST_MESSAGE: usize = 64 * KIB;
+/// The bytes of the lines in one batch.
+pub const LINES_AT_ONCE: usize = MIB / 2;
+/// The bytes of such a batch with the headers of its events. No further line is added past this size.
+pub const BATCH_OF_LINES: usize = 2 * MIB;
+/// How many connections of one source may gather a batch at once.
+pub const GATHERING_CONNECTIONS: usize = 32;
+/// The datagrams that wait in memory for the journal. Further ones are dropped and counted.
+pub const WAITING_DATAGRAMS: usize = 8 * MIB;
+/// How many files one TAILDIR source follows, and how many of them it keeps open.
+pub const TAILED_FILES: usize = 100_000;
+pub const OPEN_TAILED_FILES: usize = 1024;
+/// The least time between two batches of a TAILDIR source that keeps up. Each batch costs several syncs.
+pub const TAIL_PACE: Duration = millis(25);
+/// The pause before a source offers a refused batch again.
+pub const REFUSAL_PAUSE: Duration = millis(100);
+
 // Kafka.
 
 /// The time limit on one question to a broker.

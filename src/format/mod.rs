@@ -13,12 +13,14 @@ pub mod read;
 mod sequence;
 #[cfg(test)]
 mod tests;
+mod values;
 
 use std::sync::Arc;
 
 pub use block::Block;
 pub use codec::Codec;
 pub use container::avro_codec;
+pub use values::AvroValues;
 
 use crate::base::avro::{self, Schema};
 use crate::base::event::{Draft, Event, JavaMap, excerpt, parse_long};

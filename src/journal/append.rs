@@ -9,7 +9,7 @@ use super::accounts::{Account, Fate};
 use super::channel::Channel;
 use super::claim::Claim;
 use super::delivery::Delivery;
-use super::ledger::Origin;
+use super::ledger::{Bookmark, Origin};
 use super::record::Record;
 use super::replies::Call;
 use super::requests::{Abandoned, Append, AppendError, Write};
@@ -21,6 +21,8 @@ use crate::base::event::Batch;
 pub struct Provenance {
     /// Set if the batch is from Kafka or from a reject file.
     pub origin: Option<Origin>,
+    /// Set if the record is its source's whole batch. Such a record must not be cancelled.
+    pub bookmarks: Option<Arc<[Bookmark]>>,
     /// Set if its sender sends it again unless it gets an OK.
     pub call: Option<Arc<Call>>,
     pub abandoned: Option<Abandoned>,
@@ -125,9 +127,10 @@ impl Channel {
         received_ms: i64,
         provenance: Provenance,
     ) -> impl Future<Output = Result<Appended, AppendError>> + use<> {
-        let Provenance { origin, call, abandoned } = provenance;
+        let Provenance { origin, bookmarks, call, abandoned } = provenance;
         let mut record = Record::new(batch, received_ms);
         record.origin = origin.map(Box::new);
+        record.bookmarks = bookmarks;
         let (report, outcome) = oneshot::channel();
         let mut appended = Appended { channel: self.clone(), record: None, call: call.clone() };
         // If the caller has stopped waiting, the send drops the `Appended`, which publishes it.
@@ -178,7 +181,7 @@ impl Channel {
     }
 
     /// The task that owns the tail. One sync covers all batches that came while the one before it ran. The tail of a
-    /// `memory` channel syncs only records whose other copy is given up next: those from Kafka and from the reject file.
+    /// `memory` channel syncs only records whose other copy is given up next: those with an origin or with bookmarks.
     pub(super) async fn write(self: Arc<Self>, mut tail: Tail, mut requests: mpsc::UnboundedReceiver<Write>) {
         let mut group = Vec::new();
         while requests.recv_many(&mut group, usize::MAX).await > 0 {
@@ -219,7 +222,7 @@ impl Channel {
         tail
     }
 
-    fn end_append(&self, record: Record, written: Result<(), AppendError>) -> Result<Record, AppendError> {
+    fn end_append(&self, mut record: Record, written: Result<(), AppendError>) -> Result<Record, AppendError> {
         if let Err(error) = written {
             self.stats.put_errors.add(matches!(error, AppendError::Disk(_)).into());
             self.delivery.state.lock().append_failed(record.batch.count);
@@ -230,6 +233,8 @@ impl Channel {
         let mut ledger = self.ledger();
         ledger.appended(record.numbers.clone());
         record.note_in(&mut ledger);
+        // The record may stay in memory for a long time, and no sink needs these.
+        record.bookmarks = None;
         Ok(record)
     }
 }
@@ -241,7 +246,7 @@ fn perform(write: &mut Write, tail: &mut Tail, segment_bytes: u64) -> Result<(),
             if append.abandoned.as_ref().is_some_and(|ask| ask()) {
                 return Err(AppendError::Abandoned);
             }
-            let needs_sync = append.record.origin.is_some();
+            let needs_sync = append.record.origin.is_some() || append.record.bookmarks.is_some();
             tail.write(&mut append.record, &mut append.head, append.call.as_deref(), segment_bytes, needs_sync)?;
         }
         Write::Seal(_) | Write::Close(_) => tail.seal(),

@@ -218,6 +218,10 @@ impl Channel {
         self.ledger().undelivered().len()
     }
 
+    pub fn is_delivered_below(&self, end: u64) -> bool {
+        self.ledger().undelivered().min().is_none_or(|first| first >= end)
+    }
+
     /// Whether events that were rejected at intake have yet to reach a reject file.
     pub fn has_rejects_on_their_way(&self) -> bool {
         !self.ledger().rejected_at_intake().is_empty()

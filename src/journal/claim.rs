@@ -1,7 +1,7 @@
 //! The handles by which a sink holds events. Each is safe to drop: its events then go back to waiting for a sink.
 //!
 //! An event's number enters a [`Taken`] only from the journal. It enters a [`Claim`] only from a `Taken`, which hands
-//! it on once, or from another claim. So an event is in one handle at a time. The journal itself has two more places
+//! it on once, from another claim, or at a start from the waiting events. So an event is in one handle at a time. The journal itself has two more places
 //! for claimed numbers, and each hands them on once: `spill.rs` keeps them on the disk, and `replay.rs` makes a `Taken`
 //! of them again.
 
@@ -177,6 +177,18 @@ impl Claim {
 
     pub fn is_empty(&self) -> bool {
         self.newest.is_empty() && self.singles.is_empty() && self.numbers.is_empty()
+    }
+
+    /// The numbers of the events, by which `Channel::claim_again` finds them after a restart.
+    pub fn ranges(&mut self) -> Vec<Range<u64>> {
+        let mut ranges = Vec::<Range<u64>>::new();
+        for number in self.numbers().iter() {
+            match ranges.last_mut() {
+                Some(last) if last.end == number => last.end += 1,
+                _ => ranges.push(number..number + 1),
+            }
+        }
+        ranges
     }
 
     /// Returns a claim on all events, and leaves this one empty.

@@ -235,7 +235,7 @@ impl Delivery {
         self.waiting |= events;
     }
 
-    /// Forgets events that no segment has any more.
+    /// These events no longer wait: no segment has them any more, or a start has claimed them.
     pub fn vanished(&mut self, events: &RoaringTreemap) {
         self.waiting -= events;
         let waiting = &self.waiting;

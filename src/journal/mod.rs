@@ -8,6 +8,7 @@
 mod accounts;
 mod admission;
 mod append;
+pub mod bookmarks;
 mod channel;
 mod claim;
 mod delivery;
@@ -42,7 +43,7 @@ pub use claim::{Awaited, Claim, Taken, Unit};
 pub use delivery::ClaimedPeriod;
 pub use inspect::{Leftovers, id_in, leftovers_in, watermark_in};
 pub use ledger::{
-    Announcement, Causes, Checkpoint, Closed, Counts, Directory, Empty, Fact, FileEntry, FileId, Filed, Fill,
+    Announcement, Bookmark, Causes, Checkpoint, Closed, Counts, Directory, Empty, Fact, FileEntry, FileId, Filed, Fill,
     FinalName, Heard, Hold, LedgerPartitions, Origin, Retry, Saved, SavedFile, Section, Sections, SourcePosition,
     Stage, Unclosed, UnfinishedFile, Unpublished,
 };

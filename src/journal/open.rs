@@ -14,7 +14,7 @@ use super::rejects::file::{Change, RejectLog};
 use super::rejects::{RejectFile, arrivals, changes};
 use super::replies::{JournalMarks, Place, ReplyMarks};
 use super::segment::{Cursor, Found};
-use super::settings::{JournalId, Kind, Settings};
+use super::settings::{JournalId, Settings};
 use super::stamp::{NEW_ID, Name, Stamp};
 use super::{import, pending, reading, spill, upkeep};
 use crate::base::disk::{Disk, Listed};
@@ -49,18 +49,17 @@ pub fn open(env: &Env, reply_marks: &Arc<ReplyMarks>, settings: &Settings) -> io
     let marks = give_up_unanswered(reply_marks, settings, &mut ledger);
     let log = SegmentLog::open(env.disk.clone(), dir, &listing, ledger.next())?;
     let old_reject_change = ledger.take_old_reject_change();
-    let needs_sync = settings.kind == Kind::File || matches!(old_reject_change, Some(RejectChange::Retry { .. }));
-    for sealed in log.sealed().iter().filter(|sealed| needs_sync && sealed.numbers.end > acknowledged_below) {
-        // A killed process leaves records that were never synced, and they become readable now.
+    for sealed in log.sealed().iter().filter(|sealed| sealed.numbers.end > acknowledged_below) {
+        // A killed process leaves records that were never synced, and they become readable now. Even in a `memory`
+        // channel, the ledger must not save their bookmarks first.
         disk.open(&sealed.segment.path(dir))?.sync()?;
     }
+    directory.sync()?;
     if !is_lost {
         pending::catch_up(&log, &mut ledger, known_below)?;
     }
     let rejects = RejectFile::ALL.map(|file| RejectLog::new(file, env.disk.clone(), directory.clone(), dir));
     if let Some(change) = old_reject_change {
-        // The record of a retry must keep its segment's name through a power loss, before its lines are taken away.
-        directory.sync()?;
         match change {
             RejectChange::Append { len } => rejects[0].resolve(&Change::Append { len })?,
             RejectChange::Retry { first, .. } if first >= acknowledged_below && record_at(&log, first)?.is_none() => {}

@@ -1,7 +1,8 @@
 //! Records whose events also exist elsewhere, while it is not known whether that other copy has been given up.
 //!
-//! The other copy is in Kafka, or in a reject file. Such a record is pending from its append. No sink sees it and no
-//! period passes it, also after a restart, until it is settled: kept if the other copy is gone, and otherwise given up.
+//! The other copy is in Kafka, in a reject file, or behind a source's bookmarks. Such a record is pending from its
+//! append. No sink sees it and no period passes it, also after a restart, until it is settled: kept if the other copy
+//! is gone, and otherwise given up.
 
 use std::io;
 use std::ops::Range;
@@ -75,7 +76,7 @@ pub async fn settle_retries(channels: &[std::sync::Arc<Channel>]) {
             if !knows_home {
                 tracing::warn!(
                     channel = channel.name,
-                    "a retry was interrupted, and the journal with its reject file is missing. Its events are kept, and may also be in that file"
+                    "a batch was interrupted, and the journal that knows its outcome is missing. Its events are kept, and may come a second time"
                 );
             }
             let is_kept = !knows_home || channels.iter().any(|home| retry.is_committed_in(home));

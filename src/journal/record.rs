@@ -1,11 +1,12 @@
 //! One batch as a segment stores it. `docs/formats.md` gives the layout.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
 use roaring::RoaringTreemap;
 
-use super::ledger::{Ledger, Origin, Pending, Retry, SourceKind, SourcePosition};
+use super::ledger::{Bookmark, Ledger, Origin, Pending, Retry, SourceKind, SourcePosition};
 use super::numbers::within;
 use crate::base::avro::{self, Malformed, Reader};
 use crate::base::budget::Charge;
@@ -116,12 +117,14 @@ pub struct Record {
     /// True if its bytes are charged to the budget for large buffers, and so must not lie unused in memory.
     pub is_large: bool,
     pub origin: Option<Box<Origin>>,
+    /// How far its source had read with these events. A record with an origin has none.
+    pub bookmarks: Option<Arc<[Bookmark]>>,
 }
 
 /// What a segment holds of a record before its events.
 pub struct Head {
     pub header: Header,
-    /// The offsets, the origin and the rejections.
+    /// The offsets, the origin or the bookmarks, and the rejections.
     pub prefix: Vec<u8>,
 }
 
@@ -135,6 +138,7 @@ impl Record {
             offsets: Bytes::new(),
             is_large: false,
             origin: None,
+            bookmarks: None,
         }
     }
 
@@ -145,7 +149,9 @@ impl Record {
         }
         let offsets = payload.split_to(offsets_len);
         let mut reader = Reader::new(&payload);
-        let origin = read_origin(header.version, &mut reader).ok()?.map(Box::new);
+        let kind = read_kind(header.version, &mut reader).ok()?;
+        let origin = read_origin(kind, &mut reader).ok()?.map(Box::new);
+        let bookmarks = if kind == WITH_BOOKMARKS { serde_json::from_slice(reader.bytes().ok()?).ok()? } else { None };
         let rejected = read_rejections(header.version, &mut reader).ok()?;
         let bytes = payload.slice(payload.len() - reader.rest.len()..);
         let batch = match header.version {
@@ -159,12 +165,16 @@ impl Record {
             batch,
             is_large: false,
             origin,
+            bookmarks,
         })
     }
 
     pub fn head(&self) -> Head {
         let mut prefix = self.offsets.to_vec();
-        put_origin(&mut prefix, self.origin.as_deref());
+        match &self.bookmarks {
+            Some(bookmarks) => put_bookmarks(&mut prefix, bookmarks),
+            None => put_origin(&mut prefix, self.origin.as_deref()),
+        }
         put_rejections(&mut prefix, &self.batch.rejected);
         let mut hasher = crc32fast::Hasher::new();
         hasher.update(&prefix);
@@ -181,8 +191,11 @@ impl Record {
         Head { header, prefix }
     }
 
-    /// Tells the ledger if the record is pending, or is for a reject file.
+    /// Tells the ledger of the record's bookmarks, and whether it is pending or is for a reject file.
     pub fn note_in(&self, ledger: &mut Ledger) {
+        for bookmark in self.bookmarks.as_deref().unwrap_or_default() {
+            bookmark.store(ledger.sections_mut());
+        }
         if let Some(origin) = self.origin.as_deref() {
             ledger.awaits_commit(Pending { numbers: self.numbers.clone(), origin: origin.clone() });
         }
@@ -224,6 +237,7 @@ impl Record {
             offsets,
             is_large: self.is_large,
             origin: self.origin.clone(),
+            bookmarks: None,
         }
     }
 
@@ -257,6 +271,7 @@ impl Record {
             offsets: offsets.into(),
             is_large: self.is_large,
             origin: self.origin.clone(),
+            bookmarks: None,
         }
     }
 }
@@ -264,6 +279,12 @@ impl Record {
 const NO_ORIGIN: i64 = 0;
 const ORIGIN_IN_KAFKA: i64 = 1;
 const ORIGIN_IN_REJECT_FILE: i64 = 2;
+const WITH_BOOKMARKS: i64 = 3;
+
+fn put_bookmarks(out: &mut Vec<u8>, bookmarks: &[Bookmark]) {
+    avro::put_long(out, WITH_BOOKMARKS);
+    avro::put_bytes(out, &serde_json::to_vec(bookmarks).expect("it has only text and numbers"));
+}
 
 fn put_origin(out: &mut Vec<u8>, origin: Option<&Origin>) {
     match origin {
@@ -283,14 +304,17 @@ fn put_origin(out: &mut Vec<u8>, origin: Option<&Origin>) {
     }
 }
 
-fn read_origin(version: Version, reader: &mut Reader) -> Result<Option<Origin>, Malformed> {
-    let kind = match version {
-        Version::One | Version::Two => NO_ORIGIN,
-        Version::FromKafka => ORIGIN_IN_KAFKA,
-        Version::Three => reader.long()?,
-    };
+fn read_kind(version: Version, reader: &mut Reader) -> Result<i64, Malformed> {
+    match version {
+        Version::One | Version::Two => Ok(NO_ORIGIN),
+        Version::FromKafka => Ok(ORIGIN_IN_KAFKA),
+        Version::Three => reader.long(),
+    }
+}
+
+fn read_origin(kind: i64, reader: &mut Reader) -> Result<Option<Origin>, Malformed> {
     match kind {
-        NO_ORIGIN => Ok(None),
+        NO_ORIGIN | WITH_BOOKMARKS => Ok(None),
         ORIGIN_IN_KAFKA => {
             let group = read_text(reader)?;
             let topic = read_text(reader)?;
@@ -327,7 +351,7 @@ fn read_rejections(version: Version, reader: &mut Reader) -> Result<Vec<Rejected
             rejection.stage = RejectStage::STORED.get(reader.long()? as usize).copied().unwrap_or_default();
             rejection.source = Some(read_text(reader)?).filter(|name| !name.is_empty());
             rejection.counted_in = serde_json::from_slice(reader.bytes()?).unwrap_or_default();
-            rejection.only_for = serde_json::from_slice(reader.bytes()?).ok().map(std::sync::Arc::new);
+            rejection.only_for = serde_json::from_slice(reader.bytes()?).ok().map(Arc::new);
         }
         rejected.push(Rejected { index, rejection });
     }

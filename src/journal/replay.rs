@@ -47,7 +47,7 @@ impl Replay {
     }
 
     /// Waits for the next record. `None` once no event is left.
-    pub(super) async fn next(&mut self) -> Option<Taken> {
+    pub async fn next(&mut self) -> Option<Taken> {
         if self.read_next().await { self.take() } else { None }
     }
 

@@ -76,6 +76,18 @@ impl Channel {
         Claim::new(&self.delivery, false)
     }
 
+    /// Claims those of these events that are waiting. It is for a start, before any sink runs.
+    pub fn claim_again(&self, ranges: &[std::ops::Range<u64>]) -> Claim {
+        let mut claim = self.empty_claim();
+        let mut delivery = self.delivery.state.lock();
+        for range in ranges {
+            *claim.numbers() |= super::numbers::within(delivery.waiting(), range.clone());
+        }
+        delivery.vanished(claim.numbers());
+        drop(delivery);
+        claim
+    }
+
     /// An empty claim for events that cannot be written for now.
     pub fn parking_claim(&self) -> Claim {
         Claim::new(&self.delivery, true)

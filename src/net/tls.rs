@@ -1,4 +1,4 @@
-//! TLS for sources and for `millpond send`.
+//! TLS for sources, for the Avro sink and for `millpond send`.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -162,21 +162,29 @@ impl Renewing {
     }
 }
 
-/// The TLS settings of a client. Without `trusted`, any server is believed.
-pub fn client(trusted: Option<&Keystore>, identity: Option<&Identity>) -> Result<Arc<ClientConfig>, BadTls> {
-    let provider = Arc::new(provider());
-    let verifier = ChainOnly {
-        trusted: trusted.map(Keystore::read).transpose()?.map(|contents| contents.trusted),
-        provider: provider.clone(),
-    };
-    let builder = ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
-        .map_err(|_| BadTls::NoSuite)?;
-    let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
-    Ok(Arc::new(match identity {
-        Some(identity) => builder.with_client_cert_resolver(identity.load()?),
-        None => builder.with_no_client_auth(),
-    }))
+#[derive(Clone, Debug, PartialEq)]
+pub struct ClientSettings {
+    /// Without these authorities, any server is believed.
+    pub trusted: Option<Keystore>,
+    pub identity: Option<Identity>,
+}
+
+impl ClientSettings {
+    pub fn load(&self) -> Result<Arc<ClientConfig>, BadTls> {
+        let provider = Arc::new(provider());
+        let verifier = ChainOnly {
+            trusted: self.trusted.as_ref().map(Keystore::read).transpose()?.map(|contents| contents.trusted),
+            provider: provider.clone(),
+        };
+        let builder = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .map_err(|_| BadTls::NoSuite)?;
+        let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+        Ok(Arc::new(match &self.identity {
+            Some(identity) => builder.with_client_cert_resolver(identity.load()?),
+            None => builder.with_no_client_auth(),
+        }))
+    }
 }
 
 /// Checks no host name, like Flume's client, because the certificates of collectors seldom have one.

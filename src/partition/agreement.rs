@@ -313,7 +313,7 @@ impl Agreement {
             }
             self.join(&fleet).await;
         }
-        if self.marking.sender_header.is_some() {
+        if self.marking.sender_header.is_some() || tracker.knows_senders() {
             tracker.senders_are_retired(&read_senders(&store, &retired_senders_file(&self.marking.state_dir)).await?);
         }
         let others = Others {

@@ -48,7 +48,7 @@ pub use holds::{Closed, Closing};
 pub use max_rejects::{MaxRejects, TooManyRejects};
 pub use observe::{LATENESS, Lateness, Observed};
 pub use rejects::Known;
-pub use senders::sender_name;
+pub use senders::{SenderProgress, sender_name};
 pub use settings::{Marking, Settings, Table};
 pub use shared_merges::MergeStats;
 pub use state_dir::{note_marked, read_all, read_senders, retire, retire_sender, senders_file};

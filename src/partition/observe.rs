@@ -28,6 +28,8 @@ pub struct Observed {
     /// For each sender, the time of its latest event, or of the receipt if that is earlier.
     pub senders: HashMap<String, i64>,
     pub received_ms: i64,
+    /// A Millpond has sent the batch, and reports for these senders under a name of its own.
+    pub is_spoken_for: bool,
 }
 
 impl Observed {
@@ -71,7 +73,13 @@ impl Observed {
         }
         note(run_end, run_events);
         let named = latest.into_iter().map(|(name, time)| (sender_name(Some(name)).into_owned(), time));
-        Self { lateness, earliest_end, senders: named.filter(|(name, _)| name != UNNAMED).collect(), received_ms }
+        Self {
+            lateness,
+            earliest_end,
+            senders: named.filter(|(name, _)| name != UNNAMED).collect(),
+            received_ms,
+            is_spoken_for: false,
+        }
     }
 }
 

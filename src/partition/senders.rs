@@ -10,6 +10,17 @@ use crate::journal::Heard;
 /// A sender whose events lack the header. No period waits for it.
 pub const UNNAMED: &str = "(unnamed)";
 
+/// What a Millpond that sends to this collector says of itself.
+#[derive(Clone, Copy)]
+pub enum SenderProgress {
+    /// Collectors have all that the sender's sources had up to this time.
+    ReadUntil(i64),
+    /// The sender has not yet caught up since its start.
+    Unknown,
+    /// The sender has been drained, and will not come back.
+    Ended,
+}
+
 pub fn sender_name(header: Option<&[u8]>) -> Cow<'_, str> {
     match header {
         None | Some([]) => UNNAMED.into(),

@@ -82,11 +82,6 @@ impl Settings {
         self.store.url(&self.directory.to_string())
     }
 
-    /// The marking, if it waits for senders.
-    pub(super) fn marking_with_senders(&self) -> Option<&Marking> {
-        self.marking.as_ref().filter(|marking| marking.sender_header.is_some())
-    }
-
     /// A collector that has not published for this long is shown as silent.
     pub fn silence(&self) -> Duration {
         4 * self.round() + Duration::from_secs(2)

@@ -30,6 +30,8 @@ pub enum Breakage {
     OldCommitIsNotFenced,
     /// A commit does not say how far each journal has come.
     CommitHasNoEntries,
+    /// A sender takes lines that their own log may still lose.
+    LogIsNotSynced,
 }
 
 fn assert_caught(breakage: Breakage) {

@@ -12,6 +12,8 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::disk::{FakeDisk, Platter};
+use super::logs::{FakeFiles, Logs};
+use super::network::{FakeDialer, Network};
 use super::store::{Client, Hdfs};
 use super::tmpfs::{FakeTmpfs, Memory};
 use super::{Breakage, Process, World};
@@ -30,12 +32,14 @@ use crate::journal::Sums;
 use crate::journal::rejects::{RejectFile, RejectLine};
 use crate::journal::replies::ReplyMarks;
 use crate::sink::{Pool, Services};
-use crate::source::{self, SenderStatus, Source};
+use crate::source::tail::TailSource;
+use crate::source::{self, Source};
 
 pub struct Cluster {
     pub world: Arc<World>,
     pub hdfs: Arc<Mutex<Hdfs>>,
     pub nodes: Vec<Node>,
+    pub network: Arc<Mutex<Network>>,
     pub sent: Mutex<Vec<Sent>>,
     /// For the next start.
     pub sizes: Mutex<Sizes>,
@@ -81,14 +85,6 @@ impl Source for FakeSource {
     fn obstacle(&self) -> Option<String> {
         (!self.0.load(Relaxed)).then(|| "it is stopped".to_owned())
     }
-
-    fn address(&self) -> Option<std::net::SocketAddr> {
-        None
-    }
-
-    fn senders(&self) -> Vec<SenderStatus> {
-        Vec::new()
-    }
 }
 
 #[derive(Default)]
@@ -105,7 +101,9 @@ pub struct Node {
     pub drained_ms: Mutex<Vec<i64>>,
     /// How many events the running process has acknowledged to senders.
     acknowledged: AtomicU64,
-    running: Mutex<Option<(Arc<Process>, Arc<Pipeline>)>>,
+    /// The log files of the machine.
+    pub logs: Arc<Mutex<Logs>>,
+    running: Arc<Mutex<Option<(Arc<Process>, Arc<Pipeline>)>>>,
 }
 
 /// An event. Its body is its index.
@@ -188,6 +186,7 @@ impl Cluster {
         Self {
             world,
             hdfs: Arc::default(),
+            network: Arc::default(),
             nodes: (0..nodes).map(|_| Node::default()).collect(),
             sent: Mutex::default(),
             sizes: sizes.into(),
@@ -227,7 +226,12 @@ impl Cluster {
         let stores = Client(self.hdfs.clone(), process.clone(), Arc::default());
         let tmpfs = FakeTmpfs { memory: own.memory.clone(), process: process.clone() };
         let reply_marks = Arc::new(ReplyMarks::new(Arc::new(tmpfs), process.random()));
-        let services = Services { stores: Arc::new(stores), catalog: process.clone(), kafka: process.clone().kafka() };
+        let services = Services {
+            stores: Arc::new(stores),
+            catalog: process.clone(),
+            kafka: process.clone().kafka(),
+            collectors: Arc::new(FakeDialer { network: self.network.clone(), process: process.clone() }),
+        };
         let env = Env {
             machine: process.clone(),
             disk: Arc::new(disk),
@@ -236,12 +240,19 @@ impl Cluster {
         };
         let remembered = Remembered::new(Register::open(env.disk.clone(), "/state/collector".as_ref()));
         let real = source::factory(env.clone(), services.kafka.clone());
+        let files = Arc::new(FakeFiles { logs: own.logs.clone(), process: process.clone() });
+        let own_env = env.clone();
         let factory: source::Factory = Box::new(move |settings, intake| match settings {
             source::Settings::Avro(_) => Arc::<FakeSource>::default(),
-            source::Settings::Kafka(_) => real(settings, intake),
+            source::Settings::Tail(settings) => {
+                let descriptors = Arc::new(tokio::sync::Semaphore::new(own_env.sizes.connections));
+                Arc::new(TailSource::new(&own_env, files.clone(), (**settings).clone(), intake, descriptors))
+            }
+            _ => real(settings, intake),
         });
         let pool = Pool::new(2, env.sizes, services);
         *own.running.lock() = Some((process, Pipeline::new(env, reply_marks, pool, factory, remembered)));
+        self.network.lock().insert(node, own.running.clone());
         if self.configure(node, text).await {
             own.unanswered.lock().clear();
         } else {
@@ -329,13 +340,9 @@ impl Cluster {
         // Each channel asks for itself, so a sender can hang up between the two.
         let world = self.world.clone();
         let arrival = Arrival {
-            since: Instant::now(),
             abandoned: Some(Arc::new(move || world.fault())),
             is_resent_unless_answered: resends,
-            patience: None,
-            can_be_split: false,
-            must_keep_polling: false,
-            retry: None,
+            ..Arrival::sent(Instant::now())
         };
         let own = &self.nodes[node];
         // Whether the marks are whole, and the call is not among the answered ones there.

@@ -65,6 +65,9 @@ pub struct Stats {
     pub failures: Counter,
     pub full_batches: Counter,
     pub short_batches: Counter,
+    /// These two count an Avro sink's connections.
+    pub connections_opened: Counter,
+    pub connections_closed: Counter,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -85,6 +88,8 @@ pub struct View {
     pub column_findings: Vec<super::files::tables::Finding>,
     /// The first few schemas that cannot be read again, each with its error.
     pub stale_schemas: Vec<String>,
+    /// Set for an Avro sink that has reached its collector: whether that is a Millpond.
+    pub is_exactly_once: Option<bool>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

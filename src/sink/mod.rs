@@ -1,8 +1,10 @@
-//! Sinks take records out of a channel. `files` writes them to a store, and `forward` sends them on or discards them.
+//! Sinks take records out of a channel. `files` writes them to a store, `avro` sends them to a collector, and `forward`
+//! sends them to Kafka or discards them.
 //!
 //! A sink changes files only through `commit`, and lets events go only through their claims.
 
 mod allowance;
+pub mod avro;
 pub mod files;
 pub mod forward;
 mod handle;

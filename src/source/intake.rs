@@ -6,11 +6,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
 
+use super::fleet::Fleet;
+use super::repeats::{LastBatch, Repeats, Verdict};
 use super::troubles::{Trouble, Troubles};
-use crate::base::counter::Counter;
+use crate::base::counter::{Counter, LastSeen};
 use crate::base::event::Batch;
+use crate::base::limits::REFUSAL_PAUSE;
 use crate::intake::batcher::{Arrival, Batcher, Part, Receipt, Refusal};
+use crate::journal::Bookmark;
+use crate::journal::bookmarks::Bookmarks;
+use crate::net::rpc::notes::{CollectorNote, SenderNote};
+use crate::partition::{SenderProgress, sender_name};
 
 #[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Stats {
@@ -29,12 +38,31 @@ pub struct Stats {
     pub rebalances: Counter,
     /// Records that Kafka's retention has removed before the group had read them.
     pub removed_records: Counter,
+    /// Batches that a Millpond has sent a second time, and that were discarded.
+    pub repeated_batches: Counter,
+    /// Lines that were cut into several events, because they were too long.
+    pub cut_lines: Counter,
+    pub has_cut_lines: LastSeen,
+    /// Datagrams that the kernel or the source had no room for.
+    pub dropped_datagrams: Counter,
+    /// Events from sockets and commands that no journal could take as the source stopped.
+    pub dropped_at_stop: Counter,
+    pub has_dropped: LastSeen,
+}
+
+/// The answer to a call of a sending Millpond.
+pub struct Answer {
+    pub outcome: Result<(), Refusal>,
+    pub note: CollectorNote,
 }
 
 /// The way from a source into the channels. It lasts through every reload that keeps the source's name.
 pub struct Intake {
     pub name: String,
     pub stats: Stats,
+    pub bookmarks: Bookmarks,
+    pub fleet: Mutex<Fleet>,
+    repeats: Repeats,
     batcher: Mutex<Arc<Batcher>>,
     troubles: Mutex<Troubles>,
 }
@@ -44,6 +72,9 @@ impl Intake {
         Arc::new(Self {
             name: name.to_owned(),
             stats: Stats::default(),
+            bookmarks: Bookmarks::new(name),
+            fleet: Mutex::default(),
+            repeats: Repeats::default(),
             batcher: Mutex::new(batcher),
             troubles: Mutex::default(),
         })
@@ -83,20 +114,136 @@ impl Intake {
         parts: Vec<Part>,
         arrival: Arrival,
     ) -> Result<Receipt, Refusal> {
-        let events = parts.iter().map(|part| u64::from(part.batch.count)).sum();
-        let bytes = parts.iter().map(|part| part.batch.bytes.len() as u64).sum();
+        let size = Size::of(&parts);
         let result = batcher.put(parts, arrival).await;
-        if let Err(Refusal::TooLarge) = result {
+        self.count(size, result.as_ref().err());
+        result
+    }
+
+    /// Returns once the batch and the bookmarks are synced. After a refusal, neither is kept.
+    pub async fn put_with_bookmarks(
+        &self,
+        batch: Batch,
+        arrival: Arrival,
+        bookmarks: Vec<Bookmark>,
+    ) -> Result<(), Refusal> {
+        let batcher = self.batcher();
+        let bookmarks: Arc<[Bookmark]> = bookmarks.into();
+        let parts = vec![Part::new(batch, batcher.env.now_ms())];
+        let size = Size::of(&parts);
+        let result = batcher.put_with_bookmarks(parts, arrival, bookmarks.clone()).await;
+        self.count(size, result.as_ref().err());
+        result.map(|()| self.bookmarks.note(&bookmarks))
+    }
+
+    /// Puts events that nobody else has, and waits for room for as long as it takes. Once the source is told to stop,
+    /// it puts them even into a full channel. Returns false if the events are lost, as not even that has worked.
+    pub async fn put_only_copy(&self, batch: Batch, stop: &CancellationToken) -> bool {
+        let mut unsent = vec![batch];
+        while let Some(mut batch) = unsent.pop() {
+            let is_last_copy = stop.is_cancelled();
+            let arrival = Arrival { is_last_copy, can_be_split: true, ..Arrival::sent(Instant::now()) };
+            self.stats.batches.add(1);
+            match self.put(batch.clone(), arrival).await {
+                Ok(receipt) => {
+                    self.stats.batches_accepted.add(1);
+                    receipt.publish();
+                }
+                Err(Refusal::TooLarge) => {
+                    let front = batch.take_first(batch.count / 2);
+                    unsent.extend([batch, front]);
+                }
+                Err(refusal) if is_last_copy => {
+                    let events = unsent.iter().chain([&batch]).map(|batch| u64::from(batch.count)).sum();
+                    tracing::error!(source = self.name, events, "events are lost as their source stops: {refusal}");
+                    self.stats.dropped_at_stop.add(events);
+                    return false;
+                }
+                Err(refusal) => {
+                    tracing::warn!(source = self.name, "the source stops reading until there is room: {refusal}");
+                    unsent.push(batch);
+                    stop.run_until_cancelled(sleep(REFUSAL_PAUSE)).await;
+                }
+            }
+        }
+        true
+    }
+
+    /// Runs the call of a sending Millpond. A batch that has been taken before counts as taken.
+    pub async fn put_from_millpond(&self, batch: Batch, note: &SenderNote, sender: IpAddr, max_frame: usize) -> Answer {
+        let batcher = self.batcher();
+        let now_ms = batcher.env.now_ms();
+        let name = sender_name(Some(note.name.as_bytes()));
+        self.fleet.lock().heard(&name, note, sender, now_ms);
+        let progress = match note.read_until_ms {
+            _ if note.has_ended => SenderProgress::Ended,
+            Some(time_ms) => SenderProgress::ReadUntil(time_ms),
+            None => SenderProgress::Unknown,
+        };
+        batcher.sender_reports(&name, progress);
+
+        let collector = self.repeats.collector_id(&self.bookmarks, &batcher.env).await;
+        let mut reply = CollectorNote { collector, max_frame, sender_is_copy: false };
+        let Some(id) = note.batch.filter(|_| batch.count > 0) else { return Answer { outcome: Ok(()), note: reply } };
+        let _only_call_of_series = self.repeats.lock(id.series).await;
+        let last = LastBatch::of(&batch, id, note.run, now_ms);
+        match self.repeats.judge(&self.bookmarks, id.series, &last) {
+            Verdict::New => {}
+            Verdict::Repeat => {
+                self.stats.repeated_batches.add(1);
+                return Answer { outcome: Ok(()), note: reply };
+            }
+            Verdict::NumbersAreReused => {
+                tracing::warn!(
+                    source = self.name,
+                    sender = &*name,
+                    "a sender was cloned or restored, and may repeat events"
+                );
+                self.fleet.lock().has_reused_numbers(&name, now_ms);
+                reply.sender_is_copy = true;
+            }
+        }
+        let events = batch.count.into();
+        let arrival = Arrival { speaks_for_its_senders: !note.is_relay, ..Arrival::sent(Instant::now()) };
+        let bookmark = Repeats::bookmark(&self.bookmarks, id.series, &last);
+        let outcome = self.put_with_bookmarks(batch, arrival, vec![bookmark]).await;
+        if outcome.is_ok() {
+            self.repeats.taken(&self.bookmarks, last);
+            self.fleet.lock().delivered(&name, events);
+        }
+        Answer { outcome, note: reply }
+    }
+
+    pub fn note_cut_lines(&self, lines: u64) {
+        if lines > 0 {
+            self.stats.cut_lines.add(lines);
+            self.stats.has_cut_lines.note(self.batcher().env.now_ms());
+        }
+    }
+
+    fn count(&self, Size { events, bytes }: Size, refusal: Option<&Refusal>) {
+        match refusal {
             // The same events come again at once, in smaller batches, so this is no refusal to count.
-            return result;
+            Some(Refusal::TooLarge) => return,
+            None => self.stats.accepted.add(events),
+            Some(refusal) if refusal.is_abandoned() => self.stats.abandoned_batches.add(1),
+            Some(_) => self.stats.refused.add(1),
         }
         self.stats.received.add(events);
         self.stats.bytes.add(bytes);
-        match result {
-            Ok(_) => self.stats.accepted.add(events),
-            Err(ref refusal) if refusal.is_abandoned() => self.stats.abandoned_batches.add(1),
-            Err(_) => self.stats.refused.add(1),
+    }
+}
+
+struct Size {
+    events: u64,
+    bytes: u64,
+}
+
+impl Size {
+    fn of(parts: &[Part]) -> Self {
+        Self {
+            events: parts.iter().map(|part| u64::from(part.batch.count)).sum(),
+            bytes: parts.iter().map(|part| part.batch.bytes.len() as u64).sum(),
         }
-        result
     }
 }

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+const NAMED_PROBLEMS: usize = 20;
+
 /// A source gets batches from outside, hands each to its [`Intake`], and acknowledges only those that the intake has taken.
 ///
 /// A source is started once and stopped once. A reload that changes its settings makes a new source.
@@ -17,8 +19,16 @@ pub trait Source: Send + Sync {
     /// Why it gets no batches.
     fn obstacle(&self) -> Option<String>;
     /// The address that the source listens on.
-    fn address(&self) -> Option<SocketAddr>;
-    fn senders(&self) -> Vec<SenderStatus>;
+    fn address(&self) -> Option<SocketAddr> {
+        None
+    }
+    fn senders(&self) -> Vec<SenderStatus> {
+        Vec::new()
+    }
+    /// The state of a source that reads files or a command.
+    fn reading(&self) -> Option<Reading> {
+        None
+    }
     /// Why it does not use its certificate's files as they are now.
     fn certificate_fault(&self) -> Option<String> {
         None
@@ -32,11 +42,44 @@ pub trait Source: Send + Sync {
     }
 }
 
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Reading {
+    pub what: String,
+    /// The files that the source follows, or that wait for it. `None` for a command.
+    pub files: Option<u64>,
+    pub unread_bytes: u64,
+    /// The first few things that need a person.
+    pub problems: Vec<Problem>,
+    /// How many more there are.
+    pub further_problems: u64,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Problem {
+    /// The kind of the fault in `status`.
+    pub kind: String,
+    pub text: String,
+}
+
+impl Reading {
+    pub fn set_problems(&mut self, mut problems: impl Iterator<Item = Problem>) {
+        self.problems = problems.by_ref().take(NAMED_PROBLEMS).collect();
+        self.further_problems = problems.count() as u64;
+    }
+}
+
+impl Problem {
+    pub fn new(kind: &str, text: String) -> Self {
+        Self { kind: kind.to_owned(), text }
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct SenderStatus {
     pub peer: SocketAddr,
     pub events: u64,
     pub last_ms: Option<i64>,
+    pub is_millpond: bool,
     /// Set while it is slow to send the rest of a frame.
     pub slow: Option<SlowFrame>,
 }

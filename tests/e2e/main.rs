@@ -6,6 +6,8 @@ mod delivery;
 mod import;
 mod interceptors;
 mod isolation;
+mod listeners;
+mod logs;
 mod machine;
 mod merging;
 mod operation;
@@ -15,6 +17,8 @@ mod rejects;
 mod replies;
 mod retention;
 mod s3;
+mod sending;
+mod spool;
 mod status;
 #[path = "../support/mod.rs"]
 mod support;
@@ -36,6 +40,19 @@ fn running(channel: &str, settings: &str) -> Collector {
     configure(&collector, channel, settings);
     collector.start();
     collector
+}
+
+/// The source `r` is given by the settings, and its events go to one text file under `out`.
+fn configure_source(collector: &Collector, settings: &str) {
+    collector.configure(&format!(
+        "r.channels=c; c.type=memory; c.capacity=1000000; c.minimumRequiredSpace=1; k.type=hdfs; k.channel=c; k.hdfs.path=file:out
+         k.hdfs.fileType=DataStream; k.hdfs.rollCount=0; k.hdfs.rollSize=0; k.hdfs.rollInterval=0; {settings}"
+    ));
+}
+
+#[track_caller]
+fn wait_for_accepted(collector: &Collector, events: usize) {
+    wait_for("the events", || collector.metric("source_accepted_events_total") >= events as f64);
 }
 
 fn configure(collector: &Collector, channel: &str, settings: &str) {

@@ -2,7 +2,9 @@
 
 mod compare;
 mod durability;
+mod edge;
 mod faults;
+mod fleet;
 mod hadoop;
 mod hive;
 #[cfg(feature = "kafka")]

@@ -83,7 +83,7 @@ impl Collector {
         self.spawn(&format!("agent -n a1 -f flume.conf --monitor 127.0.0.1:{}", self.monitor));
         wait_for("the collector to listen", || {
             assert!(self.exited().is_none(), "the collector has exited");
-            ["listening on", "from Kafka at"].iter().any(|words| self.log().contains(words))
+            ["listening on", "from Kafka at", "reading the "].iter().any(|words| self.log().contains(words))
         });
     }
 

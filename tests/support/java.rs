@@ -11,6 +11,8 @@ pub const HDFS: &str = "hdfs";
 pub const HDFS_2_7: &str = "hdfs-2.7";
 pub const FLUME_1_11: &str = "flume-1.11";
 pub const FLUME_1_9: &str = "flume-1.9";
+/// What Flume 1.11 needs on top of its own set for the TAILDIR source.
+pub const TAILDIR: &str = "flume-taildir";
 pub const FLUME_KAFKA: &str = "flume-kafka";
 pub const KAFKA: &str = "kafka";
 pub const KAFKA_2_0: &str = "kafka-2.0";
@@ -40,6 +42,7 @@ fn coordinates(set: &str) -> &'static str {
              org.lz4:lz4-java:1.8.0 org.slf4j:slf4j-simple:1.7.36"
         }
         FLUME_1_9 => "org.apache.flume:flume-ng-node:1.9.0 org.slf4j:slf4j-simple:1.7.36",
+        TAILDIR => "org.apache.flume.flume-ng-sources:flume-taildir-source:1.11.0",
         FLUME_KAFKA => {
             "org.apache.flume:flume-ng-node:1.11.0 org.apache.flume.flume-ng-sources:flume-kafka-source:1.11.0 \
              org.apache.flume.flume-ng-channels:flume-kafka-channel:1.11.0 org.apache.flume.flume-ng-sinks:flume-ng-kafka-sink:1.11.0"
@@ -76,7 +79,7 @@ fn coordinates(set: &str) -> &'static str {
 pub fn jars(set: &str) -> String {
     let dir = fetched(set, coordinates(set), |dir| {
         // Of these, only the jars themselves are needed.
-        let alone = if [KMS, MORPHLINE, HIVE_JOBS, HIVE_2_3, HIVE_3_1].contains(&set) {
+        let alone = if [TAILDIR, KMS, MORPHLINE, HIVE_JOBS, HIVE_2_3, HIVE_3_1].contains(&set) {
             "<exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions>"
         } else {
             ""

@@ -69,6 +69,17 @@ pub fn http(port: u16, request: &str, headers: &str) -> Option<(u16, String)> {
     Some((reply.get(9..12)?.parse().ok()?, reply.split_once("\r\n\r\n")?.1.to_owned()))
 }
 
+/// Returns the status of the reply.
+pub fn post(port: u16, target: &str, content_type: &str, body: &[u8]) -> u16 {
+    let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    let head =
+        format!("POST {target} HTTP/1.0\r\nContent-Type: {content_type}\r\nContent-Length: {}\r\n\r\n", body.len());
+    stream.write_all(&[head.as_bytes(), body].concat()).unwrap();
+    let mut start = [0; 12];
+    stream.read_exact(&mut start).unwrap();
+    String::from_utf8_lossy(&start[9..]).parse().unwrap()
+}
+
 /// Returns standard output, and fails unless the program succeeds.
 #[track_caller]
 pub fn output(command: &mut Command) -> String {
@@ -102,6 +113,16 @@ pub fn fetched(name: &str, recipe: &str, fetch: impl FnOnce(&Path)) -> PathBuf {
         std::fs::write(dir.join("done"), recipe).unwrap();
     }
     dir
+}
+
+/// Adds to a file, which it makes if need be.
+pub fn append(path: &Path, text: impl AsRef<[u8]>) {
+    std::fs::File::options().create(true).append(true).open(path).unwrap().write_all(text.as_ref()).unwrap();
+}
+
+/// One line for each number.
+pub fn numbered_lines(numbers: std::ops::Range<u64>) -> String {
+    numbers.map(|number| format!("{number}\n")).collect()
 }
 
 /// Every file below a directory.

@@ -30,12 +30,12 @@ enum Likeness {
 }
 
 fn likeness(found: &Content, owner: &Owner, agent: &Agent) -> Option<Likeness> {
-    let reads_kafka = agent.sources.iter().any(|source| source.settings.kafka().is_some());
+    let reads_by_itself = agent.sources.iter().any(|source| source.settings.endpoints().is_empty());
     if agent.channels.iter().any(|channel| found.journals.contains_key(&channel.dir)) {
         Some(Likeness::SharedJournal)
     } else if found.owner.agent != owner.agent {
         None
-    } else if found.owner.first_port == owner.first_port && (owner.first_port != 0 || !reads_kafka) {
+    } else if found.owner.first_port == owner.first_port && (owner.first_port != 0 || !reads_by_itself) {
         Some(Likeness::SamePort)
     } else {
         // The same text with another port is another collector, which gets its port from a variable.

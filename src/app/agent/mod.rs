@@ -24,7 +24,7 @@ use crate::base::env::Env;
 use crate::base::limits::Sizes;
 use crate::journal::replies::ReplyMarks;
 use crate::journal::replies::tmpfs::RealTmpfs;
-use crate::net::listen::{Endpoint, listen_on};
+use crate::net::listen::{Endpoint, bind_udp, listen_on};
 use crate::sink::{Pool, Services};
 use crate::source;
 use flume_backlogs::FlumeBacklogs;
@@ -165,13 +165,14 @@ async fn reload(pipeline: &Pipeline, new: &Agent, files: &[config::File], draini
         return Ok(());
     }
     // A source that works must not give way to one that cannot listen.
-    let ours: Vec<_> = pipeline.sources().iter().filter_map(|source| Some(source.settings.endpoint()?.port)).collect();
-    for endpoint in new.sources.iter().filter_map(|source| source.settings.endpoint()) {
-        let trial = listen_on(&Endpoint {
-            port: if ours.contains(&endpoint.port) { 0 } else { endpoint.port },
-            ..endpoint.clone()
-        })
-        .await;
+    let running = pipeline.sources();
+    for (settings, endpoint) in
+        new.sources.iter().flat_map(|source| std::iter::repeat(&source.settings).zip(source.settings.endpoints()))
+    {
+        let mut alike = running.iter().filter(|source| source.settings.is_udp() == settings.is_udp());
+        let is_ours = alike.any(|source| source.settings.endpoints().iter().any(|own| own.port == endpoint.port));
+        let free = Endpoint { port: if is_ours { 0 } else { endpoint.port }, ..endpoint.clone() };
+        let trial = if settings.is_udp() { bind_udp(&free).await.map(drop) } else { listen_on(&free).await.map(drop) };
         trial.with_context(|| {
             format!("cannot listen on {endpoint}. Free it and send SIGHUP, or change bind and port")
         })?;

@@ -8,6 +8,7 @@ use anyhow::Result;
 use indicatif::HumanBytes;
 use serde::Serialize;
 
+use super::collectors::{self, CollectorCheck};
 use super::connect::{self, Connection};
 use super::launch::{Configuration, StrayWords};
 use super::table::{self, TableCheck};
@@ -30,7 +31,7 @@ pub struct Args {
     /// Print the result as JSON
     #[arg(long)]
     pub json: bool,
-    /// Also try, on hidden files, every kind of call that each sink needs of its store; compare its Hive table; and find Kafka's topics
+    /// Also try, on hidden files, every kind of call that each sink needs of its store; compare its Hive table; find Kafka's topics; and call each collector
     #[arg(long)]
     pub connect: bool,
 }
@@ -47,6 +48,7 @@ struct Verdict<'a> {
     connections: Vec<Connection<'a>>,
     tables: Vec<TableCheck>,
     kafka: Vec<TopicCheck>,
+    collectors: Vec<CollectorCheck<'a>>,
     /// What `partition.keep` would remove now, for each path that has it.
     expired: Vec<Expired>,
     /// A warning for each channel in whose `dataDirs` Flume runs, or has left events.
@@ -68,6 +70,9 @@ struct HadoopView<'a> {
 struct SourceFlow<'a> {
     name: &'a str,
     address: String,
+    udp: bool,
+    /// What it reads, unless it listens.
+    reads: Option<String>,
     tls: bool,
     deflate: bool,
     /// What it reads, and as which group.
@@ -128,6 +133,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut connections = Vec::new();
     let mut tables = Vec::new();
     let mut kafka = Vec::new();
+    let mut collectors = Vec::new();
     let mut expired = Vec::new();
     if args.connect {
         let runtime = super::shared::runtime()?;
@@ -137,6 +143,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let compare = |(sink, files): (&Sink, _)| table::check(&sink.name, files, &context.hadoop, &services, runtime);
         tables = sinks.clone().flat_map(compare).collect();
         kafka = runtime.block_on(topics::check(agent));
+        collectors = runtime.block_on(collectors::check(agent));
         let checks = sinks.clone().map(|(sink, files)| connect::check(&stores, &sink.name, files));
         connections = runtime.block_on(futures::future::join_all(checks)).into_iter().flatten().collect();
         let by_path: BTreeMap<_, _> = sinks.map(|(sink, files)| (files.path(), (sink, files))).collect();
@@ -153,6 +160,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         + connections.iter().filter(|connection| connection.error.is_some()).count()
         + expired.iter().filter(|one| one.error.is_some()).count()
         + kafka.iter().filter(|check| check.error.is_some()).count()
+        + collectors.iter().filter(|check| check.error.is_some()).count()
         + tables.iter().map(|table| table.errors.len()).sum::<usize>();
     let verdict = Verdict {
         ok: errors == 0,
@@ -172,6 +180,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         connections,
         tables,
         kafka,
+        collectors,
         expired,
         flume_backlogs: flume_backlogs(agent),
     };
@@ -202,8 +211,10 @@ fn flume_backlogs(agent: &Agent) -> Vec<String> {
 fn sources(agent: &Agent) -> Vec<SourceFlow<'_>> {
     let flows = agent.sources.iter().map(|source| SourceFlow {
         name: &source.name,
-        address: source.settings.endpoint().map(ToString::to_string).unwrap_or_default(),
-        tls: source.settings.rpc().is_some_and(|rpc| rpc.tls.is_some())
+        address: Vec::from_iter(source.settings.endpoints().iter().map(ToString::to_string)).join(" "),
+        udp: source.settings.is_udp(),
+        reads: source.settings.what_it_reads(),
+        tls: source.settings.ports().is_some_and(|ports| ports.tls.is_some())
             || source.settings.kafka().is_some_and(|kafka| kafka.client.get("security.protocol").ends_with("SSL")),
         deflate: source.settings.rpc().is_some_and(|rpc| rpc.deflate),
         kafka: source.settings.kafka().map(ToString::to_string),
@@ -222,6 +233,7 @@ fn channels(agent: &Agent) -> Vec<ChannelFlow<'_>> {
                     .ok()
                     .map(|names| (files.store.url(&names.in_use), files.store.url(&names.finished.path())))
                     .unzip(),
+                Output::Avro(settings) => (None, Some(format!("the collector at {}", settings.destination))),
                 Output::Kafka(destination) => (None, Some(destination.to_string())),
                 Output::Discard { .. } => (None, None),
             };
@@ -311,9 +323,10 @@ fn draw(verdict: &Verdict) -> io::Result<()> {
     for channel in &verdict.channels {
         for source in verdict.sources.iter().filter(|source| source.channels.iter().any(|name| name == channel.name)) {
             say(format!(
-                "source {} {}{}{}",
+                "source {} {}{}{}{}",
                 source.name,
-                source.kafka.as_ref().map_or(format!("on {}", source.address), |what| format!("reads {what}")),
+                source.reads.as_ref().map_or(format!("on {}", source.address), |what| format!("reads {what}")),
+                if source.udp { ", UDP" } else { "" },
                 if source.tls { ", TLS" } else { "" },
                 if source.deflate { ", deflate" } else { "" }
             ))?;
@@ -365,6 +378,7 @@ fn draw(verdict: &Verdict) -> io::Result<()> {
             None => format!("{component} can log in at {servers}, and finds {}", found.join(", ")),
         })?;
     }
+    verdict.collectors.iter().try_for_each(|check| say(check.to_string()))?;
     verdict.expired.iter().flat_map(Expired::lines).try_for_each(say)?;
     verdict.connections.iter().try_for_each(|Connection { sink, directory, error }| match error {
         Some(error) => say(format!("error: sink {sink} cannot write to {directory}: {error}")),

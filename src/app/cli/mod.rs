@@ -3,6 +3,7 @@
 mod agent;
 mod cat;
 mod check;
+mod collectors;
 mod connect;
 mod control;
 mod drain;
@@ -16,6 +17,7 @@ mod partitions;
 mod recover;
 mod rejects;
 mod replay;
+mod resend;
 mod retire;
 mod schema;
 mod send;
@@ -34,7 +36,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-/// The collector tier of Apache Flume in one binary: from senders or Kafka to files on HDFS or S3.
+/// Apache Flume's senders and collectors in one binary: from logs, sockets or Kafka to files on HDFS or S3.
 #[derive(Parser)]
 #[command(name = "millpond", version, args_override_self = true)]
 struct Cli {
@@ -44,7 +46,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run the collector
+    /// Run a collector or a sender
     #[command(alias = "node")]
     Agent(agent::Args),
     /// Tell whether a Flume configuration will run, and what it will do
@@ -64,6 +66,8 @@ enum Command {
     Rejects(rejects::Args),
     /// Stop intake, deliver everything, retire the collector, and end it
     Drain(control::Which),
+    /// Let a sender give its batches in doubt to any collector, at the risk of repeats
+    Resend(control::Which),
     /// List recent periods, and what each waits for
     Partitions(partitions::ListArgs),
     /// Compare each manifest with the files beside it
@@ -132,6 +136,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Rejects(args) => return rejects::run(&args),
         Command::Tail(args) => control::tail(&args)?,
         Command::Drain(which) => drain::run(&which)?,
+        Command::Resend(which) => resend::run(&which)?,
         Command::Partitions(args) => partitions::list(args)?,
         Command::Verify(args) => return verify::run(&args),
         Command::Mark(args) => mark::run(&args)?,

@@ -15,7 +15,7 @@ use super::launch::Launch;
 use super::send_target::{self, read_properties};
 use crate::base::event::{BatchBuilder, JsonEvent};
 use crate::base::limits::MIB;
-use crate::net::rpc::client::Client;
+use crate::net::rpc::client::{Connection, Dialer, RealDialer};
 
 const BATCH_BYTES: usize = 2 * MIB;
 const SENT_SUFFIX: &str = ".COMPLETED";
@@ -49,7 +49,7 @@ pub struct Args {
 
 struct Sender {
     runtime: &'static Runtime,
-    client: Client,
+    client: Box<dyn Connection>,
     headers: BTreeMap<String, String>,
     batch: BatchBuilder,
     batch_size: u32,
@@ -62,7 +62,7 @@ pub fn run(args: Args) -> Result<()> {
     let mut headers = args.header_file.as_deref().map(read_properties).transpose()?.unwrap_or_default();
     headers.extend(args.header);
     let runtime = super::shared::runtime()?;
-    let client = runtime.block_on(Client::connect(&target));
+    let client = runtime.block_on(RealDialer.connect(&target));
     let client = client.with_context(|| {
         format!(
             "cannot connect to {}:{}. Is the collector running there? Name another with -H and -p",
@@ -162,7 +162,9 @@ impl Sender {
         let batch = std::mem::take(&mut self.batch).finish();
         let started = Instant::now();
         let in_doubt = || format!("the next {} may or may not have arrived; the collector's log says why", batch.count);
-        while batch.count > 0 && !self.runtime.block_on(self.client.append(&batch)).with_context(in_doubt)? {
+        while batch.count > 0
+            && !self.runtime.block_on(self.client.append(&batch, None)).with_context(in_doubt)?.is_taken
+        {
             ensure!(
                 started.elapsed() < self.patience,
                 "the collector refuses the next batch. Its log, or `millpond status` there, says why"

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 
 use crate::app::agent::Origin;
 use crate::app::config::properties;
@@ -70,10 +70,9 @@ impl Flags {
                 let identity = store("certificate-file")
                     .or(store("keystore"))
                     .map(|certificate| Identity { key: store("key-file").unwrap_or(certificate.clone()), certificate });
-                Some(
-                    tls::client(trusted.as_ref().filter(|_| !trust_all), identity.as_ref())
-                        .map_err(|why| anyhow!(why))?,
-                )
+                let settings = tls::ClientSettings { trusted: trusted.filter(|_| !trust_all), identity };
+                settings.load()?;
+                Some(settings)
             }
         };
         let target = Destination {
@@ -87,7 +86,8 @@ impl Flags {
             port: self.port.unwrap_or(port),
             deflate_level: is("compression-type", "deflate").then_some(number("compression-level", 6)?.min(9)),
             tls,
-            timeout: Duration::from_millis(number("request-timeout", 20_000)?.max(1000).into()),
+            connect_timeout: Duration::from_millis(number("connect-timeout", 20_000)?.max(1000).into()),
+            request_timeout: Duration::from_millis(number("request-timeout", 20_000)?.max(1000).into()),
         };
         Ok((target, number("batch-size", 1000)?.clamp(1, 100_000)))
     }

@@ -1,6 +1,6 @@
 //! `millpond status`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -12,13 +12,13 @@ use super::control::Which;
 use super::rejects;
 use crate::app::monitor::Report;
 use crate::app::pipeline::status::{ChannelStatus, FileStatus, SinkStatus, SourceStatus, Status};
-use crate::base::limits::MIB;
+use crate::base::limits::{MIB, SENDER_HEARTBEAT};
 use crate::java::time;
 use crate::journal::Sums;
 use crate::journal::rejects::{Choice, RejectFile};
 use crate::partition;
 use crate::sink::ColumnFindingKind;
-use crate::source::kafka;
+use crate::source::{FleetSender, SenderStatus, kafka};
 use crate::tools::output::{say, say_json};
 
 /// How many entries of a long list `status` prints. `--json` has more.
@@ -192,6 +192,16 @@ impl Page<'_> {
             self.count(|status| Some(status.sources.iter().find(|one| one.name == source.name)?.stats.accepted.get()));
         if let Some(kafka) = &source.kafka {
             self.kafka(source, kafka, &accepted);
+        } else if let Some(reading) = &source.reading {
+            let files = reading
+                .files
+                .map(|files| format!(", {} files with {} unread", HumanCount(files), HumanBytes(reading.unread_bytes)));
+            self.lines.push(format!(
+                "source {} reads {}: {accepted} events accepted{}",
+                source.name,
+                reading.what,
+                files.unwrap_or_default()
+            ));
         } else {
             let address = source.address.map_or("NOT LISTENING".to_owned(), |address| format!("on {address}"));
             self.lines.push(format!(
@@ -206,7 +216,12 @@ impl Page<'_> {
             let events = source.routing.unreadable_times.get() + source.routing.distant_times.get();
             self.lines.push(format!("  UNREADABLE TIMES in {} events. The last: {sample}", HumanCount(events)));
         }
-        let mut senders: Vec<_> = source.senders.iter().collect();
+        self.fleet(source);
+        let of_fleet: BTreeSet<_> = source.fleet.iter().map(|sender| sender.address).collect();
+        let is_listed = |sender: &&SenderStatus| {
+            sender.slow.is_some() || !sender.is_millpond || !of_fleet.contains(&sender.peer.ip())
+        };
+        let mut senders: Vec<_> = source.senders.iter().filter(is_listed).collect();
         senders.sort_by_key(|sender| (sender.slow.is_none(), std::cmp::Reverse(sender.events)));
         let last =
             |ms: Option<i64>| ms.map_or("silent so far".to_owned(), |ms| format!("the last {} ago", self.age(ms)));
@@ -229,6 +244,27 @@ impl Page<'_> {
         let mut troubles: Vec<_> = source.troubles.iter().collect();
         troubles.sort_by_key(|(_, trouble)| std::cmp::Reverse(trouble.last_ms));
         let lines: Vec<_> = troubles.iter().map(|(sender, trouble)| self.trouble(sender, trouble)).collect();
+        self.list(lines.len(), lines.into_iter());
+    }
+
+    /// Lists the Millponds that send to the source. Those that may need a look come first.
+    fn fleet(&mut self, source: &SourceStatus) {
+        let is_silent =
+            |sender: &FleetSender| self.now.now_ms - sender.heard_ms > 4 * SENDER_HEARTBEAT.as_millis() as i64;
+        let mut fleet: Vec<_> = source.fleet.iter().collect();
+        fleet.sort_by_key(|sender| std::cmp::Reverse((is_silent(sender), sender.faults > 0, sender.backlog)));
+        let describe = |sender: &FleetSender| {
+            let mut facts = vec![format!("backlog {}", HumanCount(sender.backlog))];
+            facts.push(
+                sender
+                    .read_until_ms
+                    .map_or("still catching up".to_owned(), |ms| format!("delivered up to {} ago", self.age(ms))),
+            );
+            facts.extend(is_silent(sender).then(|| format!("SILENT for {}", self.age(sender.heard_ms))));
+            facts.extend((sender.faults > 0).then(|| "NEEDS A PERSON: see `millpond status` there".to_owned()));
+            format!("Millpond {} at {}: {}", sender.name, sender.address, facts.join(", "))
+        };
+        let lines: Vec<_> = fleet.into_iter().map(describe).collect();
         self.list(lines.len(), lines.into_iter());
     }
 
@@ -307,6 +343,19 @@ impl Page<'_> {
             (channel.pending > 0)
                 .then(|| format!("  {} events wait for Kafka to confirm their offsets", HumanCount(channel.pending))),
         );
+        let doubts = &channel.in_doubt;
+        if let Some(oldest_ms) = doubts.oldest_ms {
+            let events = HumanCount(doubts.events);
+            self.lines.push(format!(
+                "  {events} events are in doubt, and have waited {} for {}",
+                self.age(oldest_ms),
+                doubts.address
+            ));
+        }
+        if doubts.possible_repeats > 0 {
+            let events = HumanCount(doubts.possible_repeats);
+            self.lines.push(format!("  {events} events in doubt were sent elsewhere, and may be stored twice"));
+        }
         self.lines.extend((channel.account.entered() > 0).then(|| equation(&channel.account)));
         self.lines.extend(channel.rejects_go_to.as_ref().map(|place| format!("  its rejects go to {place}")));
         if channel.reject_bytes > 0 {
@@ -351,6 +400,18 @@ impl Page<'_> {
         let stats = &sink.stats;
         let view = &sink.view;
         self.lines.push(match &sink.path {
+            Some(address) if view.is_exactly_once.is_some() => {
+                let promise = if view.is_exactly_once == Some(true) {
+                    "a Millpond, exactly once"
+                } else {
+                    "Flume, at least once"
+                };
+                format!(
+                    "sink {} to {address} ({promise}): {stored} events sent, {} rejected",
+                    sink.name,
+                    stats.rejected.get()
+                )
+            }
             Some(path) => format!(
                 "sink {} to {path}: {stored} events stored, {} rejected, {} late, {} open files",
                 sink.name,

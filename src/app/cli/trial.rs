@@ -18,7 +18,6 @@ use crate::base::event::{BatchBuilder, Event, JsonEvent};
 use crate::intake::batcher::{Intercepted, Interception, Part};
 use crate::java::time::Spelling;
 use crate::sink::{Placement, Preview, Services};
-use crate::source::kafka;
 use crate::tools::output::{say, say_json};
 
 #[derive(clap::Args)]
@@ -94,6 +93,9 @@ enum Fate {
     Topic {
         topic: String,
     },
+    Collector {
+        collector: String,
+    },
     Rejected {
         rejected: String,
     },
@@ -154,11 +156,13 @@ pub fn run(args: &Args) -> Result<()> {
         return each_reject(path, open(path)?, show);
     }
     let mut number = 0;
+    let mut offset = 0;
     let visit = |line: &[u8], _| {
-        let from_kafka = source.settings.kafka().map(|settings| kafka::sample(settings, line, number as i64, now_ms));
-        let event = from_kafka.and_then(|batch| batch.events().next().map(JsonEvent::from));
         number += 1;
-        show(number, event.unwrap_or_else(|| JsonEvent::new(BTreeMap::new(), line)))
+        let sample = source.settings.sample(line, offset, now_ms);
+        offset += if source.settings.kafka().is_some() { 1 } else { line.len() as u64 + 1 };
+        let batch = sample.with_context(|| format!("the source would refuse line {number}"))?;
+        batch.events().try_for_each(|event| show(number, event.into()))
     };
     match &args.samples {
         Some(path) => each_line(open(path)?, visit),
@@ -215,6 +219,7 @@ impl<'a> Trial<'a> {
     async fn fate(&mut self, sink: &'a Sink, event: Event<'_>) -> Result<Fate> {
         let preview = match &sink.output {
             Output::Files(settings) => self.previews.entry(&sink.name).or_insert_with(|| Preview::new(settings)),
+            Output::Avro(settings) => return Ok(Fate::Collector { collector: settings.destination.to_string() }),
             Output::Kafka(destination) => return Ok(produced(destination, event)),
             Output::Discard { .. } => return Ok(Fate::Discarded {}),
         };
@@ -274,6 +279,7 @@ fn print_fate(who: &str, fate: &Fate) -> io::Result<()> {
                 say(format!("    no column for {}", dropped_fields.join(", ")))
             }
         }
+        Fate::Collector { collector } => say(format!("{who}: the collector at {collector}")),
         Fate::Topic { topic } => say(format!("{who}: topic {topic}")),
         Fate::Rejected { rejected } => say(format!("{who} rejects it: {rejected}")),
         Fate::Parked { parked } => say(format!("{who} parks it: {parked}")),

@@ -42,6 +42,7 @@ pub struct Sink {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Output {
     Files(Box<sink::Settings>),
+    Avro(Box<sink::avro::Settings>),
     Kafka(Box<Destination>),
     Discard { log_bytes: Option<usize> },
 }
@@ -49,7 +50,7 @@ pub enum Output {
 impl Agent {
     /// The port of the first source that listens.
     pub fn first_port(&self) -> Option<u16> {
-        self.sources.iter().find_map(|source| Some(source.settings.endpoint()?.port))
+        self.sources.iter().find_map(|source| source.settings.first_port())
     }
 
     pub fn is_kafka_channel(&self, name: &str) -> bool {

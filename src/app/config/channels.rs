@@ -10,10 +10,12 @@ const SMALL_CAPACITY: i64 = 10_000;
 
 /// What tells the agent from others of its name on the machine.
 fn tag(agent: &Agent) -> String {
-    match (agent.first_port(), agent.sources.first().and_then(|source| source.settings.kafka())) {
-        (None, Some(kafka)) => {
-            format!("{:08x}", crc32fast::hash(format!("{} {}", kafka.group(), kafka.topics).as_bytes()))
-        }
+    let read = agent.sources.first().and_then(|source| match source.settings.kafka() {
+        Some(kafka) => Some(format!("{} {}", kafka.group(), kafka.topics)),
+        None => source.settings.what_it_reads(),
+    });
+    match (agent.first_port(), read) {
+        (None, Some(read)) => format!("{:08x}", crc32fast::hash(read.as_bytes())),
         (port, _) => port.unwrap_or(0).to_string(),
     }
 }
@@ -66,7 +68,7 @@ pub fn read(section: &Section, agent: &Agent, context: &Context) -> Option<Setti
     // Flume's Kafka channel ignores this key, so old files have it with any value.
     let capacity = if is_kafka { capacity.max(1_000_000) } else { capacity };
     if capacity <= SMALL_CAPACITY {
-        let message = format!("with a capacity of {capacity} events, senders are refused as soon as HDFS falters");
+        let message = format!("with a capacity of {capacity} events, the channel is full as soon as its sink falters");
         section.warn(
             "capacity",
             message,

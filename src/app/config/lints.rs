@@ -7,14 +7,18 @@ use crate::base::path::is_hidden;
 use crate::intake::batcher::event_time::OnFailure;
 use crate::intake::batcher::interceptor::Interceptor;
 use crate::intake::rejects;
+use crate::net::listen::Endpoint;
 use crate::sink;
+use crate::source::Settings;
 use crate::source::kafka::Topics;
+use crate::source::spool::Completion;
 
 pub fn check(root: &Section, agent: &Agent) {
     for (index, source) in agent.sources.iter().enumerate() {
         let section = section_of(root, source);
         check_interceptors(&section, &source.batcher.interceptors);
         check_port(&section, source, &agent.sources[..index]);
+        check_files(&section, source, &agent.sources[..index]);
         check_topics(&section, source, &agent.sources[..index], &agent.sinks);
     }
     check_kerberos(root, agent);
@@ -59,14 +63,36 @@ fn section_of<'a>(root: &Section<'a>, source: &Source) -> Section<'a> {
 }
 
 fn check_port(section: &Section, source: &Source, earlier: &[Source]) {
-    let Some(own) = source.settings.endpoint() else { return };
     let any = |bind: &str| ["0.0.0.0", "::"].contains(&bind);
+    let is_own = |other: &Endpoint| {
+        let same_port = source.settings.endpoints().iter().filter(|own| own.port == other.port && own.port != 0);
+        same_port.into_iter().any(|own| other.host == own.host || any(&own.host) || any(&other.host))
+    };
     let clashes = |other: &&Source| {
-        let other = other.settings.endpoint().filter(|other| other.port == own.port && own.port != 0);
-        other.is_some_and(|other| other.host == own.host || any(&own.host) || any(&other.host))
+        other.settings.is_udp() == source.settings.is_udp() && other.settings.endpoints().iter().any(is_own)
     };
     if let Some(other) = earlier.iter().find(clashes) {
         section.error("port", format!("source {} has this port too", other.name), "Give each source its own");
+    }
+}
+
+fn check_files(section: &Section, source: &Source, earlier: &[Source]) {
+    for other in earlier {
+        match (&source.settings, &other.settings) {
+            (Settings::Tail(own), Settings::Tail(theirs)) if own.position_file == theirs.position_file => {
+                let message = format!("source {} writes {} too", other.name, own.position_file.display());
+                section.warn("positionFile", message, "Give each its own, or Flume could not take over from either");
+            }
+            (Settings::Spool(own), Settings::Spool(theirs))
+                if (&own.directory, &own.include, &own.ignore)
+                    == (&theirs.directory, &theirs.include, &theirs.ignore)
+                    && (own.completion != Completion::Track || own.tracker_dir == theirs.tracker_dir) =>
+            {
+                let message = format!("source {} takes the same files, so each would get only some", other.name);
+                section.error("spoolDir", message, "Keep one source, and give it the channels of both");
+            }
+            _ => {}
+        }
     }
 }
 
@@ -188,7 +214,21 @@ fn check_times(section: &Section, sink: &Sink, files: &sink::Settings, agent: &A
                     "Read the topic with a Kafka source, which sets it; or set hdfs.useLocalTimeStamp = true",
                 );
             }
-        } else if !files.local_time && !interceptors.iter().any(|one| one.sets("timestamp")) {
+        } else if files.local_time
+            || source.settings.sets_timestamp()
+            || interceptors.iter().any(|one| one.sets("timestamp"))
+        {
+            continue;
+        } else if !matches!(source.settings, Settings::Avro(_) | Settings::Http(_)) {
+            let message = format!(
+                "the path has a time escape, and source {name} sets no timestamp header. Every event goes to the reject file"
+            );
+            section.warn(
+                "hdfs.path",
+                message,
+                "Add an event_time or timestamp interceptor, or set hdfs.useLocalTimeStamp = true",
+            );
+        } else {
             let message = format!(
                 "the path has a time escape, and source {name} sets no timestamp header. Events that come without one go to the reject file"
             );

@@ -1,6 +1,7 @@
 //! From a Flume properties file to checked types, with every fault reported at its line.
 
 mod agent;
+mod avro_sink;
 mod channels;
 mod file_options;
 mod finding;
@@ -13,11 +14,13 @@ mod kafka;
 mod kafka_client;
 mod kafka_security;
 mod lints;
+mod listening;
 mod metastore;
 mod one_reading;
 mod parquet;
 mod partitions;
 pub mod properties;
+mod reading;
 mod registry;
 mod rejects;
 mod section;
@@ -27,6 +30,7 @@ mod sources;
 mod substitute;
 #[cfg(test)]
 mod tests;
+mod tls_keys;
 mod url_keys;
 mod way_out;
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::finding::{Finding, Severity};
 use super::properties::Entry;
 use crate::java::hadoop::UrlKeys;
+use crate::java::regex::JavaRegex;
 
 /// Longer times are as good as for ever, and would overflow a clock.
 const MAX_SECONDS: i64 = 100 * 365 * 86_400;
@@ -255,6 +256,16 @@ impl<'a> Section<'a> {
 
     pub fn seconds(&self, key: &str, least: i64, default: i64) -> Duration {
         to_seconds(self.number(key, least..=i64::MAX).unwrap_or(default))
+    }
+
+    pub fn millis(&self, key: &str, default: i64) -> Duration {
+        Duration::from_millis(self.number(key, 0..=i64::MAX).unwrap_or(default).min(MAX_SECONDS * 1000) as u64)
+    }
+
+    /// A Java pattern that must match a whole text. `pattern` is the key's value, or a part of it.
+    pub fn whole_pattern(&self, key: &str, pattern: &str) -> Option<JavaRegex> {
+        let whole = JavaRegex::new(pattern).and_then(|_| JavaRegex::new(&format!(r"\A(?:{pattern})\z")));
+        self.parsed(key, whole, "Write a Java regular expression")
     }
 
     /// Reads a key that must be one of the choices, in any letter case.

@@ -6,7 +6,7 @@ use super::agent::{Output, Sink};
 use super::file_options::{roll_time, schemas, serializer};
 use super::input::Context;
 use super::section::{POSITIVE, Section, is};
-use super::{hdfs_sink, kafka, way_out};
+use super::{avro_sink, hdfs_sink, kafka, way_out};
 use crate::format::{Layout, Serializer};
 use crate::java::template::{Directory, Template};
 use crate::journal;
@@ -36,6 +36,7 @@ pub fn read(
         Some(kind) if is(kind, "file_roll", "sink.RollingFileSink") => {
             Output::Files(file_roll(section, from_file_channel, context)?.into())
         }
+        Some(kind) if is(kind, "avro", "sink.AvroSink") => Output::Avro(avro_sink::read(section, context)?.into()),
         Some(kafka::SINK) => Output::Kafka(kafka::sink(section, context)?.into()),
         Some(kind) if is(kind, "logger", "sink.LoggerSink") => Output::Discard {
             log_bytes: Some(section.lenient_number("maxBytesToLog", 0..=i64::MAX).unwrap_or(16) as usize),

@@ -29,9 +29,25 @@ fn other_kafka(kind: &str, class: &str) -> Option<String> {
 }
 
 pub fn source(section: &Section, kind: &str) {
+    let built_in = [
+        "avro",
+        "taildir",
+        "spooldir",
+        "exec",
+        "http",
+        "netcat",
+        "netcatudp",
+        "syslogtcp",
+        "multiport_syslogtcp",
+        "syslogudp",
+    ];
     let remedy =
-        misspelt(kind, &["avro"]).or(other_kafka(kind, kafka::SOURCE)).unwrap_or_else(|| relay(section, "this source"));
-    refuse(section, format!("Millpond has no source of type `{kind}`, only avro and Kafka's"), remedy);
+        misspelt(kind, &built_in).or(other_kafka(kind, kafka::SOURCE)).unwrap_or_else(|| relay(section, "this source"));
+    refuse(
+        section,
+        format!("Millpond has no source of type `{kind}`, only {} and Kafka's", built_in.join(", ")),
+        remedy,
+    );
 }
 
 pub fn channel(section: &Section, kind: &str) {
@@ -43,7 +59,7 @@ pub fn channel(section: &Section, kind: &str) {
 }
 
 pub fn sink(section: &Section, kind: &str) {
-    let remedy = misspelt(kind, &["hdfs", "file_roll", "logger", "null"])
+    let remedy = misspelt(kind, &["hdfs", "avro", "file_roll", "logger", "null"])
         .or(other_kafka(kind, kafka::SINK))
         .unwrap_or_else(|| {
             relay(section, "this sink and its source")
@@ -51,7 +67,7 @@ pub fn sink(section: &Section, kind: &str) {
         });
     refuse(
         section,
-        format!("Millpond has no sink of type `{kind}`, only hdfs, file_roll, logger, null and Kafka's"),
+        format!("Millpond has no sink of type `{kind}`, only hdfs, avro, file_roll, logger, null and Kafka's"),
         remedy,
     );
 }

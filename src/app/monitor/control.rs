@@ -106,6 +106,7 @@ async fn answer(monitor: Arc<Monitor>, mut stream: UnixStream) -> io::Result<()>
             // The end of the stream says that the process has ended.
             std::future::pending().await
         }
+        Request::Resend => send(&mut stream, &monitor.pipeline.resend()).await,
         Request::Tail(filter) => {
             let mut samples = monitor.pipeline.pool.tap.watch(filter);
             loop {

@@ -15,7 +15,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::app::pipeline::status::{ChannelStatus, SinkStatus, SourceStatus, Status};
-use crate::base::limits::{LONG_TRANSACTION, SENDERS, UNMARKED_DIRECTORIES};
+use crate::base::limits::{LATELY, LONG_DOUBT, LONG_TRANSACTION, SENDERS, UNMARKED_DIRECTORIES};
 use crate::java::time;
 use crate::journal::UNMATCHED_LIMIT;
 use crate::journal::rejects::RejectFile;
@@ -59,6 +59,9 @@ pub fn all(status: &Status, refused_file: Option<&str>, out_of_descriptors: bool
     }
     faults.extend(status.sources.iter().flat_map(|one| source(one, status.now_ms)));
     faults.extend(status.sources.iter().filter_map(slow_senders));
+    faults.extend(status.sources.iter().flat_map(|one| lines(one, status.now_ms)));
+    faults.extend(status.sources.iter().filter_map(|one| copied_senders(one, status.now_ms)));
+    faults.extend(status.channels.iter().filter_map(|one| doubts(one, status.now_ms)));
     faults.extend(status.sources.iter().filter_map(removed_records));
     faults.extend(status.sources.iter().flat_map(kafka_partitions));
     faults.extend(status.channels.iter().flat_map(|one| channel(one, &status.sinks)));
@@ -106,6 +109,65 @@ fn source(source: &SourceStatus, now_ms: i64) -> Vec<Fault> {
         ));
     }
     faults
+}
+
+/// The faults of a source that takes lines from files, a command or a socket.
+fn lines(SourceStatus { name, reading, stats, .. }: &SourceStatus, now_ms: i64) -> Vec<Fault> {
+    let mut faults = Vec::new();
+    if let Some(reading) = reading {
+        faults.extend(
+            reading.problems.iter().map(|problem| fault(&problem.kind, format!("source {name}: {}", problem.text))),
+        );
+        if let Some(last) = reading.problems.last().filter(|_| reading.further_problems > 0) {
+            faults.push(fault(
+                &last.kind,
+                format!("source {name} has {} more. The log names them", reading.further_problems),
+            ));
+        }
+    }
+    if stats.has_cut_lines.is_recent(now_ms) {
+        let remedy =
+            "Raise its deserializer.maxLineLength, eventSize or max-line-length, or have shorter lines written";
+        let text = format!(
+            "source {name} cuts long lines into several events, {} times so far. {remedy}",
+            stats.cut_lines.get()
+        );
+        faults.push(fault("LONG LINES", text));
+    }
+    if stats.has_dropped.is_recent(now_ms) {
+        let remedy = "See whether its channel is full. If not, raise net.core.rmem_max and restart, or send over TCP";
+        let text = format!("source {name} has dropped {} datagrams so far. {remedy}", stats.dropped_datagrams.get());
+        faults.push(fault("DROPPED DATAGRAMS", text));
+    }
+    if stats.dropped_at_stop.get() > 0 {
+        let events = stats.dropped_at_stop.get();
+        faults.push(fault(
+            "LOST",
+            format!("source {name} could not keep its last {events} events at a reload. The log says why"),
+        ));
+    }
+    faults
+}
+
+fn copied_senders(source: &SourceStatus, now_ms: i64) -> Option<Fault> {
+    let is_recent = |ms: i64| now_ms - ms < LATELY.as_millis() as i64;
+    let copies = source.fleet.iter().filter(|sender| sender.reused_numbers_ms.is_some_and(is_recent));
+    let names = some_of(copies.map(|sender| sender.name.clone()))?;
+    let remedy = "Nothing is lost. Look for repeated lines, and leave Millpond's journals out of images and backups";
+    Some(fault(
+        "MAY BE REPEATED",
+        format!("{names} was cloned or restored, and may send events to source {} again. {remedy}", source.name),
+    ))
+}
+
+fn doubts(ChannelStatus { name, in_doubt, .. }: &ChannelStatus, now_ms: i64) -> Option<Fault> {
+    in_doubt.oldest_ms.filter(|ms| now_ms - ms >= LONG_DOUBT.as_millis() as i64)?;
+    let remedy = "Start that collector. If it is gone for good, or has lost its disk, run `millpond resend`";
+    let text = format!(
+        "{} events of channel {name} wait for the collector at {} to say whether it has them. {remedy}",
+        in_doubt.events, in_doubt.address
+    );
+    Some(fault("IN DOUBT", text))
 }
 
 fn slow_senders(source: &SourceStatus) -> Option<Fault> {

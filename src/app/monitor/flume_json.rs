@@ -24,7 +24,10 @@ pub fn render(status: &Status) -> String {
             ("AppendBatchAcceptedCount", stats.batches_accepted.get()),
             ("OpenConnectionCount", source.senders.len() as u64),
             ("ChannelWriteFail", stats.refused.get()),
-            ("EventReadFail", 0),
+            (
+                "EventReadFail",
+                source.reading.as_ref().map_or(0, |reading| reading.problems.len() as u64 + reading.further_problems),
+            ),
             ("GenericProcessingFail", 0),
         ];
         add("SOURCE", &source.name, &numbers, &[]);
@@ -65,8 +68,8 @@ pub fn render(status: &Status) -> String {
             .map(|channel| channel.stats.take_errors.get())
             .sum();
         let numbers = [
-            ("ConnectionCreatedCount", stats.files_opened.get()),
-            ("ConnectionClosedCount", stats.files_closed.get()),
+            ("ConnectionCreatedCount", stats.files_opened.get() + stats.connections_opened.get()),
+            ("ConnectionClosedCount", stats.files_closed.get() + stats.connections_closed.get()),
             ("ConnectionFailedCount", stats.failures.get()),
             // A sink never polls an empty channel.
             ("BatchEmptyCount", 0),

@@ -138,6 +138,28 @@ fn source(families: &mut Families, source: &SourceStatus, now_ms: i64) {
     out.counter("skipped_events", "Copies that a full optional channel did not get.", routing.skipped.get());
     out.counter("unreadable_times", "Events in which event_time found no time.", routing.unreadable_times.get());
     out.counter("distant_times", "Events whose time was beyond maxPast or maxFuture.", routing.distant_times.get());
+    out.counter("cut_lines", "Times that a long line was cut into several events.", stats.cut_lines.get());
+    out.counter(
+        "dropped_datagrams",
+        "UDP datagrams that the kernel or the source had no room for.",
+        stats.dropped_datagrams.get(),
+    );
+    out.counter(
+        "repeated_batches",
+        "Batches that a Millpond sent a second time, and that were discarded.",
+        stats.repeated_batches.get(),
+    );
+    out.gauge("fleet_senders", "The Millponds that send to this source.", source.fleet.len() as f64);
+    let fleet_backlog: f64 = source.fleet.iter().map(|sender| sender.backlog as f64).sum();
+    out.gauge("fleet_backlog_events", "Events that wait on those Millponds, as they last said.", fleet_backlog);
+    if let Some(reading) = &source.reading {
+        out.gauge(
+            "files",
+            "Files that TAILDIR follows, or that wait in a spool directory.",
+            reading.files.unwrap_or(0) as f64,
+        );
+        out.gauge("unread_bytes", "Bytes that wait in those files.", reading.unread_bytes as f64);
+    }
     if let Some(view) = &source.kafka {
         let mut out = families.of("kafka_", &labels);
         out.gauge(
@@ -190,6 +212,16 @@ fn channel(families: &mut Families, channel: &ChannelStatus, now_ms: i64) {
         seconds(channel.oldest_ms.map_or(0, |ms| now_ms - ms)),
     );
     out.gauge("full", "1 while no batch is admitted.", channel.full.into());
+    out.gauge(
+        "in_doubt_events",
+        "Events that wait for one collector to say whether it has them.",
+        channel.in_doubt.events as f64,
+    );
+    out.counter(
+        "possible_repeats",
+        "Events in doubt that were sent to another collector.",
+        channel.in_doubt.possible_repeats,
+    );
     out.gauge("journal_bytes", "Size of the journal, with the reject file and the spill files.", channel.bytes as f64);
     out.gauge("journal_limit_bytes", "maxJournalBytes.", channel.max_bytes.map_or(f64::INFINITY, |bytes| bytes as f64));
     out.gauge("reject_file_bytes", "Size of the reject file.", channel.reject_bytes as f64);

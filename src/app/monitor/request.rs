@@ -18,6 +18,8 @@ pub const MAX_BYTES: u64 = 1 << 20;
 pub enum Request {
     Status,
     Drain,
+    /// The answer is the number of events.
+    Resend,
     Tail(Filter),
     /// `journal` is the directory.
     SurveyStore {

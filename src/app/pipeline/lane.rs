@@ -22,6 +22,7 @@ use crate::journal::{self, Channel, Stage};
 use crate::net::kafka::Outbox;
 use crate::partition::counts::Feed;
 use crate::partition::{self, Conditions, Partitioning};
+use crate::sink::avro::{self, Handovers, Progress, Upstream};
 use crate::sink::forward::{self, Destination};
 use crate::sink::{self, Handle, Pool};
 use crate::source::{self, kafka::Topics};
@@ -36,6 +37,7 @@ pub struct Lane {
     pub inlet: Arc<Inlet>,
     pub recovery: Arc<Recovery>,
     pub keeper: Arc<Keeper>,
+    pub sending: avro::Shared,
     pool: Arc<Pool>,
     parts: Arc<Mutex<Parts>>,
 }
@@ -65,6 +67,23 @@ struct Parts {
 }
 
 impl Parts {
+    fn upstream(&self, inlet: &Inlet) -> Upstream {
+        let has_ended = self.leaving && !inlet.is_fed();
+        let mut upstream = Upstream { has_ended, ..Upstream::default() };
+        for source in self.sources.iter().filter(|_| !has_ended) {
+            let Some(running) = source.upgrade() else {
+                upstream.behind = Duration::MAX;
+                continue;
+            };
+            let of_senders = running.intake.fleet.lock().behind(inlet.channel.env.now_ms());
+            upstream.behind = upstream.behind.max(running.source.behind()).max(of_senders);
+            upstream.faults +=
+                running.source.reading().map_or(0, |reading| reading.problems.len() as u64 + reading.further_problems);
+            upstream.is_relay |= !running.settings.endpoints().is_empty();
+        }
+        upstream
+    }
+
     fn conditions(&self, channel: &Channel) -> Conditions {
         let obstacle = self.sinks.iter().find_map(|RunningSink { handle, .. }| {
             let condition = handle.condition();
@@ -124,7 +143,17 @@ impl Lane {
         let parts = Arc::new(Mutex::new(Parts { name: channel.name.clone(), ..Parts::default() }));
         let recovery = Recovery::start(&channel, pool.services.stores.clone());
         let inlet = Inlet::new(channel.clone());
+        let upstream = {
+            let parts = parts.clone();
+            let inlet = inlet.clone();
+            move || parts.lock().upstream(&inlet)
+        };
+        let sending = avro::Shared {
+            handovers: Handovers::new(channel.clone()),
+            progress: Progress::new(channel.clone(), upstream),
+        };
         Arc::new(Self {
+            sending,
             keeper: crate::intake::rejects::start(&inlet, &recovery, pool.services.kafka.clone()),
             recovery,
             inlet,
@@ -136,7 +165,7 @@ impl Lane {
 
     pub fn fed_by(&self, sources: &[&Arc<RunningSource>]) {
         let mut parts = self.parts.lock();
-        parts.port = sources.iter().find_map(|source| Some(source.settings.endpoint()?.port)).or(parts.port);
+        parts.port = sources.iter().find_map(|source| source.settings.first_port()).or(parts.port);
         parts.reads_kafka = sources.iter().any(|source| source.settings.kafka().is_some());
         parts.has_senders = sources.iter().any(|source| source.settings.kafka().is_none());
         if !sources.is_empty() {
@@ -309,6 +338,9 @@ impl Lane {
                 Output::Files(settings) => {
                     sink::start(handle, (**settings).clone(), self.recovery.clone(), pool, tracker.cloned())
                 }
+                Output::Avro(settings) => {
+                    avro::start(handle, (**settings).clone(), self.channel.clone(), pool, self.sending.clone())
+                }
                 Output::Kafka(destination) => {
                     let outbox = Outbox::new(pool.services.kafka.clone(), (**destination).clone());
                     forward::start(handle, self.channel.clone(), pool, Destination::Kafka(Box::new(outbox)))
@@ -374,7 +406,8 @@ impl Lane {
         }
         let sinks = self.sinks();
         if !sinks.is_empty() && !sinks.iter().any(|sink| sink.handle.is_stopping()) {
-            if self.has_routed_all() && sinks.iter().all(|sink| !sink.handle.condition().has_parked_events) {
+            let has_parked_events = sinks.iter().any(|sink| sink.handle.condition().has_parked_events);
+            if self.has_routed_all() && !has_parked_events && self.sending.handovers.are_all_confirmed() {
                 for sink in sinks.iter() {
                     sink.handle.stop();
                 }

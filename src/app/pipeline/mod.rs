@@ -139,6 +139,11 @@ impl Pipeline {
         self.left.lock().unclaimed_journals = faults;
     }
 
+    /// Lets any collector have the batches in doubt. Returns the number of their events.
+    pub fn resend(&self) -> u64 {
+        self.lanes().iter().map(|lane| lane.sending.handovers.release_all()).sum()
+    }
+
     pub fn keeper_in(&self, dir: &Path) -> Option<Arc<Keeper>> {
         Some(self.lanes.lock().get(dir)?.keeper.clone())
     }
@@ -193,7 +198,9 @@ impl Pipeline {
             let account = namesake.map(|old| old.intake.batcher().account.clone()).unwrap_or_default();
             let batcher = Batcher::new(self.env.clone(), wanted.batcher.clone(), ways, stats, account);
             let intake = namesake.map_or_else(|| Intake::new(&wanted.name, batcher.clone()), |old| old.intake.clone());
+            let journals = batcher.channels().cloned().collect();
             intake.replace_batcher(batcher);
+            intake.bookmarks.keep_in(journals, &self.channels()).await;
             sources.push(namesake.filter(|old| old.settings == wanted.settings).cloned().unwrap_or_else(|| {
                 let source = (self.make_source)(&wanted.settings, intake.clone());
                 fresh.push(source.clone());

@@ -66,6 +66,10 @@ pub struct SourceStatus {
     pub account: Sums,
     pub certificate_fault: Option<String>,
     pub kafka: Option<source::kafka::View>,
+    /// Set for a source that reads files or a command.
+    pub reading: Option<source::Reading>,
+    /// The Millponds that send to this source.
+    pub fleet: Vec<source::FleetSender>,
 }
 
 impl SourceStatus {
@@ -119,6 +123,8 @@ pub struct ChannelStatus {
     /// The last closed file that the store has lost, and why. It is set while the store loses one after the other.
     pub repeated_loss: Option<String>,
     pub files: Vec<FileStatus>,
+    /// The batches that have gone to a Millpond, which has not confirmed them.
+    pub in_doubt: sink::avro::Doubts,
     pub stats: journal::Stats,
 }
 
@@ -196,6 +202,7 @@ impl Status {
                     channel: channel.clone(),
                     path: match &settings.output {
                         Output::Files(files) => Some(files.path()),
+                        Output::Avro(settings) => Some(settings.destination.to_string()),
                         Output::Kafka(destination) => Some(destination.to_string()),
                         Output::Discard { .. } => None,
                     },
@@ -237,6 +244,8 @@ fn source_status(RunningSource { intake, source, .. }: &RunningSource) -> Source
         name: intake.name.clone(),
         address: source.address(),
         kafka: source.kafka(),
+        reading: source.reading(),
+        fleet: intake.fleet.lock().senders(),
         senders: source.senders(),
         troubles: intake.troubles(),
         stats: intake.stats.clone(),
@@ -283,6 +292,7 @@ fn channel_status(lane: &Lane, name: String) -> ChannelStatus {
         account: channel.own_account.sums(),
         taken_away: lane.recovery.committer.last_taken_away(),
         not_retired: lane.chores(),
+        in_doubt: lane.sending.handovers.doubts(),
         durable: channel.kind == Kind::File,
         journal: channel.id().to_string(),
         dir: channel.dir.clone(),

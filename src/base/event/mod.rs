@@ -157,6 +157,11 @@ impl BatchBuilder {
         self.count += 1;
     }
 
+    /// Adds an event without headers.
+    pub fn push_body(&mut self, body: &[u8]) {
+        self.push::<&str, &str>(&[], body);
+    }
+
     pub fn copy(&mut self, event: Event) {
         self.bytes.extend_from_slice(event.raw);
         self.count += 1;

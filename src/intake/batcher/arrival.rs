@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use crate::base::event::{Batch, CountedIn, OnlyFor};
 use crate::journal::replies::Call;
-use crate::journal::{Abandoned, Account, Origin};
+use crate::journal::{Abandoned, Account, Bookmark, Origin};
 
 /// What a source knows of how a batch came.
 pub struct Arrival {
@@ -26,6 +26,12 @@ pub struct Arrival {
     pub must_keep_polling: bool,
     /// The retry that the events belong to, if they come from a reject file.
     pub retry: Option<Retrying>,
+    /// Set by `Batcher::put_with_bookmarks`.
+    pub bookmarks: Option<Arc<[Bookmark]>>,
+    /// Its source is stopping, and nobody else has the events. So only a full disk refuses them.
+    pub is_last_copy: bool,
+    /// Its sender tells by itself how far it has come, so no marker waits for the names in `partition.senderHeader`.
+    pub speaks_for_its_senders: bool,
 }
 
 pub struct Retrying {
@@ -37,17 +43,25 @@ pub struct Retrying {
 }
 
 impl Arrival {
-    /// The arrival of a batch that the collector has fetched itself.
-    pub fn fetched() -> Self {
+    /// The arrival of a batch that somebody has begun to send at that time.
+    pub fn sent(since: Instant) -> Self {
         Self {
-            since: Instant::now(),
+            since,
             abandoned: None,
             is_resent_unless_answered: false,
             patience: None,
-            can_be_split: true,
-            must_keep_polling: true,
+            can_be_split: false,
+            must_keep_polling: false,
             retry: None,
+            bookmarks: None,
+            is_last_copy: false,
+            speaks_for_its_senders: false,
         }
+    }
+
+    /// The arrival of a batch that the collector has fetched itself.
+    pub fn fetched() -> Self {
+        Self { can_be_split: true, must_keep_polling: true, ..Self::sent(Instant::now()) }
     }
 }
 
@@ -81,4 +95,6 @@ pub(super) struct Transaction {
     pub call: Option<Arc<Call>>,
     /// Whether some events have got the time of receipt for want of their own.
     pub has_stand_in_times: bool,
+    /// Set if the batch becomes a single record, which then carries these.
+    pub bookmarks: Option<Arc<[Bookmark]>>,
 }

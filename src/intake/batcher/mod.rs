@@ -1,6 +1,7 @@
 //! What happens to a batch: intercept, select channels, wait for room in all of them, append, and only then answer.
 
 mod arrival;
+mod bookmarking;
 mod cores;
 pub mod event_time;
 mod inlet;
@@ -29,6 +30,7 @@ pub use stats::Stats;
 
 use crate::base::env::Env;
 use crate::journal::{Account, AppendError, Channel, Fate, Full, UNMATCHED_LIMIT};
+use crate::partition::SenderProgress;
 use arrival::Transaction;
 use cores::Cores;
 use interceptor::Interceptor;
@@ -103,6 +105,15 @@ impl Batcher {
         self.ways.iter().all(|way| way.inlet.is_known_to_others())
     }
 
+    /// Tells the paths of all channels how far a Millpond that sends to this source has come.
+    pub fn sender_reports(&self, name: &str, progress: SenderProgress) {
+        for way in self.ways.iter().filter(|way| way.outbox.is_none()) {
+            for tracker in way.inlet.trackers.read().iter() {
+                tracker.sender_reports(name, progress);
+            }
+        }
+    }
+
     /// Why a batch might be refused now.
     pub fn obstacle(&self) -> Option<Refusal> {
         let required = self.ways.iter().enumerate().filter(|(index, _)| self.settings.selector.may_require(*index));
@@ -118,8 +129,9 @@ impl Batcher {
         let intercepted = self.intercept(parts, &arrival).await?.finish();
         let is_retry = arrival.retry.is_some();
         let divider = shares::Divider { settings: &self.settings, ways: &self.ways, next_channel: &self.next_channel };
-        let Shares { required, optional, unmatched, mut sums } =
-            divider.divide(intercepted.parts, arrival.retry.as_ref());
+        let mut shares = divider.divide(intercepted.parts, arrival.retry.as_ref());
+        let step = arrival.bookmarks.as_ref().and_then(|_| self.make_pending(&mut shares));
+        let Shares { required, optional, unmatched, mut sums } = shares;
         let mut transaction = Transaction {
             call: self
                 .channels()
@@ -127,10 +139,12 @@ impl Batcher {
                 .filter(|_| arrival.is_resent_unless_answered)
                 .map(|any| any.reply_marks.begin_call()),
             has_stand_in_times: intercepted.tally.has_kept_a_bad_time || self.settings.stamps_some_events(),
+            bookmarks: arrival.bookmarks.clone().filter(|_| step.is_none()),
             arrival,
         };
         let mut receipt = self.append_all(required, &transaction).await?;
 
+        receipt.step = step;
         // The batch is not refused any more.
         transaction.arrival.abandoned = None;
         for shares in optional {

@@ -51,7 +51,7 @@ impl Batcher {
     async fn append_to_journals(
         &self,
         shares: Vec<Share>,
-        Transaction { arrival, has_stand_in_times, .. }: &Transaction,
+        Transaction { arrival, has_stand_in_times, bookmarks, .. }: &Transaction,
         receipt: &mut Receipt,
     ) -> Result<(), Refusal> {
         for share in &shares {
@@ -60,7 +60,8 @@ impl Batcher {
             // refused sender can be behind too. A retry says nothing about any sender.
             if share.content == Content::Events && arrival.retry.is_none() {
                 for tracker in inlet.trackers.read().iter() {
-                    let observed = tracker.observe(&share.part.batch, share.part.received_ms, *has_stand_in_times);
+                    let mut observed = tracker.observe(&share.part.batch, share.part.received_ms, *has_stand_in_times);
+                    observed.is_spoken_for = arrival.speaks_for_its_senders;
                     receipt.observations.push(Observation { tracker: tracker.clone(), observed });
                 }
             }
@@ -73,8 +74,12 @@ impl Batcher {
                 let Way { inlet, outbox } = &self.ways[channel];
                 // A Kafka source settles no record in the journal of a Kafka channel, which gets its events at least once.
                 let origin = origin.filter(|origin| outbox.is_none() || matches!(origin, Origin::Retry(_)));
-                let provenance =
-                    Provenance { origin, call: receipt.call.clone(), abandoned: arrival.abandoned.clone() };
+                let provenance = Provenance {
+                    origin,
+                    bookmarks: bookmarks.clone(),
+                    call: receipt.call.clone(),
+                    abandoned: arrival.abandoned.clone(),
+                };
                 let appended = inlet.channel.append(batch, received_ms, provenance);
                 async { appended.await.map_err(|error| Refusal::Append { channel: inlet.channel.name.clone(), error }) }
             });
@@ -112,6 +117,7 @@ async fn admit(inlet: &Inlet, share: &Share, arrival: &Arrival) -> Result<(), Fu
     match share.content {
         // Their bytes only move from one file of this machine to another.
         _ if arrival.retry.is_some() => channel.lacks_disk().map_or(Ok(()), Err),
+        _ if arrival.is_last_copy => channel.lacks_disk().map_or(Ok(()), Err),
         Content::Events => inlet.admit(&share.part.batch, share.part.received_ms, arrival).await,
         Content::Rejects => inlet.admit_rejects(arrival).await,
         // The channel for unmatched events was chosen for having room.

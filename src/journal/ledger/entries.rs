@@ -93,14 +93,11 @@ pub struct Announcement {
 pub enum Origin {
     /// A source can read the events again, until it has given them up at this position.
     Source(SourcePosition),
-    /// The events are lines of a reject file, until this retry is committed.
+    /// Until this step is committed, the events are lines of a reject file, or lie behind their source's bookmarks.
     Retry(Retry),
 }
 
 /// How far a source has read in one ordered stream of events.
-///
-/// It fits whatever can be read again from a number: a partition of Kafka and its offsets, a file and its bytes, or
-/// another collector's journal and the numbers of its events.
 #[derive(Clone, Debug, PartialEq)]
 pub struct SourcePosition {
     pub kind: SourceKind,
@@ -176,10 +173,10 @@ impl FileEntry {
     }
 }
 
-/// One step of moving lines from a reject file into one or more journals.
+/// One step of moving events into one or more journals: from a reject file, or from behind a source's bookmarks.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Retry {
-    /// The id of the journal that has the reject file.
+    /// The id of the journal whose ledger commits the step. For rejects, that is the one with their file.
     pub home: u32,
     /// A random number that names this step.
     pub token: u64,

@@ -3,6 +3,7 @@
 //! Only the journal changes what it says of events. Other modules get a handle on their own part: [`LedgerFiles`],
 //! [`LedgerPartitions`], or a [`Section`].
 
+mod bookmark;
 mod directories;
 mod entries;
 mod events;
@@ -16,6 +17,8 @@ mod v1;
 mod v2;
 mod v3;
 
+pub(super) use bookmark::BOOKMARKS;
+pub use bookmark::Bookmark;
 pub use directories::{LedgerPartitions, UnfinishedFile};
 pub use entries::{
     Announcement, FileEntry, FileId, Fill, FinalName, Origin, Pending, RejectChange, Retry, SourceKind, SourcePosition,

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::foreign::{BadProtocol, PROTOCOL, Protocol};
+use super::notes::{self, CollectorNote, SenderNote};
 use crate::base::avro::{self, Malformed, Reader};
 use crate::base::event::{Batch, BatchBuilder, Event, excerpt};
 
@@ -14,9 +15,6 @@ use crate::base::event::{Batch, BatchBuilder, Event, excerpt};
 pub const HASH: [u8; 16] = 0x86aa_dae2_c454_74c0_fe93_ffd0_f235_0a65_u128.to_be_bytes();
 pub const MAX_EVENTS: u32 = 1_000_000;
 const MAX_PROTOCOLS: usize = 64;
-
-pub const OK: &[u8] = &[0, 0, 0];
-pub const FAILED: &[u8] = &[0, 0, 2];
 
 /// The protocols that clients have sent, by their hash.
 #[derive(Default)]
@@ -27,6 +25,8 @@ pub struct Protocols(Mutex<HashMap<[u8; 16], Arc<Protocol>>>);
 pub struct Session {
     /// The client's protocol, once the handshake has named it.
     protocol: Option<Arc<Protocol>>,
+    /// The note that came with the last call, if the client is a Millpond.
+    pub note: Option<SenderNote>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -82,6 +82,7 @@ impl Session {
             greeting = hello.answer(self.protocol.is_some());
         }
         let Some(protocol) = &self.protocol else { return Ok((greeting, Call::Nothing)) };
+        self.note = notes::read(&mut reader).map_err(BadMessage::Call)?;
         let call = read_call(message, reader, protocol).map_err(BadMessage::Call)?;
         Ok((greeting, call))
     }
@@ -143,7 +144,6 @@ impl Protocols {
 }
 
 fn read_call(message: &Bytes, mut reader: Reader, protocol: &Protocol) -> Result<Call, Malformed> {
-    reader.map(|_, _| ())?;
     let name = reader.bytes()?;
     let call = match name {
         b"" => return Ok(Call::Nothing),
@@ -187,6 +187,14 @@ fn read_events(message: &Bytes, reader: &mut Reader, count: u32) -> Result<Batch
     // A slice keeps its whole frame in memory, and is counted by its own length.
     let in_place = bytes.len() >= message.len() / 2;
     Ok(Batch { count, bytes: if in_place { bytes } else { Bytes::copy_from_slice(&bytes) }, rejected: Vec::new() })
+}
+
+/// The reply that says OK or FAILED.
+pub fn status_reply(is_taken: bool, note: Option<&CollectorNote>) -> Vec<u8> {
+    let mut out = Vec::new();
+    notes::put(&mut out, note);
+    out.extend([0, if is_taken { 0 } else { 2 }]);
+    out
 }
 
 pub fn error_reply(text: &str) -> Vec<u8> {

@@ -6,6 +6,7 @@ pub mod client;
 pub mod deflate;
 pub mod foreign;
 pub mod frame;
+pub mod notes;
 pub mod reader;
 #[cfg(test)]
 pub mod tests;

@@ -7,7 +7,7 @@ use crate::base::limits::{BARRIERS, SENDERS};
 use crate::java::time::{self, Slots};
 use crate::journal::{Fact, Heard, Section, Unpublished};
 use crate::partition::observe::Observed;
-use crate::partition::senders;
+use crate::partition::senders::{self, SenderProgress};
 
 /// How many awaited senders a state file, or a line of the log, names.
 pub(super) const NAMED_SENDERS: usize = 20;
@@ -15,28 +15,53 @@ pub(super) const NAMED_SENDERS: usize = 20;
 const OBEYED: Section<i64> = Section::new("retired-senders");
 
 impl PartitionTracker {
-    pub(super) fn senders_are_heard(&self, state: &mut State, Observed { senders, received_ms, .. }: &Observed) {
-        let Some(marking) = self.settings.marking.as_ref().filter(|_| !senders.is_empty()) else { return };
-        let mut ledger = self.channel.partitions();
+    pub(super) fn senders_are_heard(&self, state: &mut State, observed: &Observed) {
+        let Some(marking) = self.settings.marking.as_ref().filter(|_| !observed.senders.is_empty()) else { return };
         let mut slots = Slots::new(marking.calendar);
-        let Some(last) = slots.of(*received_ms).map(|slot| slot.start) else { return };
-        for (name, time) in senders {
-            let known = &ledger.periods(&self.path).senders;
-            let Some(passed) = slots.of(*time).map(|slot| slot.start) else { continue };
-            let heard = match known.get(name) {
-                Some(old) => Heard { passed: old.passed.max(passed), last: old.last.max(last) },
-                None if known.len() < SENDERS => Heard { passed, last },
-                None => {
-                    state.too_many_senders = true;
-                    continue;
-                }
-            };
-            ledger.sender_heard(&self.path, name, Some(heard));
+        for (name, time) in &observed.senders {
+            let passed_ms = Some(*time).filter(|_| !observed.is_spoken_for);
+            self.sender_is_heard(state, &mut slots, name, passed_ms, observed.received_ms);
         }
     }
 
+    pub fn sender_reports(&self, name: &str, progress: SenderProgress) {
+        // Events that are filed by their time of receipt are never late.
+        let Some(marking) = self.settings.marking.as_ref().filter(|_| !self.settings.local_time) else { return };
+        let now_ms = self.channel.env.now_ms();
+        // No period waits for a sender for longer than that.
+        let earliest_ms = now_ms.saturating_sub(self.settings.max_delay.as_millis() as i64);
+        let passed_ms = match progress {
+            SenderProgress::ReadUntil(time_ms) => Some(time_ms.clamp(earliest_ms, now_ms)),
+            SenderProgress::Unknown => Some(earliest_ms),
+            SenderProgress::Ended => None,
+        };
+        self.sender_is_heard(&mut self.state.lock(), &mut Slots::new(marking.calendar), name, passed_ms, now_ms);
+    }
+
+    /// Without `passed_ms`, the sender is forgotten.
+    fn sender_is_heard(&self, state: &mut State, slots: &mut Slots, name: &str, passed_ms: Option<i64>, now_ms: i64) {
+        let mut ledger = self.channel.partitions();
+        let Some(passed_ms) = passed_ms else { return ledger.sender_heard(&self.path, name, None) };
+        let Some(last) = slots.of(now_ms).map(|slot| slot.start) else { return };
+        let Some(passed) = slots.of(passed_ms).map(|slot| slot.start) else { return };
+        let known = &ledger.periods(&self.path).senders;
+        let heard = match known.get(name) {
+            Some(old) => Heard { passed: old.passed.max(passed), last: old.last.max(last) },
+            None if known.len() < SENDERS => Heard { passed, last },
+            None => {
+                state.too_many_senders = true;
+                return;
+            }
+        };
+        ledger.sender_heard(&self.path, name, Some(heard));
+    }
+
+    pub(in crate::partition) fn knows_senders(&self) -> bool {
+        !self.channel.partitions().periods(&self.path).senders.is_empty()
+    }
+
     pub(super) fn await_senders(&self, state: &mut State) {
-        let Some(marking) = self.settings.marking_with_senders() else { return };
+        let Some(marking) = &self.settings.marking else { return };
         let ledger = self.channel.partitions();
         let closed = state.last_barrier();
         let due = state.readiness.due();
@@ -85,7 +110,7 @@ impl PartitionTracker {
         until: i64,
     ) -> BTreeMap<i64, Vec<String>> {
         let mut by_period = BTreeMap::<i64, Vec<String>>::new();
-        let Some(marking) = self.settings.marking_with_senders() else { return by_period };
+        let Some(marking) = &self.settings.marking else { return by_period };
         for (name, heard) in senders {
             let periods = senders::waiting_for(heard, state.last_barrier(), marking.calendar).take(BARRIERS);
             for period in periods.take_while(|period| period.end <= until) {
@@ -130,7 +155,7 @@ impl PartitionTracker {
 
     /// Whether a period that is due waits for a sender, as far as this collector alone can tell.
     pub(in crate::partition) fn needs_other_senders(&self) -> bool {
-        let Some(marking) = self.settings.marking_with_senders() else { return false };
+        let Some(marking) = &self.settings.marking else { return false };
         let state = self.state.lock();
         let ledger = self.channel.partitions();
         let own = ledger.periods(&self.path).senders.iter().map(|(name, heard)| (name, *heard));

@@ -16,7 +16,6 @@ mod settings;
 mod shared;
 mod starting;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,7 +25,7 @@ pub use settings::{Reset, Settings, Topics};
 pub use shared::View;
 pub use starting::IncidentKind;
 
-use super::{Intake, SenderStatus, Source};
+use super::{Intake, Source};
 use crate::base::env::Env;
 use crate::net::kafka::Kafka;
 use shared::Shared;
@@ -56,14 +55,6 @@ impl Source for KafkaSource {
 
     fn obstacle(&self) -> Option<String> {
         self.0.problem().or_else(|| Some(self.0.intake.batcher().obstacle()?.to_string()))
-    }
-
-    fn address(&self) -> Option<SocketAddr> {
-        None
-    }
-
-    fn senders(&self) -> Vec<SenderStatus> {
-        Vec::new()
     }
 
     fn behind(&self) -> Duration {

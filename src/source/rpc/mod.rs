@@ -2,8 +2,5 @@
 
 mod connection;
 mod hangup;
-mod senders;
-mod server;
 
-pub use connection::Settings;
-pub use server::Server;
+pub use connection::{Service, Settings};

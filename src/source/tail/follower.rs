@@ -1,0 +1,358 @@
+//! The files that a TAILDIR source follows, and what it knows of each.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::Instant;
+
+use super::archive::Archive;
+use super::files::{FileId, Files, OpenFile, Stat, Watcher};
+use super::identity::Position;
+use super::position_file::{Entry, PositionFile};
+use super::settings::Settings;
+use crate::base::env::Env;
+use crate::base::limits::{LATELY, OPEN_TAILED_FILES};
+use crate::source::interface::{Problem, Reading};
+
+/// The number under which a file is followed. An older file has a lower one.
+pub type Key = u64;
+
+/// A file's bookmark.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Place {
+    /// The path under which the file was a group's log, whatever it has been renamed to. The header shows this.
+    pub log: String,
+    /// Where the file was last seen, if not there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moved_to: Option<String>,
+    pub id: FileId,
+    pub position: Position,
+    /// The file's own time of change, as it was when it was last read or first seen.
+    pub modified_ms: i64,
+    /// When the file's first line was read.
+    pub begun_ms: i64,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Log,
+    /// A gzip file with the lines of a log that is gone.
+    Archive,
+    /// A file that only has the name of a rotated log, such as a copy. It is not read.
+    Bystander,
+}
+
+pub struct Followed {
+    pub place: Place,
+    pub group: usize,
+    pub whereabouts: Whereabouts,
+    pub handle: Option<Handle>,
+    /// The file's length and its own time of change, at the last look.
+    pub len: u64,
+    pub modified_ms: i64,
+    /// The length that the file had when it last showed that it was whole.
+    pub whole_len: u64,
+    /// Below this length, the file has no line end that is not taken.
+    pub searched_len: u64,
+    /// When a look last showed a change.
+    pub changed: Instant,
+    /// Set if the file does not have what was read from it any more. The next survey deals with that.
+    pub is_truncated: bool,
+    /// Why the file cannot be read.
+    pub obstacle: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Whereabouts {
+    /// No survey has looked for the file since the start.
+    Unknown,
+    At(PathBuf),
+    /// It has been deleted or moved away. If it is open, it is still read.
+    Missing {
+        since: Instant,
+    },
+}
+
+pub struct Handle {
+    pub file: Box<dyn OpenFile>,
+    /// So many bytes of the file are known to be on its disk.
+    pub synced_len: u64,
+    /// Without these, the file is closed again after each batch.
+    pub permits: Option<[OwnedSemaphorePermit; 2]>,
+}
+
+/// The state of a file that may have lines to read.
+#[derive(Clone, Copy)]
+pub struct Due {
+    /// All that the file had at this time has been taken. `None` means that no such time is known.
+    pub caught_up: Option<Instant>,
+    /// Set once a batch had no room for all of the file.
+    pub goal: Option<Goal>,
+    /// The number of the last batch that had lines of the file.
+    pub last_batch: u64,
+}
+
+/// The length that a file had at some time.
+#[derive(Clone, Copy)]
+pub struct Goal {
+    pub len: u64,
+    pub time: Instant,
+}
+
+/// A new file that may be the copy of a log which is about to be truncated.
+pub struct Suspect {
+    pub first_seen: Instant,
+    pub len: u64,
+    pub changed: Instant,
+}
+
+struct Incident {
+    text: String,
+    at: Instant,
+}
+
+/// Its methods block.
+pub struct Follower {
+    pub env: Env,
+    pub source: String,
+    pub settings: Arc<Settings>,
+    pub files: Arc<dyn Files>,
+    pub watcher: Option<Arc<dyn Watcher>>,
+    pub followed: BTreeMap<Key, Followed>,
+    /// The followed files by their paths at the last survey.
+    pub by_path: HashMap<PathBuf, Key>,
+    pub due: BTreeMap<Key, Due>,
+    /// The files whose bookmarks must be stored or removed before the next batch.
+    pub unsaved: BTreeSet<Key>,
+    /// Since when each group has been followed. `None` until its directory has first been looked at.
+    pub followed_since_ms: Vec<Option<i64>>,
+    /// The positions to take over, until each group has been looked at.
+    pub inherited: Option<PositionFile>,
+    pub suspects: HashMap<FileId, Suspect>,
+    pub needs_survey: bool,
+    /// What the last survey could not look at, or had no room for.
+    pub survey_problems: Vec<Problem>,
+    /// All that the files had at this time has been taken.
+    pub caught_up: Option<Instant>,
+    pub batches: u64,
+    next_key: Key,
+    incidents: Vec<Incident>,
+    /// The descriptors of all sources, and this source's share of them.
+    descriptors: [Arc<Semaphore>; 2],
+}
+
+impl Place {
+    pub fn last_path(&self) -> &Path {
+        Path::new(self.moved_to.as_ref().unwrap_or(&self.log))
+    }
+}
+
+impl Followed {
+    pub fn path(&self) -> Option<&Path> {
+        if let Whereabouts::At(path) = &self.whereabouts { Some(path) } else { None }
+    }
+
+    pub fn is_same_file(&self, path: &Path, stat: &Stat) -> bool {
+        self.place.id.is_same_as(stat.id, self.place.last_path().parent() == path.parent())
+    }
+
+    /// Returns whether the file has changed since the last look.
+    pub fn look(&mut self, stat: &Stat) -> bool {
+        let has_changed = self.len != stat.len || self.modified_ms != stat.modified_ms;
+        if has_changed && self.place.role != Role::Archive {
+            self.len = stat.len;
+            self.modified_ms = stat.modified_ms;
+            self.changed = Instant::now();
+        }
+        has_changed
+    }
+}
+
+impl Follower {
+    pub fn new(
+        env: Env,
+        source: String,
+        settings: Arc<Settings>,
+        files: Arc<dyn Files>,
+        descriptors: Arc<Semaphore>,
+    ) -> Self {
+        let own_descriptors = Arc::new(Semaphore::new(OPEN_TAILED_FILES.min(env.sizes.connections / 2)));
+        Self {
+            env,
+            source,
+            watcher: files.watcher(),
+            files,
+            followed: BTreeMap::new(),
+            by_path: HashMap::new(),
+            due: BTreeMap::new(),
+            unsaved: BTreeSet::new(),
+            followed_since_ms: vec![None; settings.groups.len()],
+            settings,
+            inherited: None,
+            suspects: HashMap::new(),
+            needs_survey: true,
+            survey_problems: Vec::new(),
+            caught_up: None,
+            batches: 0,
+            next_key: 0,
+            incidents: Vec::new(),
+            descriptors: [descriptors, own_descriptors],
+        }
+    }
+
+    /// Takes up the files of the last run. A bookmark that no group has any more stays stored, for the case that its
+    /// group comes back.
+    pub fn resume(&mut self, places: BTreeMap<Key, Place>) {
+        let mut newest = HashMap::new();
+        for (key, place) in places {
+            self.next_key = key + 1;
+            let Some(group) = self.settings.group_of(Path::new(&place.log)) else { continue };
+            // A crash may have kept a bookmark that was being replaced.
+            if let Some(replaced) = newest.insert(place.id, key) {
+                self.forget(replaced);
+            }
+            self.insert(key, place, group, Whereabouts::Unknown);
+        }
+    }
+
+    fn insert(&mut self, key: Key, place: Place, group: usize, whereabouts: Whereabouts) {
+        let len = place.position.offset;
+        let followed = Followed {
+            modified_ms: place.modified_ms,
+            place,
+            group,
+            whereabouts,
+            handle: None,
+            len,
+            whole_len: len,
+            searched_len: len,
+            changed: Instant::now(),
+            is_truncated: false,
+            obstacle: None,
+        };
+        self.followed.insert(key, followed);
+        self.mark_due(key);
+    }
+
+    /// Begins to follow a file.
+    pub fn adopt(&mut self, path: &Path, stat: &Stat, log: &Path, group: usize, role: Role) -> Key {
+        let key = self.next_key;
+        self.next_key += 1;
+        let place = Place {
+            log: log.to_string_lossy().into_owned(),
+            moved_to: None,
+            id: stat.id,
+            position: Position::default(),
+            modified_ms: stat.modified_ms,
+            begun_ms: self.env.now_ms(),
+            role,
+        };
+        self.insert(key, place, group, Whereabouts::Unknown);
+        self.file(key).len = stat.len;
+        self.is_at(key, path);
+        self.unsaved.insert(key);
+        key
+    }
+
+    pub fn file(&mut self, key: Key) -> &mut Followed {
+        self.followed.get_mut(&key).expect("only the keys of followed files are used")
+    }
+
+    /// Notes the path at which a file has been found.
+    pub fn is_at(&mut self, key: Key, path: &Path) {
+        self.by_path.insert(path.to_owned(), key);
+        let file = self.file(key);
+        if file.path() == Some(path) {
+            return;
+        }
+        file.whereabouts = Whereabouts::At(path.to_owned());
+        let moved_to = Some(path.to_string_lossy().into_owned()).filter(|text| *text != file.place.log);
+        if std::mem::replace(&mut file.place.moved_to, moved_to) != file.place.moved_to {
+            self.unsaved.insert(key);
+        }
+        self.mark_due(key);
+    }
+
+    pub fn forget(&mut self, key: Key) -> Option<Followed> {
+        self.due.remove(&key);
+        self.unsaved.insert(key);
+        let file = self.followed.remove(&key)?;
+        if let Some(path) = file.path().filter(|path| self.by_path.get(*path) == Some(&key)) {
+            self.by_path.remove(path);
+        }
+        Some(file)
+    }
+
+    pub fn mark_due(&mut self, key: Key) {
+        if self.followed.get(&key).is_some_and(|file| file.place.role != Role::Bystander) {
+            self.due.entry(key).or_insert(Due { caught_up: self.caught_up, goal: None, last_batch: self.batches });
+        }
+    }
+
+    /// Opens a followed file, unless it is open. `None` if it is no longer at its path, which the next survey sorts out.
+    pub fn open(&mut self, key: Key) -> io::Result<Option<&mut Handle>> {
+        let file = self.followed.get_mut(&key).expect("only the keys of followed files are used");
+        if file.handle.is_none()
+            && let Some(path) = file.path()
+        {
+            let opened = match file.place.role {
+                Role::Archive => Archive::open(&self.files, path).map(|archive| Box::new(archive) as Box<dyn OpenFile>),
+                Role::Log | Role::Bystander => self.files.open(path),
+            };
+            match opened {
+                Ok(opened) if file.is_same_file(path, &opened.stat()?) => {
+                    let [shared, own] = self.descriptors.clone().map(|permits| permits.try_acquire_owned().ok());
+                    let permits = shared.zip(own).map(Into::into);
+                    file.handle = Some(Handle { file: opened, synced_len: 0, permits });
+                }
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                _ => self.needs_survey = true,
+            }
+        }
+        Ok(file.handle.as_mut())
+    }
+
+    /// Reports lines that were in a file, and that nobody can read any more.
+    pub fn lines_are_lost(&mut self, text: String) {
+        tracing::error!(source = self.source, "{text}");
+        self.incidents.retain(|incident| incident.at.elapsed() < LATELY);
+        self.incidents.truncate(100);
+        self.incidents.insert(0, Incident { text, at: Instant::now() });
+    }
+
+    pub fn reading(&self) -> Reading {
+        let logs = || self.followed.values().filter(|file| file.place.role != Role::Bystander && file.path().is_some());
+        let unread = |file: &Followed| file.len.saturating_sub(file.place.position.offset);
+        let mut reading = Reading {
+            what: self.settings.to_string(),
+            files: Some(logs().count() as u64),
+            unread_bytes: self.due.keys().filter_map(|key| self.followed.get(key)).map(unread).sum(),
+            ..Reading::default()
+        };
+        let recent = self.incidents.iter().filter(|incident| incident.at.elapsed() < LATELY);
+        let lost = recent.map(|incident| Problem::new("LINES LOST", incident.text.clone()));
+        let set_aside = logs().filter_map(|file| {
+            let why = file.obstacle.as_ref()?;
+            Some(Problem::new("FILE SET ASIDE", format!("{} {why}", file.place.last_path().display())))
+        });
+        reading.set_problems(self.survey_problems.iter().cloned().chain(lost).chain(set_aside));
+        reading
+    }
+
+    /// The content for Flume's position file.
+    pub fn positions(&self) -> Vec<u8> {
+        let logs = self.followed.values().filter(|file| file.place.role == Role::Log);
+        let entries = logs.filter(|file| !matches!(file.whereabouts, Whereabouts::Missing { .. })).map(|file| Entry {
+            inode: file.place.id.inode,
+            pos: file.place.position.offset,
+            file: file.place.last_path().to_string_lossy().into_owned(),
+        });
+        PositionFile::render(entries.collect())
+    }
+}

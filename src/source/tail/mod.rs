@@ -1,0 +1,22 @@
+//! The TAILDIR source, which takes each line of growing files once.
+//!
+//! Each file has a bookmark, which enters the journal together with the file's lines. `identity` says when two files
+//! are the same. `survey` and `succession` follow files through rotations, and `reading` makes batches of their lines.
+//! All three change the `Follower`, and block. `task` runs them, and talks to the journal.
+
+mod archive;
+pub mod files;
+mod follower;
+mod identity;
+mod names;
+mod position_file;
+mod reading;
+mod settings;
+mod succession;
+mod survey;
+mod task;
+mod watch;
+
+pub use files::RealFiles;
+pub use settings::{Group, Settings};
+pub use task::TailSource;

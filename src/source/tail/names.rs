@@ -1,0 +1,55 @@
+//! What a file's name tells of the log that it may have come from. No I/O.
+
+const SEPARATORS: [char; 3] = ['.', '-', '_'];
+
+/// The names of the files that this one may be a copy of. `app.log.1`, `app.log.bak` and `app-old.log` give `app.log`.
+pub fn originals_of(name: &str) -> impl Iterator<Item = String> {
+    let extension = name.rfind('.').map(|dot| &name[dot..]).unwrap_or_default();
+    let starts = name.match_indices(SEPARATORS).map(|(index, _)| &name[..index]).filter(|start| !start.is_empty());
+    starts
+        .flat_map(move |start| [start.to_owned(), format!("{start}{extension}")])
+        .filter(move |original| original != name)
+}
+
+/// The names of the logs that a rotation would have given this name: by a number or a date at the end, or before the
+/// extension. `app-2.log` may well be another program's log, so it gives none.
+pub fn rotated_from(name: &str) -> impl Iterator<Item = String> {
+    let is_numbering = |text: &str| {
+        text.ends_with(|char: char| char.is_ascii_digit())
+            && text.chars().all(|char| char.is_ascii_digit() || SEPARATORS.contains(&char) || "T:".contains(char))
+    };
+    let stem_len = name.rfind('.').unwrap_or(0);
+    name.match_indices(SEPARATORS).filter(|(index, _)| *index > 0).filter_map(move |(index, _)| {
+        if is_numbering(&name[index..]) {
+            return Some(name[..index].to_owned());
+        }
+        let inserted = name.get(index..stem_len).filter(|text| is_numbering(text))?;
+        let is_date = inserted.bytes().filter(u8::is_ascii_digit).count() >= 6;
+        (is_date || inserted.starts_with('.')).then(|| format!("{}{}", &name[..index], &name[stem_len..]))
+    })
+}
+
+/// The name that a file had before gzip compressed it.
+pub fn before_gzip(name: &str) -> Option<&str> {
+    name.strip_suffix(".gz")
+}
+
+pub fn is_of_an_archive(name: &str) -> bool {
+    [".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip"].iter().any(|ending| name.ends_with(ending))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_numbers_and_dates_make_a_rotation() {
+        let is_rotation = |name| rotated_from(name).any(|log| log == "app.log");
+        for name in ["app.log.1", "app.log-20240305", "app.log.2024-03-05-07", "app.1.log", "app-2024-03-05-1.log"] {
+            assert!(is_rotation(name) && originals_of(name).any(|log| log == "app.log"), "{name}");
+        }
+        for name in ["app.log", "app.log.bak", "app.log.1.gz", "app-2.log", "app.err.log", "app.log1", "apps.log.1"] {
+            assert!(!is_rotation(name), "{name}");
+        }
+    }
+}

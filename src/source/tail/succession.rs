@@ -1,0 +1,183 @@
+//! Where the unread lines of a log are after it has been truncated or deleted: in its copy, or in its gzip file.
+
+use std::path::{Path, PathBuf};
+
+use tokio::time::Instant;
+
+use super::archive::Archive;
+use super::files::{OpenFile, Stat};
+use super::follower::{Follower, Key, Role, Whereabouts};
+use super::identity::{Fit, Position};
+use super::names;
+use super::survey::{CLOCK_SLACK_MS, Listing, name_of};
+
+/// A file that has what a log had.
+struct Successor {
+    path: PathBuf,
+    stat: Stat,
+    fit: Fit,
+    /// Where reading goes on in it.
+    position: Position,
+    role: Role,
+}
+
+impl Successor {
+    fn of(position: Position, path: &Path, file: &mut dyn OpenFile, role: Role) -> Option<Self> {
+        let stat = file.stat().ok()?;
+        let fit = position.fit(file).ok().filter(|fit| *fit != Fit::Other)?;
+        // A copy lacks the lines that were written between the copying and the truncation, and those may have been read.
+        let position = if fit == Fit::Whole { position } else { Position::at_end_of(file, stat.len).ok()? };
+        Some(Self { path: path.to_owned(), stat, fit, position, role })
+    }
+
+    /// Of two copies the longer is the later one. If only the first line fits, it may be a heading that later logs have too.
+    fn rank(&self) -> (Fit, i64) {
+        (self.fit, if self.fit == Fit::FirstLine { -self.stat.appeared_ms() } else { self.stat.len as i64 })
+    }
+}
+
+impl Follower {
+    pub(super) fn has_vanished(&mut self, key: Key, listing: &mut Listing) {
+        let file = self.file(key);
+        let was_watched = file.whereabouts != Whereabouts::Unknown;
+        file.whereabouts = Whereabouts::Missing { since: Instant::now() };
+        let unread = file.len.saturating_sub(file.place.position.offset);
+        // An open file can still be read, and one that was watched to its end has nothing left.
+        if file.handle.is_some() || file.is_truncated || file.place.role != Role::Log || was_watched && unread == 0 {
+            return;
+        }
+        if !self.go_on_in_archive(key, listing) && unread > 0 && self.followed[&key].obstacle.is_none() {
+            self.report_loss(key, "deleted");
+        }
+    }
+
+    /// The file goes on as a new log, and its bookmark passes to its copy.
+    pub(super) fn was_truncated(&mut self, key: Key, listing: &mut Listing) {
+        let Some(file) = self.followed.get(&key) else { return };
+        let path = file.path().map(Path::to_owned);
+        let id = file.place.id;
+        let copy = self.best_copy(key, listing);
+        let is_in_archive =
+            copy.as_ref().is_none_or(|copy| copy.fit != Fit::Whole) && self.go_on_in_archive(key, listing);
+        let has_successor = is_in_archive || copy.map(|copy| self.go_on_in(key, copy, listing)).is_some();
+        if !has_successor {
+            let file = &self.followed[&key];
+            tracing::info!(
+                source = self.source,
+                file = file.place.log,
+                "a file was truncated, and is read from its start"
+            );
+            if file.whole_len > file.place.position.offset {
+                self.report_loss(key, "truncated");
+            }
+            self.forget(key);
+        }
+        let Some(path) = path else { return };
+        self.by_path.remove(&path);
+        if let Some(group) = self.settings.group_of(&path)
+            && let Some(stat) = self.files.stat(&path).ok().filter(|stat| stat.id.is_same_as(id, true))
+        {
+            listing.new.push(super::survey::Found { path, stat, group, rotated_from: None });
+        }
+    }
+
+    fn report_loss(&mut self, key: Key, how: &str) {
+        let place = &self.followed[&key].place;
+        self.lines_are_lost(format!(
+            "{} was {how} when only {} bytes of it had been read, and no copy of it is found. Keep rotated files beside their log for longer",
+            place.last_path().display(),
+            place.position.offset
+        ));
+    }
+
+    fn best_copy(&self, key: Key, listing: &Listing) -> Option<Successor> {
+        let file = &self.followed[&key];
+        file.place.position.checksums?;
+        let log = file.place.last_path();
+        let new = listing.new.iter().map(|found| found.path.as_path());
+        let others = listing.others.iter().filter(|entry| !entry.is_directory).map(|entry| entry.path.as_path());
+        let bystanders =
+            self.followed.values().filter(|file| file.place.role == Role::Bystander).filter_map(|file| file.path());
+        let unfollowed = others.filter(|path| !self.by_path.contains_key(*path));
+        let copies = new.chain(unfollowed).chain(bystanders).filter(|path| is_named_after(path, log));
+        let successors = copies
+            .filter_map(|path| Successor::of(file.place.position, path, &mut *self.files.open(path).ok()?, Role::Log));
+        let since_ms = self.followed_since_ms[file.group].unwrap_or(i64::MIN);
+        let is_unfollowed = |copy: &Successor| {
+            !self.followed.values().any(|other| other.place.role != Role::Bystander && other.place.id == copy.stat.id)
+        };
+        successors
+            .filter(|copy| copy.stat.appeared_ms() + CLOCK_SLACK_MS >= since_ms && is_unfollowed(copy))
+            .max_by_key(Successor::rank)
+    }
+
+    fn go_on_in(&mut self, key: Key, successor: Successor, listing: &mut Listing) {
+        let Successor { path, stat, position, role, .. } = successor;
+        listing.new.retain(|found| found.stat.id != stat.id);
+        let bystander = self.followed.iter().find(|(other, file)| **other != key && file.place.id == stat.id);
+        if let Some((&bystander, _)) = bystander {
+            self.forget(bystander);
+        }
+        let file = self.file(key);
+        file.place.id = stat.id;
+        file.place.position = position;
+        file.place.role = role;
+        file.len = stat.len;
+        file.searched_len = position.offset;
+        file.handle = None;
+        file.is_truncated = false;
+        tracing::info!(
+            source = self.source,
+            file = self.followed[&key].place.log,
+            "reading goes on in {}",
+            path.display()
+        );
+        self.is_at(key, &path);
+        self.unsaved.insert(key);
+        self.mark_due(key);
+    }
+
+    /// Returns whether the file has been found among the gzip files. Any later ones are then of logs that nobody has
+    /// seen, unless a later log is followed.
+    fn go_on_in_archive(&mut self, key: Key, listing: &mut Listing) -> bool {
+        let place = self.followed[&key].place.clone();
+        let log = Path::new(&place.log);
+        let paths = listing.others.iter().map(|entry| &entry.path).chain(listing.new.iter().map(|found| &found.path));
+        let of_log = paths.filter(|path| {
+            let plain = names::before_gzip(&name_of(path)).map(|name| path.with_file_name(name));
+            plain.is_some_and(|plain| plain == log || is_named_after(&plain, log)) && !self.by_path.contains_key(*path)
+        });
+        let mut archives: Vec<_> =
+            of_log.filter_map(|path| Some((self.files.stat(path).ok()?, path.clone()))).collect();
+        // gzip keeps a file's time of change.
+        archives.retain(|(stat, _)| stat.modified_ms >= place.modified_ms);
+        archives.sort_by_key(|(stat, _)| stat.modified_ms);
+
+        let relatives = self.followed.iter().filter(|(other, file)| **other != key && file.place.log == place.log);
+        let is_newest = relatives.clone().all(|(other, file)| *other < key || file.place.role == Role::Bystander);
+        let read_before: Vec<_> =
+            relatives.map(|(_, file)| file.place.position).filter(|read| read.checksums.is_some()).collect();
+        let files = self.files.clone();
+        let mut unread = archives.into_iter().filter_map(|(_, path)| {
+            let mut archive = Archive::open(&files, &path).ok()?;
+            let is_known = read_before.iter().any(|read| read.fit(&mut archive).is_ok_and(|fit| fit == Fit::Whole));
+            (!is_known).then_some((path, archive))
+        });
+        let Some(successor) =
+            unread.find_map(|(path, mut archive)| Successor::of(place.position, &path, &mut archive, Role::Archive))
+        else {
+            return false;
+        };
+        self.go_on_in(key, successor, listing);
+        for (path, archive) in unread.take_while(|_| is_newest) {
+            let Ok(stat) = archive.stat() else { continue };
+            listing.new.retain(|found| found.stat.id != stat.id);
+            self.adopt(&path, &stat, log, self.followed[&key].group, Role::Archive);
+        }
+        true
+    }
+}
+
+fn is_named_after(path: &Path, log: &Path) -> bool {
+    path.parent() == log.parent() && names::originals_of(&name_of(path)).any(|original| original == name_of(log))
+}

@@ -1,0 +1,376 @@
+//! A look at the groups' directories: where each followed file is now, and which files are new.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::files::{Changes, Entry, Stat, draft_of};
+use super::follower::{Follower, Key, Role, Suspect, Whereabouts};
+use super::identity::{Fit, Position};
+use super::names;
+use crate::base::limits::{LATELY, TAILED_FILES};
+use crate::source::interface::Problem;
+
+/// Clocks of files and of processes differ by this much, as some file systems keep only whole seconds.
+pub const CLOCK_SLACK_MS: i64 = 2000;
+/// A new file that repeats a log is read only once it has not grown for this long, and the log is still whole. A copy
+/// shows before its log is truncated, and a large one is synced in between.
+const COPY_SETTLES: Duration = Duration::from_secs(5);
+const COPY_SYNCS_BYTES_A_SECOND: u64 = 20 << 20;
+/// A file that keeps growing in step with a log is no copy after this long.
+const LONGEST_COPY: Duration = Duration::from_secs(60);
+
+/// A file in a group's directory, with a name that the group has, or that a rotation would give to its logs.
+pub struct Found {
+    pub path: PathBuf,
+    pub stat: Stat,
+    pub group: usize,
+    /// The log that it may be a rotation of. `None` if the group has the file's own name.
+    pub rotated_from: Option<PathBuf>,
+}
+
+/// What a survey has seen and not yet dealt with.
+#[derive(Default)]
+pub struct Listing {
+    /// The files that are not followed.
+    pub new: Vec<Found>,
+    /// The entries with other names.
+    pub others: Vec<Entry>,
+    /// The directories that exist, and could not be listed.
+    failed: HashSet<PathBuf>,
+    /// The directories that have entries. Any other may be on a disk that is not mounted.
+    filled: HashSet<PathBuf>,
+}
+
+/// What a new file is, compared with the followed files that it may be a copy of.
+enum Kinship {
+    Unrelated,
+    /// It repeats the start of this file.
+    Repeats(Key),
+    /// One of those files is being rotated, so the next survey must decide.
+    Unclear,
+}
+
+pub fn name_of(path: &Path) -> std::borrow::Cow<'_, str> {
+    path.file_name().unwrap_or_default().to_string_lossy()
+}
+
+impl Follower {
+    /// Takes in what the kernel has told.
+    pub fn notice(&mut self, changes: Changes) {
+        self.needs_survey |= changes.is_incomplete;
+        for path in changes.written {
+            match self.by_path.get(&path) {
+                Some(key) => self.mark_due(*key),
+                None => self.needs_survey |= self.suspects.is_empty() && self.settings.group_of(&path).is_some(),
+            }
+        }
+        let is_of_interest = |path: &PathBuf| {
+            self.by_path.contains_key(path)
+                || self.settings.groups.iter().any(|group| group.directory == *path)
+                || self.group_and_log_of(path).is_some()
+        };
+        self.needs_survey |= changes.renamed.iter().any(is_of_interest);
+    }
+
+    /// The group that has this path, or else that has the log of which it is a rotation, with that log.
+    fn group_and_log_of(&self, path: &Path) -> Option<(usize, Option<PathBuf>)> {
+        let position_file = &self.settings.position_file;
+        if path.parent() == position_file.parent() && (path == position_file || path == draft_of(position_file)) {
+            return None;
+        } else if let Some(group) = self.settings.group_of(path) {
+            return Some((group, None));
+        }
+        let name = name_of(path);
+        let mut logs = names::rotated_from(&name).map(|log| path.with_file_name(log));
+        logs.find_map(|log| Some((self.settings.group_of(&log)?, Some(log))))
+    }
+
+    pub fn survey(&mut self) {
+        self.needs_survey = false;
+        self.survey_problems.clear();
+        // A copy is made before its log is truncated. So the listing has the copies of these files, if there are any.
+        let truncated: Vec<_> =
+            self.followed.iter().filter(|(_, file)| file.is_truncated).map(|(key, _)| *key).collect();
+        let began_ms = self.env.now_ms();
+        let (found, mut listing) = self.list();
+        let vanished = self.locate(found, &mut listing);
+        for key in vanished {
+            self.has_vanished(key, &mut listing);
+        }
+        for key in truncated {
+            self.was_truncated(key, &mut listing);
+        }
+        self.consider_all(std::mem::take(&mut listing.new));
+        for (group, since_ms) in self.settings.groups.iter().zip(&mut self.followed_since_ms) {
+            if !listing.failed.contains(&group.directory) {
+                since_ms.get_or_insert(began_ms);
+            }
+        }
+        self.inherited.take_if(|_| self.followed_since_ms.iter().all(Option::is_some));
+        // A listing can miss a file while that is renamed.
+        let is_gone = |whereabouts: &Whereabouts| matches!(whereabouts, Whereabouts::Missing { since } if since.elapsed() > LATELY);
+        let gone = self.followed.iter().filter(|(_, file)| {
+            file.handle.is_none()
+                && is_gone(&file.whereabouts)
+                && listing.filled.contains(&self.settings.groups[file.group].directory)
+        });
+        for key in Vec::from_iter(gone.map(|(key, _)| *key)) {
+            self.forget(key);
+        }
+    }
+
+    fn list(&mut self) -> (Vec<Found>, Listing) {
+        let mut found = Vec::new();
+        let mut listing = Listing::default();
+        let settings = self.settings.clone();
+        for directory in BTreeSet::from_iter(settings.groups.iter().map(|group| &group.directory)) {
+            // The watch comes first, so that no change falls between the two.
+            self.watcher.as_ref().map(|watcher| watcher.watch(directory));
+            let entries = self.files.list(directory).unwrap_or_else(|error| {
+                let text = format!("cannot list {}: {error}. Create it, or let this user read it", directory.display());
+                self.survey_problems.push(Problem::new("DIRECTORY FAILS", text));
+                if error.kind() != io::ErrorKind::NotFound {
+                    listing.failed.insert(directory.clone());
+                }
+                Vec::new()
+            });
+            listing.filled.extend(entries.first().map(|_| directory.clone()));
+            for entry in entries {
+                let Some((group, rotated_from)) = self.group_and_log_of(&entry.path).filter(|_| !entry.is_directory)
+                else {
+                    listing.others.push(entry);
+                    continue;
+                };
+                if let Some(watcher) = self.watcher.as_ref().filter(|_| entry.is_link) {
+                    watcher.watch(&entry.path);
+                }
+                match self.files.stat(&entry.path) {
+                    Ok(stat) => {
+                        found.extend(stat.is_regular.then_some(Found { path: entry.path, stat, group, rotated_from }))
+                    }
+                    Err(error) if error.kind() == io::ErrorKind::NotFound || rotated_from.is_some() => {}
+                    Err(error) => {
+                        let text = format!("{} cannot be opened: {error}. Let this user read it", entry.path.display());
+                        self.survey_problems.push(Problem::new("FILE SET ASIDE", text));
+                    }
+                }
+            }
+        }
+        (found, listing)
+    }
+
+    /// Finds the followed files again, and puts the others into the listing. Returns those that have gone since the
+    /// last survey.
+    fn locate(&mut self, found: Vec<Found>, listing: &mut Listing) -> Vec<Key> {
+        self.by_path.clear();
+        let mut by_inode = HashMap::<u64, smallvec::SmallVec<[Key; 1]>>::new();
+        for (key, file) in &self.followed {
+            by_inode.entry(file.place.id.inode).or_default().push(*key);
+        }
+        let key_of = |own: &Self, path: &Path, stat: &Stat| {
+            let is_it = |key: &Key| own.followed.get(key).is_some_and(|file| file.is_same_file(path, stat));
+            by_inode.get(&stat.id.inode)?.iter().copied().rfind(is_it)
+        };
+        let mut located = HashSet::new();
+        for one in found {
+            match key_of(self, &one.path, &one.stat) {
+                Some(key) if self.followed[&key].place.role == Role::Bystander && one.rotated_from.is_none() => {
+                    self.forget(key);
+                    listing.new.push(one);
+                }
+                // A file with two names keeps the one that it has.
+                Some(key) if !located.insert(key) && self.followed[&key].place.log != one.path.to_string_lossy() => {
+                    self.by_path.insert(one.path, key);
+                }
+                Some(key) => self.found_at(key, &one.path, &one.stat),
+                None => listing.new.push(one),
+            }
+        }
+
+        let mut lost = BTreeSet::new();
+        let unseen = self.followed.iter().filter(|(key, file)| {
+            !located.contains(*key)
+                && !matches!(file.whereabouts, Whereabouts::Missing { .. })
+                && !listing.failed.contains(&self.settings.groups[file.group].directory)
+        });
+        for key in Vec::from_iter(unseen.map(|(key, _)| *key)) {
+            let file = &self.followed[&key];
+            let path = file.path().unwrap_or(file.place.last_path()).to_owned();
+            match self.files.stat(&path) {
+                Ok(stat) if file.is_same_file(&path, &stat) => self.found_at(key, &path, &stat),
+                _ => _ = lost.insert(key),
+            }
+        }
+        // A rotation may give any name, or move the file into a directory below.
+        let files = self.files.clone();
+        let directories = listing.others.iter().filter(|entry| entry.is_directory);
+        let below = directories.flat_map(|entry| files.list(&entry.path).unwrap_or_default()).map(|entry| entry.path);
+        let mut paths = listing.others.iter().map(|entry| entry.path.clone()).chain(below);
+        while !lost.is_empty()
+            && let Some(path) = paths.next()
+        {
+            let Ok(stat) = files.stat(&path) else { continue };
+            if let Some(key) = key_of(self, &path, &stat).filter(|key| stat.is_regular && lost.remove(key)) {
+                self.found_at(key, &path, &stat);
+            }
+        }
+        lost.into_iter().collect()
+    }
+
+    fn found_at(&mut self, key: Key, path: &Path, stat: &Stat) {
+        let file = &self.followed[&key];
+        // A file that is renamed to a group's name, and not by a rotation, is a log of that name from now on.
+        if file.path() != Some(path)
+            && file.place.role == Role::Log
+            && let Some(group) = self.settings.group_of(path)
+            && !names::originals_of(&name_of(path)).any(|original| Path::new(&file.place.log).ends_with(original))
+        {
+            let file = self.file(key);
+            file.group = group;
+            file.place.log = path.to_string_lossy().into_owned();
+        }
+        self.is_at(key, path);
+        let file = self.file(key);
+        if file.look(stat) || file.obstacle.is_some() {
+            self.mark_due(key);
+        }
+    }
+
+    /// Decides for each new file whether it is read. The older ones get the lower keys.
+    fn consider_all(&mut self, mut new: Vec<Found>) {
+        new.sort_by(|one, other| (one.stat.modified_ms, &other.path).cmp(&(other.stat.modified_ms, &one.path)));
+        let inherited = self.inherited.clone().unwrap_or_default();
+        let entries: HashMap<_, _> = inherited.entries.iter().map(|entry| (entry.inode, entry)).collect();
+        let mut suspects = std::mem::take(&mut self.suspects);
+        let mut considered = HashSet::new();
+        for found in new.into_iter().filter(|found| considered.insert(found.stat.id)) {
+            if self.followed.len() >= TAILED_FILES {
+                let text = format!(
+                    "its groups have more than {TAILED_FILES} files, and further ones wait. Delete old files, or narrow the patterns"
+                );
+                return self.survey_problems.push(Problem::new("TOO MANY FILES", text));
+            }
+            let Found { path, stat, group, rotated_from } = &found;
+            let log = rotated_from.as_ref().unwrap_or(path);
+            let entry = entries.get(&stat.id.inode).filter(|entry| {
+                let was_there_then =
+                    stat.id.born_ns.is_none() || stat.appeared_ms() <= inherited.modified_ms + CLOCK_SLACK_MS;
+                let was_that_log = |original| path.with_file_name(original) == Path::new(&entry.file);
+                let has_its_name =
+                    *path == Path::new(&entry.file) || names::originals_of(&name_of(path)).any(was_that_log);
+                was_there_then && has_its_name && entry.pos <= stat.len
+            });
+            let is_at_first_look = self.followed_since_ms[*group].is_none();
+            let offset = match entry.filter(|_| is_at_first_look) {
+                Some(entry) => entry.pos,
+                None if is_at_first_look && rotated_from.is_some() => continue,
+                None if is_at_first_look && self.settings.skips_to_end => stat.len,
+                None if is_at_first_look => 0,
+                None => {
+                    if let Some(role) = self.role_of(&found, suspects.remove(&stat.id)) {
+                        self.adopt(path, stat, log, *group, role);
+                    }
+                    continue;
+                }
+            };
+            let key = self.adopt(path, stat, log, *group, Role::Log);
+            self.file(key).place.position = Position { offset, checksums: None };
+        }
+    }
+
+    /// `None` if the file is left alone for now.
+    fn role_of(&mut self, found: &Found, suspect: Option<Suspect>) -> Option<Role> {
+        let stat = &found.stat;
+        let Some(log) = &found.rotated_from else {
+            let name = name_of(&found.path);
+            let originals =
+                names::originals_of(&name).filter_map(|name| self.by_path.get(&found.path.with_file_name(name)));
+            return match self.kinship(found, originals.copied().collect()) {
+                Kinship::Unrelated => Some(Role::Log),
+                Kinship::Unclear => None,
+                Kinship::Repeats(_) => self.has_outlasted_suspicion(stat, suspect).then_some(Role::Log),
+            };
+        };
+        // No group has this name, so the file is read only if it was the log while nobody looked.
+        let since_ms = self.followed_since_ms[found.group]?;
+        let is_restored = stat.modified_ms + CLOCK_SLACK_MS < stat.appeared_ms();
+        if stat.appeared_ms() < since_ms || is_restored || stat.len == 0 {
+            return None;
+        }
+        let of_log =
+            self.followed.iter().filter(|(_, file)| Path::new(&file.place.log) == log && file.place.role == Role::Log);
+        let relatives = of_log.filter(|(_, file)| file.path().is_some()).map(|(key, _)| *key).collect();
+        match self.kinship(found, relatives) {
+            Kinship::Unclear => None,
+            // While nothing of the log has been read, its truncation would not show.
+            Kinship::Repeats(key) => (self.followed[&key].place.position.offset > 0).then_some(Role::Bystander),
+            Kinship::Unrelated => {
+                let current = self.by_path.get(log).map(|key| &self.followed[key].place);
+                let came_later =
+                    current.is_some_and(|current| current.position.offset > 0 && current.begun_ms < stat.appeared_ms());
+                Some(if came_later { Role::Bystander } else { Role::Log })
+            }
+        }
+    }
+
+    fn kinship(&mut self, found: &Found, relatives: Vec<Key>) -> Kinship {
+        if relatives.is_empty() {
+            return Kinship::Unrelated;
+        }
+        let end = self.files.open(&found.path).and_then(|mut file| {
+            let stat = file.stat()?;
+            Ok((stat.id == found.stat.id).then_some(Position::at_end_of(&mut *file, stat.len)?))
+        });
+        let end = match end {
+            Ok(Some(end)) => end,
+            // Its obstacle shows once it is followed.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied && found.rotated_from.is_none() => {
+                return Kinship::Unrelated;
+            }
+            _ => return Kinship::Unclear,
+        };
+        let mut kinship = Kinship::Unrelated;
+        for key in relatives {
+            let file = &self.followed[&key];
+            let Some(path) = file.path() else { continue };
+            // In this order: a log that is still whole after the comparison was whole during it.
+            let comparison = self.files.open(path).and_then(|mut log| {
+                let is_repeated = end.fit(&mut *log)? == Fit::Whole;
+                let is_whole = file.place.position.fit(&mut *log)? == Fit::Whole;
+                Ok((file.is_same_file(path, &log.stat()?), is_whole, is_repeated))
+            });
+            match comparison {
+                Ok((true, true, true)) => kinship = Kinship::Repeats(key),
+                Ok((true, true, false)) => {}
+                Err(error) if error.kind() != io::ErrorKind::NotFound => {}
+                other => {
+                    self.file(key).is_truncated |= matches!(other, Ok((true, false, _)));
+                    self.needs_survey = true;
+                    return Kinship::Unclear;
+                }
+            }
+        }
+        kinship
+    }
+
+    /// Otherwise the file stays a suspect.
+    fn has_outlasted_suspicion(&mut self, stat: &Stat, suspect: Option<Suspect>) -> bool {
+        let now = Instant::now();
+        let mut suspect = suspect.unwrap_or(Suspect { first_seen: now, len: stat.len, changed: now });
+        if suspect.len != stat.len {
+            suspect.len = stat.len;
+            suspect.changed = now;
+        }
+        let syncing = Duration::from_secs(stat.len / COPY_SYNCS_BYTES_A_SECOND);
+        let has_outlasted =
+            now - suspect.changed >= COPY_SETTLES + syncing || now - suspect.first_seen >= LONGEST_COPY + 4 * syncing;
+        if !has_outlasted {
+            self.suspects.insert(stat.id, suspect);
+        }
+        has_outlasted
+    }
+}

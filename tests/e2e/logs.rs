@@ -1,0 +1,144 @@
+//! The TAILDIR source, on real files.
+
+use std::fs;
+use std::process::Command;
+
+use rustix::process::Signal;
+
+use crate::support::collector::Collector;
+use crate::support::{append, numbered_lines, output, wait_for};
+use crate::{configure_source, finished, wait_for_accepted, wait_for_fault};
+
+const TAIL: &str = "r.type=TAILDIR; r.filegroups=f; r.filegroups.f=logs/app.log; r.positionFile=positions.json;";
+
+fn following(settings: &str) -> Collector {
+    let mut collector = Collector::new();
+    fs::create_dir(collector.path("logs")).unwrap();
+    configure_source(&collector, &format!("{TAIL}{settings}"));
+    collector.start();
+    wait_for("the first look", || collector.path("positions.json").exists());
+    collector
+}
+
+fn rotate(collector: &Collector, options: &str) {
+    let [log, rotated] = ["logs/app.log", "logs/app.log.1"].map(|name| collector.path(name));
+    for ending in ["", ".gz"] {
+        let _ = fs::rename(
+            collector.path(&format!("logs/app.log.1{ending}")),
+            collector.path(&format!("logs/app.log.2{ending}")),
+        );
+    }
+    if options.contains("copy") {
+        fs::copy(&log, &rotated).unwrap();
+        fs::write(&log, "").unwrap();
+    } else {
+        fs::rename(&log, &rotated).unwrap();
+    }
+    if options.contains("gzip") {
+        output(Command::new("gzip").arg(&rotated));
+    }
+}
+
+#[test]
+fn lines_that_are_rotated_twice_while_millpond_is_down_are_taken_once_and_in_order() {
+    for options in ["rename", "copy", "rename gzip", "copy gzip"] {
+        for pattern in ["app.log", "app.log.*"] {
+            let mut collector = following(&format!("r.filegroups.f=logs/{pattern}"));
+            let log = collector.path("logs/app.log");
+            append(&log, numbered_lines(0..1000));
+            wait_for_accepted(&collector, 1000);
+            collector.kill();
+            for lines in [1000..2000, 2000..3000] {
+                // Files are told apart by their times, which the kernel takes from a coarse clock.
+                std::thread::sleep(std::time::Duration::from_millis(20));
+                append(&log, numbered_lines(lines));
+                rotate(&collector, options);
+            }
+            append(&log, numbered_lines(3000..4000));
+            collector.start();
+            wait_for_accepted(&collector, 3000);
+            assert!(collector.run("status --check").contains("nothing needs a person"));
+            collector.drain();
+            assert!(finished(&collector, "out") == numbered_lines(0..4000), "{options}, {pattern}");
+        }
+    }
+}
+
+#[test]
+fn a_source_keeps_its_place_when_it_gets_another_channel_or_name() {
+    let mut collector = following("");
+    let log = collector.path("logs/app.log");
+    append(&log, "0\n");
+    wait_for_accepted(&collector, 1);
+    configure_source(&collector, &format!("{TAIL} c.type=file; c.dataDirs=data"));
+    collector.signal(Signal::HUP);
+    wait_for("the reload", || collector.metric("config_reloads_total") == 1.0);
+    append(&log, "1\n");
+    wait_for_accepted(&collector, 2);
+    collector.kill();
+
+    fs::remove_file(collector.path("positions.json")).unwrap();
+    configure_source(&collector, &format!("{TAIL} c.type=file; c.dataDirs=other"));
+    append(&log, "2\n");
+    collector.start();
+    wait_for_accepted(&collector, 1);
+    collector.stop();
+
+    let text = fs::read_to_string(collector.path("flume.conf")).unwrap();
+    fs::write(
+        collector.path("flume.conf"),
+        text.replace("sources.r.", "sources.r2.").replace("sources = r", "sources = r2"),
+    )
+    .unwrap();
+    append(&log, "3\n");
+    collector.start();
+    wait_for_accepted(&collector, 1);
+    collector.drain();
+    let mut lines: Vec<_> = finished(&collector, "out").lines().map(str::to_owned).collect();
+    lines.sort();
+    assert_eq!(lines, ["0", "1", "2", "3"]);
+}
+
+#[test]
+fn odd_lines_are_whole_and_a_file_that_has_none_is_named() {
+    let mut collector = following("r.filegroups.f=logs/.*; r.idleTimeout=1500");
+    let long = "x".repeat(3 << 20);
+    append(&collector.path("logs/a"), format!("\u{feff}first\r\n\n{long}\nunfinished"));
+    append(&collector.path("logs/utf-16"), b"\xff\xfea\0\n\0");
+    wait_for_accepted(&collector, 4);
+    append(&collector.path("logs/a"), "\nlast\n");
+    wait_for_accepted(&collector, 5);
+    assert!(wait_for_fault(&collector, "FILE SET ASIDE").contains("logs/utf-16 is UTF-16"));
+
+    // A writer without O_APPEND leaves a hole after a truncation.
+    let file = fs::File::create(collector.path("logs/a")).unwrap();
+    std::os::unix::fs::FileExt::write_all_at(&file, b"behind the hole\n", 4 << 20).unwrap();
+    wait_for_accepted(&collector, 6);
+    collector.drain();
+    assert!(finished(&collector, "out") == format!("first\n\n{long}\nunfinished\nlast\nbehind the hole\n"));
+}
+
+#[test]
+fn a_busy_file_starves_no_other() {
+    let mut collector = Collector::new();
+    fs::create_dir(collector.path("logs")).unwrap();
+    append(&collector.path("logs/a"), numbered_lines(0..500_000));
+    append(&collector.path("logs/b"), "quiet\n");
+    configure_source(&collector, &format!("{TAIL} r.filegroups.f=logs/.*"));
+    collector.start();
+    wait_for_accepted(&collector, 500_001);
+    collector.drain();
+    assert!(finished(&collector, "out").lines().position(|line| line == "quiet").unwrap() < 200_000);
+}
+
+#[test]
+fn a_damaged_position_file_is_not_taken_for_an_empty_one() {
+    let mut collector = Collector::new();
+    fs::create_dir(collector.path("logs")).unwrap();
+    append(&collector.path("logs/app.log"), "sent by Flume\n");
+    append(&collector.path("positions.json"), r#"[{"inode":1,"pos"#);
+    configure_source(&collector, TAIL);
+    collector.start();
+    assert!(wait_for_fault(&collector, "NOT READY").contains("cannot take over"));
+    assert_eq!(collector.metric("source_accepted_events_total"), 0.0);
+}
