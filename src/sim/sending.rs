@@ -263,7 +263,7 @@ fn a_marker_waits_for_a_stalled_sender_and_not_for_an_idle_one() {
     simulate(1, night("23:50:00"), async |world| {
         let cluster = Cluster::new(world.clone(), 2);
         let texts = pair_of_texts(
-            "hdfs.path=hdfs://nn:8020/t/%H partition.marker=_SUCCESS partition.delay=60 partition.quiet=10 partition.maxDelay=7200",
+            "hdfs.path=hdfs://nn:8020/t/%Y%m%d%H partition.marker=_SUCCESS partition.delay=60 partition.quiet=10 partition.maxDelay=7200",
         );
         let until = async |time| sleep(Duration::from_millis((night(time) - world.now_ms()) as u64)).await;
         let is_marked = |directory: &str| cluster.hdfs.lock().marked.contains_key(directory);
@@ -271,24 +271,24 @@ fn a_marker_waits_for_a_stalled_sender_and_not_for_an_idle_one() {
         cluster.start(1, &texts[1], i64::MAX).await;
         write_lines(&cluster, 1, 0..3);
         until("00:02:00").await;
-        assert!(is_marked("/t/23"), "the sender is idle");
+        assert!(is_marked("/t/2024030423"), "the sender is idle");
 
         write_lines(&cluster, 1, 3..6);
         until("00:30:00").await;
         cluster.nodes[1].kill();
         until("01:20:00").await;
-        assert!(!is_marked("/t/00"), "the sender is stalled");
+        assert!(!is_marked("/t/2024030500"), "the sender is stalled");
         let status = cluster.nodes[0].running().unwrap().1.status();
         assert_eq!(status.partitions[0].awaited, [status.sources[0].fleet[0].name.clone()]);
         cluster.start(1, &texts[1], i64::MAX).await;
         until("01:21:00").await;
-        assert!(is_marked("/t/00"));
+        assert!(is_marked("/t/2024030500"));
 
         write_lines(&cluster, 1, 6..9);
         until("01:22:00").await;
         cluster.drain_one(1).await;
         until("02:02:00").await;
-        assert!(is_marked("/t/01"), "the sender has been drained");
+        assert!(is_marked("/t/2024030501"), "the sender has been drained");
     });
 }
 

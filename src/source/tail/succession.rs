@@ -1,11 +1,12 @@
 //! Where the unread lines of a log are after it has been truncated or deleted: in its copy, or in its gzip file.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use tokio::time::Instant;
 
 use super::archive::Archive;
-use super::files::{OpenFile, Stat};
+use super::files::{FileId, OpenFile, Stat};
 use super::follower::{Follower, Key, Role, Whereabouts};
 use super::identity::{Fit, Position};
 use super::names;
@@ -56,7 +57,13 @@ impl Follower {
         let Some(file) = self.followed.get(&key) else { return };
         let path = file.path().map(Path::to_owned);
         let id = file.place.id;
-        let copy = self.best_copy(key, listing);
+        let relatives = self.named_after(file.place.last_path());
+        let copy = self.best_copy(key, &relatives);
+        if self.named_after(file.place.last_path()) != relatives {
+            // Another rotation is under way, and may have hidden the copy.
+            self.needs_survey = true;
+            return;
+        }
         let is_in_archive =
             copy.as_ref().is_none_or(|copy| copy.fit != Fit::Whole) && self.go_on_in_archive(key, listing);
         let has_successor = is_in_archive || copy.map(|copy| self.go_on_in(key, copy, listing)).is_some();
@@ -90,31 +97,36 @@ impl Follower {
         ));
     }
 
-    fn best_copy(&self, key: Key, listing: &Listing) -> Option<Successor> {
+    /// The files that may be copies of a log, judged by their names.
+    fn named_after(&self, log: &Path) -> BTreeMap<PathBuf, FileId> {
+        let entries = log.parent().and_then(|directory| self.files.list(directory).ok()).unwrap_or_default();
+        let paths = entries.into_iter().map(|entry| entry.path).filter(|path| is_named_after(path, log));
+        paths
+            .filter_map(|path| Some((path.clone(), self.files.stat(&path).ok().filter(|stat| stat.is_regular)?.id)))
+            .collect()
+    }
+
+    fn best_copy(&self, key: Key, relatives: &BTreeMap<PathBuf, FileId>) -> Option<Successor> {
         let file = &self.followed[&key];
         file.place.position.checksums?;
-        let log = file.place.last_path();
-        let new = listing.new.iter().map(|found| found.path.as_path());
-        let others = listing.others.iter().filter(|entry| !entry.is_directory).map(|entry| entry.path.as_path());
-        let bystanders =
-            self.followed.values().filter(|file| file.place.role == Role::Bystander).filter_map(|file| file.path());
-        let unfollowed = others.filter(|path| !self.by_path.contains_key(*path));
-        let copies = new.chain(unfollowed).chain(bystanders).filter(|path| is_named_after(path, log));
-        let successors = copies
-            .filter_map(|path| Successor::of(file.place.position, path, &mut *self.files.open(path).ok()?, Role::Log));
-        let since_ms = self.followed_since_ms[file.group].unwrap_or(i64::MIN);
-        let is_unfollowed = |copy: &Successor| {
-            !self.followed.values().any(|other| other.place.role != Role::Bystander && other.place.id == copy.stat.id)
+        let is_read = |id: FileId| {
+            self.followed
+                .values()
+                .any(|other| other.place.role != Role::Bystander && other.place.id.is_same_as(id, true))
         };
-        successors
-            .filter(|copy| copy.stat.appeared_ms() + CLOCK_SLACK_MS >= since_ms && is_unfollowed(copy))
-            .max_by_key(Successor::rank)
+        let unread = relatives.iter().filter(|(_, id)| !is_read(**id));
+        let copies = unread.filter_map(|(path, _)| {
+            Successor::of(file.place.position, path, &mut *self.files.open(path).ok()?, Role::Log)
+        });
+        let since_ms = self.followed_since_ms[file.group].unwrap_or(i64::MIN);
+        copies.filter(|copy| copy.stat.appeared_ms() + CLOCK_SLACK_MS >= since_ms).max_by_key(Successor::rank)
     }
 
     fn go_on_in(&mut self, key: Key, successor: Successor, listing: &mut Listing) {
         let Successor { path, stat, position, role, .. } = successor;
         listing.new.retain(|found| found.stat.id != stat.id);
-        let bystander = self.followed.iter().find(|(other, file)| **other != key && file.place.id == stat.id);
+        let bystander =
+            self.followed.iter().find(|(other, file)| **other != key && file.place.id.is_same_as(stat.id, true));
         if let Some((&bystander, _)) = bystander {
             self.forget(bystander);
         }

@@ -92,16 +92,14 @@ impl Follower {
     pub fn survey(&mut self) {
         self.needs_survey = false;
         self.survey_problems.clear();
-        // A copy is made before its log is truncated. So the listing has the copies of these files, if there are any.
-        let truncated: Vec<_> =
-            self.followed.iter().filter(|(_, file)| file.is_truncated).map(|(key, _)| *key).collect();
         let began_ms = self.env.now_ms();
         let (found, mut listing) = self.list();
         let vanished = self.locate(found, &mut listing);
         for key in vanished {
             self.has_vanished(key, &mut listing);
         }
-        for key in truncated {
+        let truncated = self.followed.iter().filter(|(_, file)| file.is_truncated);
+        for key in Vec::from_iter(truncated.map(|(key, _)| *key)) {
             self.was_truncated(key, &mut listing);
         }
         self.consider_all(std::mem::take(&mut listing.new));
