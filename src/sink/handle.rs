@@ -88,8 +88,17 @@ pub struct View {
     pub column_findings: Vec<super::files::tables::Finding>,
     /// The first few schemas that cannot be read again, each with its error.
     pub stale_schemas: Vec<String>,
-    /// Set for an Avro sink that has reached its collector: whether that is a Millpond.
-    pub is_exactly_once: Option<bool>,
+    /// Set for an Avro sink.
+    pub collector: Option<CollectorKind>,
+}
+
+/// What has answered an Avro sink last.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CollectorKind {
+    NotReached,
+    Flume,
+    Millpond,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -20,7 +20,7 @@ pub use files::schema::SchemaSettings;
 pub use files::settings::{Late, Settings};
 pub use files::tables::{ColumnSource, FindingKind as ColumnFindingKind, TableSettings};
 pub use files::task::start;
-pub use handle::{Handle, Stats, View};
+pub use handle::{CollectorKind, Handle, Stats, View};
 pub use pool::Pool;
 pub use services::Services;
 pub use tap::Sample;

@@ -225,8 +225,10 @@ fn the_same_input_gives_the_same_headers_and_bodies_as_in_flume() {
             if let Some(schema) = headers.get_mut("flume.avro.schema.literal") {
                 *schema = serde_json::from_str(schema.as_str().unwrap()).unwrap();
             }
-            // Flume's UDP source keeps these two from the datagram before.
-            if name == "rsyslogudp" && headers.contains_key("flume.syslog.status") {
+            // Flume gives an invalid message these two from the message before.
+            if name.starts_with("rsyslog")
+                && headers.get("flume.syslog.status").is_some_and(|status| status == "Invalid")
+            {
                 headers.retain(|name, _| !["priority", "version"].contains(&name.as_str()));
             }
         }
@@ -279,7 +281,7 @@ fn millpond_and_flume_take_over_each_others_positions() {
     fs::rename(&log, sender.path("app.log.1")).unwrap();
     append(&log, numbered_lines(150..200));
     sender.configure(&settings_with_room(&stuck));
-    sender.run("import -f flume.conf");
+    sender.run("import -f flume.conf --apply");
     sender.start();
     wait_for_lines(200);
     wait_for("a full channel", || sender.metric("source_refused_batches_total") > 0.0);

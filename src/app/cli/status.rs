@@ -17,7 +17,7 @@ use crate::java::time;
 use crate::journal::Sums;
 use crate::journal::rejects::{Choice, RejectFile};
 use crate::partition;
-use crate::sink::ColumnFindingKind;
+use crate::sink::{CollectorKind, ColumnFindingKind};
 use crate::source::{FleetSender, SenderStatus, kafka};
 use crate::tools::output::{say, say_json};
 
@@ -400,11 +400,11 @@ impl Page<'_> {
         let stats = &sink.stats;
         let view = &sink.view;
         self.lines.push(match &sink.path {
-            Some(address) if view.is_exactly_once.is_some() => {
-                let promise = if view.is_exactly_once == Some(true) {
-                    "a Millpond, exactly once"
-                } else {
-                    "Flume, at least once"
+            Some(address) if let Some(collector) = view.collector => {
+                let promise = match collector {
+                    CollectorKind::NotReached => "not reached yet",
+                    CollectorKind::Flume => "Flume, at least once",
+                    CollectorKind::Millpond => "a Millpond, exactly once",
                 };
                 format!(
                     "sink {} to {address} ({promise}): {stored} events sent, {} rejected",

@@ -4,9 +4,10 @@ use std::io;
 use std::time::Duration;
 
 use futures::FutureExt;
+use futures::future::select_ok;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::budget::Budget;
 use super::call::{HASH, optional};
@@ -83,13 +84,8 @@ pub struct RealDialer;
 impl Dialer for RealDialer {
     async fn connect(&self, destination: &Destination) -> Result<Box<dyn Connection>, Error> {
         let limit = destination.connect_timeout;
-        let open = async |order| timeout(limit, open(destination, order)).await.map_err(|_| Error::Timeout(limit))?;
-        let stream = match open(Order::EncryptFirst).await {
-            Err(error @ Error::Handshake(_)) if destination.deflate_level.is_some() => {
-                open(Order::CompressFirst).await.map_err(|_| error)?
-            }
-            stream => stream?,
-        };
+        let opened = timeout(limit, open_in_either_order(destination)).await;
+        let stream = opened.map_err(|_| Error::Timeout(limit))??;
         Ok(Box::new(Client { stream, frames: FrameReader::new(MIB), serial: 0, timeout: destination.request_timeout }))
     }
 }
@@ -99,6 +95,20 @@ impl Dialer for RealDialer {
 enum Order {
     EncryptFirst,
     CompressFirst,
+}
+
+/// A Flume that expects the other order may stay silent. So the second order is tried beside the first, a little later.
+async fn open_in_either_order(destination: &Destination) -> Result<Box<dyn Stream>, Error> {
+    const HEAD_START: Duration = Duration::from_secs(1);
+    let newer = open(destination, Order::EncryptFirst);
+    if destination.deflate_level.is_none() || destination.tls.is_none() {
+        return newer.await;
+    }
+    let older = async {
+        sleep(HEAD_START).await;
+        open(destination, Order::CompressFirst).await
+    };
+    Ok(select_ok([newer.boxed(), older.boxed()]).await?.0)
 }
 
 async fn open(destination: &Destination, order: Order) -> Result<Box<dyn Stream>, Error> {

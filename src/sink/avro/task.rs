@@ -14,7 +14,7 @@ use crate::base::limits::{AVRO_FAREWELL, SENDER_HEARTBEAT, SINK_TICK, back_off};
 use crate::journal::{Channel, Claim, Fate};
 use crate::net::rpc::client::{self, Connection};
 use crate::net::rpc::notes::{BatchId, CollectorNote, SenderNote};
-use crate::sink::handle::{Condition, Handle, View};
+use crate::sink::handle::{CollectorKind, Condition, Handle, View};
 use crate::sink::pool::Pool;
 use crate::sink::rejects::Rejects;
 
@@ -48,8 +48,7 @@ struct Sink {
     /// Why the sink is paused.
     failure: Option<Failure>,
     failures_in_a_row: u32,
-    /// Whether the last collector that answered was a Millpond.
-    is_exactly_once: Option<bool>,
+    collector_kind: CollectorKind,
 }
 
 struct Link {
@@ -71,7 +70,7 @@ pub fn start(handle: Arc<Handle>, settings: Settings, channel: Arc<Channel>, poo
         series: None,
         failure: None,
         failures_in_a_row: 0,
-        is_exactly_once: None,
+        collector_kind: CollectorKind::NotReached,
     };
     channel.spawn(async move {
         let last_batch_is_given_up = async {
@@ -120,7 +119,7 @@ impl Sink {
         let is_paused = self.failure.is_some();
         self.handle.set_condition(Condition { is_paused, ..Condition::default() });
         let paused = self.failure.as_ref().map(|failure| format!("cannot send to {}: {failure}", self.address));
-        self.handle.show(View { paused, is_exactly_once: self.is_exactly_once, ..View::default() });
+        self.handle.show(View { paused, collector: Some(self.collector_kind), ..View::default() });
     }
 
     fn recover(&mut self) {
@@ -144,7 +143,7 @@ impl Sink {
     async fn connect(&mut self) -> Result<Link, Failure> {
         let mut connection = self.pool.services.collectors.connect(&self.settings.destination).await?;
         let reply = connection.append(&Batch::default(), Some(&self.note(None))).await?;
-        self.is_exactly_once = Some(reply.note.is_some());
+        self.collector_kind = if reply.note.is_some() { CollectorKind::Millpond } else { CollectorKind::Flume };
         // A collector that is full answers such a call too.
         self.failure.take_if(|failure| matches!(failure, Failure::Connection(_)));
         self.publish();

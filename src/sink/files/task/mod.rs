@@ -348,7 +348,7 @@ impl Sink {
             dropped_fields: if has_rest { Default::default() } else { strays.0.clone() },
             rest_fields: if has_rest { strays.0.clone() } else { Default::default() },
             column_findings: tables.map(Tables::findings).unwrap_or_default(),
-            is_exactly_once: None,
+            collector: None,
             stale_schemas: tables.map(Tables::stale).unwrap_or_default(),
         });
     }
