@@ -143,6 +143,11 @@ pub const GOODBYE: Duration = millis(500);
 pub const LONG_DOUBT: Duration = seconds(60);
 /// The series whose last batch one source remembers. A sink begins one at each start, and after each lost reply.
 pub const REMEMBERED_SERIES: usize = 50_000;
+/// How long a relay counts as behind because one of its senders has fallen silent. It is the default of
+/// `partition.maxDelay`.
+pub const SILENT_SENDER_IS_AWAITED: Duration = seconds(10_800);
+/// After a full channel has held up a command or a socket, the lines that waited there may take this long to arrive.
+pub const CATCHING_UP: Duration = seconds(60);
 /// How long a collector's `status` lists a sender that has fallen silent.
 pub const SILENT_SENDER_IS_LISTED: Duration = seconds(86_400);
 
@@ -164,7 +169,7 @@ pub const WAITING_DATAGRAMS: usize = 8 * MIB;
 pub const TAILED_FILES: usize = 100_000;
 pub const OPEN_TAILED_FILES: usize = 1024;
 /// The least time between two batches of a TAILDIR source that keeps up. Each batch costs several syncs.
-pub const TAIL_PACE: Duration = millis(25);
+pub const TAIL_PACE: Duration = millis(40);
 /// The pause before a source offers a refused batch again.
 pub const REFUSAL_PAUSE: Duration = millis(100);
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
@@ -81,7 +81,9 @@ pub struct Pool {
     /// The memory of the files that are being written from their spill. Thousands of files can roll at the same moment.
     writing: Arc<Budget>,
     pub merges: Arc<Room>,
-    /// Passes a sample of the events to `millpond tail`.
+        /// How many things need a person on this machine. Avro sinks tell that to their collectors.
+    pub own_faults: AtomicU64,
+/// Passes a sample of the events to `millpond tail`.
     pub tap: Tap,
     /// The counters of each sink, by its name, so that they last through reloads.
     stats: Mutex<BTreeMap<String, Arc<Stats>>>,
@@ -100,7 +102,8 @@ impl Pool {
             closes: Semaphore::new(CLOSES_AT_ONCE),
             writing: Budget::new(sizes.writing + WRITING_IN_OTHER_SINKS),
             merges: Arc::new(Room::giving_way()),
-            tap: Tap::default(),
+                        own_faults: AtomicU64::new(0),
+tap: Tap::default(),
             stats: Mutex::default(),
         })
     }

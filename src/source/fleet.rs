@@ -6,8 +6,18 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::limits::{LATELY, SENDERS, SILENT_SENDER_IS_LISTED};
+use crate::base::limits::{LATELY, SENDER_HEARTBEAT, SENDERS, SILENT_SENDER_IS_AWAITED, SILENT_SENDER_IS_LISTED};
 use crate::net::rpc::notes::SenderNote;
+
+/// A sender is saved at most this often. What is saved is then older than the truth, which only makes markers wait.
+const SAVED_EVERY_MS: i64 = 60_000;
+
+/// What must change in the saved senders, so that a restart remembers who is behind.
+#[derive(Default)]
+pub struct Changes {
+    pub saved: Option<FleetSender>,
+    pub forgotten: Vec<String>,
+}
 
 #[derive(Default)]
 pub struct Fleet {
@@ -29,16 +39,31 @@ pub struct FleetSender {
     pub reused_numbers_ms: Option<i64>,
 }
 
+impl FleetSender {
+    pub fn is_silent(&self, now_ms: i64) -> bool {
+        now_ms - self.heard_ms > 4 * SENDER_HEARTBEAT.as_millis() as i64
+    }
+}
+
 impl Fleet {
-    pub fn heard(&mut self, name: &str, note: &SenderNote, address: IpAddr, now_ms: i64) {
+    /// Takes up the senders that the last run has saved.
+    pub fn recall(&mut self, saved: BTreeMap<String, FleetSender>) {
+        self.senders = saved;
+    }
+
+    pub fn heard(&mut self, name: &str, note: &SenderNote, address: IpAddr, now_ms: i64) -> Changes {
+        let mut changes = Changes::default();
         if now_ms.abs_diff(self.tidied_ms) >= LATELY.as_millis() as u64 {
             self.tidied_ms = now_ms;
-            self.senders.retain(|_, sender| now_ms - sender.heard_ms < SILENT_SENDER_IS_LISTED.as_millis() as i64);
+                        let is_gone = |sender: &FleetSender| now_ms - sender.heard_ms >= SILENT_SENDER_IS_LISTED.as_millis() as i64;
+            changes.forgotten = self.senders.extract_if(.., |_, sender| is_gone(sender)).map(|(name, _)| name).collect();
         }
         let old = self.senders.remove(name);
         if note.has_ended || self.senders.len() >= SENDERS {
-            return;
+            changes.forgotten.extend(old.map(|old| old.name));
+            return changes;
         }
+        let is_due = old.as_ref().is_none_or(|old| old.heard_ms / SAVED_EVERY_MS != now_ms / SAVED_EVERY_MS);
         let sender = FleetSender {
             name: name.to_owned(),
             address,
@@ -48,7 +73,9 @@ impl Fleet {
             faults: note.faults,
             reused_numbers_ms: old.and_then(|old| old.reused_numbers_ms),
         };
-        self.senders.insert(name.to_owned(), sender);
+                changes.saved = is_due.then(|| sender.clone());
+self.senders.insert(name.to_owned(), sender);
+        changes
     }
 
     /// The sender's note has counted the events of its own batch as backlog.
@@ -68,9 +95,10 @@ impl Fleet {
         self.senders.values().cloned().collect()
     }
 
-    /// How far the slowest of the senders that were heard lately is behind.
+        /// How far the slowest sender is behind.
     pub fn behind(&self, now_ms: i64) -> Duration {
-        let recent = self.senders.values().filter(|sender| now_ms - sender.heard_ms < LATELY.as_millis() as i64);
+                let is_awaited = |sender: &&FleetSender| now_ms - sender.heard_ms < SILENT_SENDER_IS_AWAITED.as_millis() as i64;
+        let recent = self.senders.values().filter(is_awaited);
         let behind = |sender: &FleetSender| match sender.read_until_ms {
             Some(time_ms) => Duration::from_millis((now_ms - time_ms).max(0).unsigned_abs()),
             None => Duration::MAX,

@@ -14,12 +14,15 @@ use super::repeats::{LastBatch, Repeats, Verdict};
 use super::troubles::{Trouble, Troubles};
 use crate::base::counter::{Counter, LastSeen};
 use crate::base::event::Batch;
-use crate::base::limits::REFUSAL_PAUSE;
+use crate::base::limits::{CATCHING_UP, REFUSAL_PAUSE};
 use crate::intake::batcher::{Arrival, Batcher, Part, Receipt, Refusal};
 use crate::journal::Bookmark;
 use crate::journal::bookmarks::Bookmarks;
 use crate::net::rpc::notes::{CollectorNote, SenderNote};
 use crate::partition::{SenderProgress, sender_name};
+
+/// What the keys of the bookmarks for sending Millponds begin with.
+const SENDER: &str = "sender ";
 
 #[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Stats {
@@ -64,7 +67,14 @@ pub struct Intake {
     pub fleet: Mutex<Fleet>,
     repeats: Repeats,
     batcher: Mutex<Arc<Batcher>>,
-    troubles: Mutex<Troubles>,
+        troubles: Mutex<Troubles>,
+    held_up: Mutex<Option<HeldUp>>,
+}
+
+/// A time in which a full channel has kept a command or a socket from being read.
+struct HeldUp {
+    since: Instant,
+    until: Instant,
 }
 
 impl Intake {
@@ -77,10 +87,31 @@ impl Intake {
             repeats: Repeats::default(),
             batcher: Mutex::new(batcher),
             troubles: Mutex::default(),
+            held_up: Mutex::default(),
         })
     }
 
-    pub fn batcher(&self) -> Arc<Batcher> {
+        /// It must be called once the bookmarks have their journals, and before the first call of a sender.
+    pub fn recall_senders(&self) {
+        self.fleet.lock().recall(self.bookmarks.all(SENDER));
+    }
+
+    /// For how long events have waited at the sending Millponds, or in a pipe or a socket that was not read.
+    pub fn behind(&self) -> Duration {
+        let mut held_up = self.held_up.lock();
+        held_up.take_if(|held_up| held_up.until.elapsed() >= CATCHING_UP);
+        let own = held_up.as_ref().map(|held_up| held_up.since.elapsed()).unwrap_or_default();
+        own.max(self.fleet.lock().behind(self.batcher().env.now_ms()))
+    }
+
+    fn note_held_up(&self, since: Instant) {
+        let until = Instant::now();
+        let mut held_up = self.held_up.lock();
+        let earlier = held_up.take().filter(|earlier| since < earlier.until + CATCHING_UP);
+        *held_up = Some(HeldUp { since: earlier.map_or(since, |earlier| earlier.since), until });
+    }
+
+pub fn batcher(&self) -> Arc<Batcher> {
         self.batcher.lock().clone()
     }
 
@@ -142,7 +173,8 @@ impl Intake {
         let mut unsent = vec![batch];
         while let Some(mut batch) = unsent.pop() {
             let is_last_copy = stop.is_cancelled();
-            let arrival = Arrival { is_last_copy, can_be_split: true, ..Arrival::sent(Instant::now()) };
+                        let began = Instant::now();
+            let arrival = Arrival { is_last_copy, can_be_split: true, ..Arrival::sent(began) };
             self.stats.batches.add(1);
             match self.put(batch.clone(), arrival).await {
                 Ok(receipt) => {
@@ -161,7 +193,8 @@ impl Intake {
                 }
                 Err(refusal) => {
                     tracing::warn!(source = self.name, "the source stops reading until there is room: {refusal}");
-                    unsent.push(batch);
+                                        self.note_held_up(began);
+unsent.push(batch);
                     stop.run_until_cancelled(sleep(REFUSAL_PAUSE)).await;
                 }
             }
@@ -174,7 +207,10 @@ impl Intake {
         let batcher = self.batcher();
         let now_ms = batcher.env.now_ms();
         let name = sender_name(Some(note.name.as_bytes()));
-        self.fleet.lock().heard(&name, note, sender, now_ms);
+                let changes = self.fleet.lock().heard(&name, note, sender, now_ms);
+        let saved = changes.saved.map(|sender| self.bookmarks.draft(&format!("{SENDER}{name}"), &sender));
+        let forgotten: Vec<_> = changes.forgotten.iter().map(|name| format!("{SENDER}{name}")).collect();
+        self.bookmarks.change(saved.as_slice(), &forgotten);
         let progress = match note.read_until_ms {
             _ if note.has_ended => SenderProgress::Ended,
             Some(time_ms) => SenderProgress::ReadUntil(time_ms),

@@ -69,6 +69,10 @@ impl Reading {
 }
 
 impl Problem {
+    pub fn leaves_lines_unread(&self) -> bool {
+        ["FILE SET ASIDE", "DIRECTORY FAILS", "TOO MANY FILES"].contains(&self.kind.as_str())
+    }
+
     pub fn new(kind: &str, text: String) -> Self {
         Self { kind: kind.to_owned(), text }
     }

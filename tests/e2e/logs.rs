@@ -65,6 +65,60 @@ fn lines_that_are_rotated_twice_while_millpond_is_down_are_taken_once_and_in_ord
 }
 
 #[test]
+fn a_log_that_is_rotated_out_of_sight_during_a_stop_is_reported() {
+    let mut collector = following("");
+    let log = collector.path("logs/app.log");
+    append(&log, "read\n");
+    wait_for_accepted(&collector, 1);
+    collector.stop();
+    append(&log, "unread\n");
+    fs::rename(&log, collector.path("elsewhere")).unwrap();
+    append(&log, "new\n");
+    collector.start();
+    wait_for_fault(&collector, "LINES LOST");
+}
+
+#[test]
+fn an_old_gzip_file_that_fits_the_pattern_may_be_deleted() {
+    let mut collector = following("r.filegroups.f=logs/app.log.*");
+    fs::write(collector.path("logs/app.log.5.gz"), b"\x1f\x8b old").unwrap();
+    wait_for("the file", || collector.metric("source_files") == 1.0);
+    fs::remove_file(collector.path("logs/app.log.5.gz")).unwrap();
+    wait_for("its end", || collector.metric("source_files") == 0.0);
+    assert!(collector.run("status --check").contains("nothing needs a person"));
+    collector.drain();
+}
+
+#[test]
+fn flumes_positions_wait_for_a_directory_that_is_not_mounted_yet() {
+    use std::os::unix::fs::MetadataExt;
+    let mut collector = Collector::new();
+    fs::create_dir(collector.path("disk")).unwrap();
+    append(&collector.path("disk/app.log"), "old\nnew\n");
+    let inode = collector.path("disk/app.log").metadata().unwrap().ino();
+    let positions = serde_json::json!([{"inode": inode, "pos": 4, "file": collector.path("logs/app.log")}]);
+    fs::write(collector.path("positions.json"), positions.to_string()).unwrap();
+    configure_source(&collector, TAIL);
+    collector.start();
+    wait_for_fault(&collector, "DIRECTORY FAILS");
+    collector.stop();
+    collector.start();
+    wait_for_fault(&collector, "DIRECTORY FAILS");
+    fs::rename(collector.path("disk"), collector.path("logs")).unwrap();
+    wait_for("the disk", || collector.metric("faults") == 0.0);
+    collector.drain();
+    assert_eq!(finished(&collector, "out"), "new\n");
+}
+
+#[test]
+fn a_drain_takes_all_that_the_files_held_when_it_began() {
+    let mut collector = following("c.capacity=1");
+    append(&collector.path("logs/app.log"), numbered_lines(0..1_000_000));
+    collector.drain();
+    assert!(finished(&collector, "out") == numbered_lines(0..1_000_000));
+}
+
+#[test]
 fn a_source_keeps_its_place_when_it_gets_another_channel_or_name() {
     let mut collector = following("");
     let log = collector.path("logs/app.log");

@@ -86,6 +86,17 @@ fn a_batch_in_doubt_waits_for_its_collector_and_is_stored_once() {
 }
 
 #[test]
+fn a_collector_shows_the_faults_of_its_senders_and_remembers_them_through_a_restart() {
+    let mut collector = running("memory", "");
+    let mut sender = sender(&[collector.port], "r.filegroups.f=missing/app.log");
+    wait_for_fault(&collector, "SENDER FAULTS");
+    sender.kill();
+    collector.stop();
+    collector.start();
+    assert_eq!(collector.metric("source_fleet_senders"), 1.0);
+}
+
+#[test]
 fn only_a_command_sends_a_batch_in_doubt_elsewhere_and_status_counts_that() {
     let (mut sender, mut collectors) = with_a_batch_in_doubt();
     assert!(sender.run("resend").starts_with("1 events go to any collector now"));

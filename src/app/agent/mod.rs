@@ -13,10 +13,11 @@ use anyhow::{Context as _, Result, anyhow};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::Instant;
 
 pub use options::{Options, Origin};
 
-use super::config::{self, Agent, Context, Loaded, Severity};
+use super::config::{self, Agent, Context, Loaded, Output, Severity};
 use super::monitor::{Monitor, control, http};
 use super::pipeline::register::Remembered;
 use super::pipeline::{Pipeline, plan};
@@ -119,21 +120,27 @@ async fn serve(
     flume_backlogs: &FlumeBacklogs,
 ) {
     let pipeline = &monitor.pipeline;
+        // A drain first lets the sources read what their files hold. It then stops the intake.
+    let mut drain_asked = None;
     let mut draining = false;
     loop {
         tokio::select! {
-            () = monitor.drain.cancelled(), if !draining => {
-                tracing::info!("draining: no more events are taken, and Millpond exits when all are delivered");
-                flume_backlogs.look().await;
-                pipeline.drain().await;
-                draining = true;
-            }
-            () = tokio::time::sleep(Duration::from_millis(if draining { 20 } else { 1000 })) => {
+                        () = monitor.drain.cancelled(), if drain_asked.is_none() => drain_asked = Some(Instant::now()),
+            () = tokio::time::sleep(Duration::from_millis(if drain_asked.is_some() { 20 } else { 1000 })) => {
                 if pipeline.tidy().await && draining {
                     return;
                 }
             }
             () = watcher.hangup() => {}
+        }
+        if !draining && drain_asked.is_some_and(|time| pipeline.has_read_files_until(time)) {
+            tracing::info!("draining: no more events are taken, and Millpond exits when all are delivered");
+            flume_backlogs.look().await;
+            pipeline.drain().await;
+            draining = true;
+        }
+        if drain_asked.is_none() && running.sinks.iter().any(|sink| matches!(sink.output, Output::Avro(_))) {
+            monitor.count_faults_for_collectors();
         }
         let Some(files) = watcher.change() else { continue };
         let result = async {

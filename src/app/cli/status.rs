@@ -12,7 +12,7 @@ use super::control::Which;
 use super::rejects;
 use crate::app::monitor::Report;
 use crate::app::pipeline::status::{ChannelStatus, FileStatus, SinkStatus, SourceStatus, Status};
-use crate::base::limits::{MIB, SENDER_HEARTBEAT};
+use crate::base::limits::MIB;
 use crate::java::time;
 use crate::journal::Sums;
 use crate::journal::rejects::{Choice, RejectFile};
@@ -250,7 +250,7 @@ impl Page<'_> {
     /// Lists the Millponds that send to the source. Those that may need a look come first.
     fn fleet(&mut self, source: &SourceStatus) {
         let is_silent =
-            |sender: &FleetSender| self.now.now_ms - sender.heard_ms > 4 * SENDER_HEARTBEAT.as_millis() as i64;
+            |sender: &FleetSender| sender.is_silent(self.now.now_ms);
         let mut fleet: Vec<_> = source.fleet.iter().collect();
         fleet.sort_by_key(|sender| std::cmp::Reverse((is_silent(sender), sender.faults > 0, sender.backlog)));
         let describe = |sender: &FleetSender| {

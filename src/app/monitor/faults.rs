@@ -23,6 +23,7 @@ use crate::partition::{self, Step};
 use crate::sink::ColumnFindingKind;
 use crate::source::kafka::IncidentKind;
 
+pub const PAUSED: &str = "PAUSED";
 /// How many entries of a long list one fault names.
 const NAMED: usize = 5;
 /// How long past `partition.delay` a period may wait for a sender before that is a fault. Until then, the sender may
@@ -61,7 +62,8 @@ pub fn all(status: &Status, refused_file: Option<&str>, out_of_descriptors: bool
     faults.extend(status.sources.iter().filter_map(slow_senders));
     faults.extend(status.sources.iter().flat_map(|one| lines(one, status.now_ms)));
     faults.extend(status.sources.iter().filter_map(|one| copied_senders(one, status.now_ms)));
-    faults.extend(status.channels.iter().filter_map(|one| doubts(one, status.now_ms)));
+        faults.extend(status.sources.iter().filter_map(|one| senders_with_faults(one, status.now_ms)));
+faults.extend(status.channels.iter().filter_map(|one| doubts(one, status.now_ms)));
     faults.extend(status.sources.iter().filter_map(removed_records));
     faults.extend(status.sources.iter().flat_map(kafka_partitions));
     faults.extend(status.channels.iter().flat_map(|one| channel(one, &status.sinks)));
@@ -158,6 +160,12 @@ fn copied_senders(source: &SourceStatus, now_ms: i64) -> Option<Fault> {
         "MAY BE REPEATED",
         format!("{names} was cloned or restored, and may send events to source {} again. {remedy}", source.name),
     ))
+}
+
+fn senders_with_faults(source: &SourceStatus, now_ms: i64) -> Option<Fault> {
+    let with_faults = source.fleet.iter().filter(|sender| sender.faults > 0 && !sender.is_silent(now_ms));
+    let names = some_of(with_faults.map(|sender| sender.name.clone()))?;
+    Some(fault("SENDER FAULTS", format!("something needs a person on {names}. Run `millpond status` there")))
 }
 
 fn doubts(ChannelStatus { name, in_doubt, .. }: &ChannelStatus, now_ms: i64) -> Option<Fault> {
@@ -335,7 +343,7 @@ fn sink(SinkStatus { name, view, stats, .. }: &SinkStatus, now_ms: i64) -> impl 
         let remedy = "Run the jobs for those directories again; the log names them. Raise partition.delay, or name partition.senderHeader";
         fault("LATE EVENTS", format!("sink {name} adds events to directories that were complete. {remedy}"))
     });
-    let paused = view.paused.as_ref().map(|why| fault("PAUSED", format!("sink {name}: {why}")));
+    let paused = view.paused.as_ref().map(|why| fault(PAUSED, format!("sink {name}: {why}")));
     let parked = view.parked.first().map(|first| {
         fault(
             "PARKED",

@@ -54,6 +54,12 @@ pub struct Report {
 }
 
 impl Monitor {
+    /// Leaves out paused sinks. A collector that hears from this sender is not the one that they wait for.
+    pub fn count_faults_for_collectors(&self) {
+        let faults = self.report().faults.iter().filter(|fault| fault.kind != faults::PAUSED).count();
+        self.pipeline.pool.own_faults.store(faults as u64, std::sync::atomic::Ordering::Relaxed);
+    }
+
     fn report(&self) -> Report {
         let status = self.pipeline.status();
         let reloads = self.reloads.lock().clone();

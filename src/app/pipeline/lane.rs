@@ -75,10 +75,9 @@ impl Parts {
                 upstream.behind = Duration::MAX;
                 continue;
             };
-            let of_senders = running.intake.fleet.lock().behind(inlet.channel.env.now_ms());
-            upstream.behind = upstream.behind.max(running.source.behind()).max(of_senders);
-            upstream.faults +=
-                running.source.reading().map_or(0, |reading| reading.problems.len() as u64 + reading.further_problems);
+                        let is_cut_off = running.source.obstacle().is_some();
+            let behind = if is_cut_off { Duration::MAX } else { running.source.behind().max(running.intake.behind()) };
+            upstream.behind = upstream.behind.max(behind);
             upstream.is_relay |= !running.settings.endpoints().is_empty();
         }
         upstream

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 use parking_lot::Mutex;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::config::Agent;
 use crate::base::env::Env;
@@ -201,6 +201,9 @@ impl Pipeline {
             let journals = batcher.channels().cloned().collect();
             intake.replace_batcher(batcher);
             intake.bookmarks.keep_in(journals, &self.channels()).await;
+            if namesake.is_none() {
+                intake.recall_senders();
+            }
             sources.push(namesake.filter(|old| old.settings == wanted.settings).cloned().unwrap_or_else(|| {
                 let source = (self.make_source)(&wanted.settings, intake.clone());
                 fresh.push(source.clone());
@@ -397,8 +400,17 @@ impl Pipeline {
         join_all(self.sources().iter().map(|running| running.source.stop())).await;
     }
 
+        /// Whether the sources that read files have taken all that those had at this time, as far as they can.
+    pub fn has_read_files_until(&self, time: Instant) -> bool {
+        let reads_files = |source: &dyn Source| source.reading().is_some_and(|reading| reading.files.is_some());
+        let is_behind = |source: &dyn Source| source.obstacle().is_none() && source.behind() > time.elapsed();
+        !self.sources().iter().any(|running| reads_files(&*running.source) && is_behind(&*running.source))
+    }
+
     /// Stops intake for good. [`Self::tidy`] does the rest.
     pub async fn drain(&self) {
+        let unread: Vec<_> = self.sources().iter().filter_map(|running| running.unread_files()).collect();
+        self.left.lock().chores.extend(unread);
         self.stop_intake().await;
         self.sources.lock().clear();
         if !std::mem::replace(&mut self.left.lock().draining, true) {

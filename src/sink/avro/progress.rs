@@ -16,8 +16,6 @@ const MOMENTS: usize = 1024;
 pub struct Upstream {
     /// How long ago the sources had taken all that there was.
     pub behind: Duration,
-    /// How many things need a person at the sources.
-    pub faults: u64,
     /// One of the sources listens, and its senders may tell nothing of their progress.
     pub is_relay: bool,
     /// The sources have gone for good.

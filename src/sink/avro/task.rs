@@ -1,6 +1,7 @@
 //! The task of one Avro sink: it connects, sends one batch at a time, and pauses after a failure.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -203,7 +204,7 @@ impl Sink {
             batch,
             read_until_ms: progress.delivered_until_ms(),
             backlog,
-            faults: upstream.faults,
+            faults: self.pool.own_faults.load(Relaxed),
             is_relay: upstream.is_relay,
             has_ended: upstream.has_ended && backlog == 0,
         }

@@ -3,11 +3,14 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
+use crate::base::event::json::{self, BadJson};
 use crate::base::event::{Batch, BatchBuilder, excerpt};
 use crate::net::rpc::call::MAX_EVENTS;
+
+const MAX_HEADERS: usize = 10_000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Handler {
@@ -30,7 +33,9 @@ pub enum BadRequest {
         "its event {0} has members other than headers and body, which would be lost. Put the whole record into body, as a JSON string"
     )]
     OtherMembers(usize),
-    #[error("it has more than a million events. Send smaller requests")]
+        #[error("its event {0} has more than {MAX_HEADERS} headers. Put such data into the body")]
+    TooManyHeaders(usize),
+#[error("it has more than a million events. Send smaller requests")]
     TooManyEvents,
     #[error("its charset is {0}. Send UTF-8, UTF-16 or UTF-32")]
     Charset(String),
@@ -47,11 +52,12 @@ pub enum Encoding {
     Utf32,
 }
 
-#[derive(Deserialize)]
+/// The members of an event, as they are written.
+#[derive(Default)]
 struct JsonEvent<'a> {
-    #[serde(borrow)]
-    headers: Option<BTreeMap<String, &'a RawValue>>,
-    body: Option<&'a RawValue>,
+    headers: Option<&'a str>,
+    body: Option<&'a str>,
+    has_other_members: bool,
 }
 
 impl Handler {
@@ -95,36 +101,62 @@ fn parameters(query: &str) -> BTreeMap<String, String> {
 fn json_events(body: &[u8], encoding: Encoding) -> Result<Batch, BadRequest> {
     let text = encoding.decode(body).ok_or(BadRequest::Undecodable(encoding))?;
     let misfit = |error: serde_json::Error| BadRequest::NoEvents { line: error.line(), column: error.column() };
-    let items: Vec<&RawValue> = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(misfit)?;
-    if items.len() > MAX_EVENTS as usize {
+        let text = text.trim_start_matches('\u{feff}');
+    // Counting the items takes no memory, and listing them does.
+    if serde_json::from_str::<Vec<IgnoredAny>>(text).map_err(misfit)?.len() > MAX_EVENTS as usize {
         return Err(BadRequest::TooManyEvents);
     }
+    let items: Vec<&RawValue> = serde_json::from_str(text).map_err(misfit)?;
     let mut batch = BatchBuilder::default();
     for (item, number) in items.into_iter().zip(1..) {
-        let members: BTreeMap<String, &RawValue> =
-            serde_json::from_str(item.get()).map_err(|_| BadRequest::NoText(number))?;
+        let event = JsonEvent::read(item.get()).map_err(|_| BadRequest::NoText(number))?;
         // Flume would store an empty event for a record that is sent without the wrapping.
-        if !members.contains_key("body") && members.keys().any(|name| name != "headers") {
+        if event.body.is_none() && event.has_other_members {
             return Err(BadRequest::OtherMembers(number));
         }
-        let event: JsonEvent = serde_json::from_str(item.get()).map_err(|_| BadRequest::NoText(number))?;
-        let text = |value| as_text(value).ok_or(BadRequest::NoText(number));
-        let mut headers = Vec::new();
-        for (name, value) in event.headers.iter().flatten().filter(|(_, value)| value.get() != "null") {
-            headers.push((name, text(value)?.into_owned()));
-        }
-        batch.push(&headers, &encoding.encode(&event.body.map(text).transpose()?.unwrap_or_default()));
+        let headers = headers_of(event.headers.filter(|value| *value != "null").unwrap_or("{}"), number)?;
+        let body = as_text(event.body.unwrap_or("null"), number)?.unwrap_or_default();
+        batch.push(&Vec::from_iter(headers), &encoding.encode(&body));
     }
     Ok(batch.finish())
 }
 
-/// A number, `true` and `false` are text as they are written.
-fn as_text(value: &RawValue) -> Option<Cow<'_, str>> {
-    match value.get().as_bytes().first()? {
-        b'{' | b'[' => None,
-        b'"' => serde_json::from_str::<String>(value.get()).ok().map(Cow::Owned),
-        _ => Some(value.get().into()),
+impl<'a> JsonEvent<'a> {
+    fn read(object: &'a str) -> Result<Self, BadJson> {
+        let mut event = Self::default();
+        json::members::<BadJson>(object, |name, value| {
+            match &*json::unquoted(name) {
+                "headers" => event.headers = Some(value),
+                "body" => event.body = Some(value),
+                _ => event.has_other_members = true,
+            }
+            Ok(())
+        })?;
+        Ok(event)
     }
+}
+
+/// `number` is that of the event, for messages.
+fn headers_of(object: &str, number: usize) -> Result<BTreeMap<String, String>, BadRequest> {
+    let mut members = Vec::new();
+    let read = json::members::<BadJson>(object, |name, value| {
+        members.extend((members.len() <= MAX_HEADERS).then_some([name, value]));
+        Ok(())
+    });
+    if members.len() > MAX_HEADERS {
+        return Err(BadRequest::TooManyHeaders(number));
+    }
+    read.map_err(|_| BadRequest::NoText(number))?;
+    let mut headers = BTreeMap::new();
+    for [name, value] in members {
+        headers.extend(as_text(value, number)?.map(|text| (json::unquoted(name).into_owned(), text.into_owned())));
+    }
+    Ok(headers)
+}
+
+/// A number, `true` and `false` are text as they are written. `None` for null.
+fn as_text(value: &str, number: usize) -> Result<Option<Cow<'_, str>>, BadRequest> {
+    if value.starts_with(['{', '[']) { Err(BadRequest::NoText(number)) } else { Ok(json::value_text(value)) }
 }
 
 impl Encoding {
@@ -176,7 +208,10 @@ mod tests {
         let error = |body: &str| Handler::Json.events("", "", body.as_bytes()).unwrap_err().to_string();
         assert!(error(r#"[{"body":"a"},{"user":"secret"}]"#).contains("event 2 has members other than"));
         assert!(error(r#"[{"body":{"a":1}}]"#).contains("event 1 is no text"));
-        assert!(error(r#"{"body":"a"}"#).contains("no JSON of the form"));
+                assert!(error(&format!("[{}0]", "0,".repeat(MAX_EVENTS as usize))).contains("more than a million events"));
+        let headers = r#""a":1,"#.repeat(MAX_HEADERS);
+        assert!(error(&format!(r#"[{{"headers":{{{headers}"b":2}}}}]"#)).contains("more than 10000 headers"));
+assert!(error(r#"{"body":"a"}"#).contains("no JSON of the form"));
     }
 
     #[test]

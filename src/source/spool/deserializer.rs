@@ -8,12 +8,14 @@ use encoding_rs::Encoding;
 
 use crate::base::event::BatchBuilder;
 use crate::base::event::charset::Charset;
-use crate::base::limits::{BATCH_OF_LINES, KIB, LONGEST_LINE};
+use crate::base::limits::{BATCH_OF_LINES, KIB, LONGEST_LINE, MIB};
 use crate::format::AvroValues;
 use crate::source::tail::files::OpenFile;
 
 /// The bytes of the lines in one piece. Each line may get long headers.
 const PIECE: usize = 128 * KIB;
+/// A block of an Avro file cannot be split, and each of its values gets all headers.
+const LARGEST_AVRO_PIECE: usize = 64 * MIB;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Deserializer {
@@ -218,7 +220,14 @@ fn read_avro(mut file: &File, offset: u64, has_literal_schema: bool, headers: &H
     }
     let mut piece = Piece::default();
     while piece.batch.bytes.len() < BATCH_OF_LINES && !input.fill_buf()?.is_empty() {
-        values.read_block(&mut input, |value| piece.batch.push(&headers, value))?;
+                values.read_block(&mut input, |value| {
+            if piece.batch.bytes.len() <= LARGEST_AVRO_PIECE {
+                piece.batch.push(&headers, value);
+            }
+        })?;
+        if piece.batch.bytes.len() > LARGEST_AVRO_PIECE {
+            return Err(io::Error::other("one block makes more than 64 MiB of events, with their headers"));
+        }
     }
     piece.end = input.stream_position()?;
     Ok(piece)

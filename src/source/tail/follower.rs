@@ -134,7 +134,9 @@ pub struct Follower {
     pub followed_since_ms: Vec<Option<i64>>,
     /// The positions to take over, until each group has been looked at.
     pub inherited: Option<PositionFile>,
-    pub suspects: HashMap<FileId, Suspect>,
+        /// When the first survey of this run began.
+    pub first_survey_ms: Option<i64>,
+pub suspects: HashMap<FileId, Suspect>,
     pub needs_survey: bool,
     /// What the last survey could not look at, or had no room for.
     pub survey_problems: Vec<Problem>,
@@ -164,8 +166,9 @@ impl Followed {
 
     /// Returns whether the file has changed since the last look.
     pub fn look(&mut self, stat: &Stat) -> bool {
-        let has_changed = self.len != stat.len || self.modified_ms != stat.modified_ms;
-        if has_changed && self.place.role != Role::Archive {
+                // A gzip file is finished, and `len` is that of its content.
+        let has_changed = self.place.role != Role::Archive && (self.len != stat.len || self.modified_ms != stat.modified_ms);
+        if has_changed {
             self.len = stat.len;
             self.modified_ms = stat.modified_ms;
             self.changed = Instant::now();
@@ -195,6 +198,7 @@ impl Follower {
             followed_since_ms: vec![None; settings.groups.len()],
             settings,
             inherited: None,
+            first_survey_ms: None,
             suspects: HashMap::new(),
             needs_survey: true,
             survey_problems: Vec::new(),
@@ -353,6 +357,14 @@ impl Follower {
             pos: file.place.position.offset,
             file: file.place.last_path().to_string_lossy().into_owned(),
         });
-        PositionFile::render(entries.collect())
+                PositionFile::render(entries.chain(self.waiting_entries().cloned()).collect())
+    }
+
+    /// The inherited positions of the groups that have not been looked at yet.
+    pub fn waiting_entries(&self) -> impl Iterator<Item = &Entry> {
+        let waits = |entry: &&Entry| {
+            self.settings.group_of(Path::new(&entry.file)).is_some_and(|group| self.followed_since_ms[group].is_none())
+        };
+        self.inherited.iter().flat_map(|file| &file.entries).filter(waits)
     }
 }

@@ -47,8 +47,22 @@ impl Follower {
         if file.handle.is_some() || file.is_truncated || file.place.role != Role::Log || was_watched && unread == 0 {
             return;
         }
-        if !self.go_on_in_archive(key, listing) && unread > 0 && self.followed[&key].obstacle.is_none() {
+                // A pattern such as `app.log.*` has the compressed rotations too, whose lines have been read before.
+        if file.place.position.offset == 0 && names::is_of_an_archive(&name_of(file.place.last_path())) {
+            return;
+        }
+        if self.go_on_in_archive(key, listing) || self.followed[&key].obstacle.is_some() {
+            return;
+        }
+        let place = &self.followed[&key].place;
+        let is_replaced = listing.new.iter().any(|found| found.path == Path::new(&place.log));
+        if unread > 0 {
             self.report_loss(key, "deleted");
+        } else if place.moved_to.is_none() && is_replaced {
+            self.lines_are_lost(format!(
+                "{} was rotated while Millpond was stopped, and the old file is not found. Any lines after its first {} bytes are lost. Keep rotated files beside their log, plain or as gzip",
+                place.log, place.position.offset
+            ));
         }
     }
 

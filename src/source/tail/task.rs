@@ -184,6 +184,8 @@ impl Task {
         } else {
             follower.followed_since_ms =
                 settings.groups.iter().map(|group| groups.get(&group.to_string()).copied()).collect();
+            // The last run may have left positions for a group that it could not look at.
+            follower.inherited = follower.followed_since_ms.contains(&None).then_some(position_file);
         }
         self.offload(Follower::survey).await;
         self.save_bookmarks(drafts).await;
@@ -304,7 +306,7 @@ impl Task {
     }
 
     async fn write_position_file(&mut self) {
-        if !self.has_moved || self.follower().inherited.is_some() {
+                if !self.has_moved {
             return;
         }
         let write =
@@ -351,7 +353,7 @@ impl Source for TailSource {
     fn reading(&self) -> Option<Reading> {
         let settings = &self.shared.settings;
         let shown = self.shared.shown.lock();
-        let mut reading = Reading { what: settings.to_string(), ..shown.reading.clone() };
+        let mut reading = Reading { what: settings.to_string(), files: shown.reading.files.or(Some(0)), ..shown.reading.clone() };
         reading.problems.extend(shown.position_file_error.as_ref().map(|error| {
             let path = settings.position_file.display();
             let remedy = "Let this user write its directory, or name another positionFile";
