@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, BufRead};
 
-use apache_avro::{Bzip2Settings, Codec, DeflateSettings, XzSettings, ZstandardSettings};
+use super::avro_codec::AvroCodec;
 
 use super::block::Block;
 use super::input::{avro_bytes, avro_long, read_array};
@@ -37,30 +37,17 @@ impl Header {
     }
 }
 
-/// The codec with this name, at the level that Avro for Java uses.
-pub fn avro_codec(name: &str) -> Option<Codec> {
-    Some(match name {
-        "null" => Codec::Null,
-        "deflate" => Codec::Deflate(DeflateSettings::default()),
-        "snappy" => Codec::Snappy,
-        "bzip2" => Codec::Bzip2(Bzip2Settings::new(9)),
-        "xz" => Codec::Xz(XzSettings::new(6)),
-        "zstandard" => Codec::Zstandard(ZstandardSettings::new(3)),
-        _ => return None,
-    })
-}
-
-pub fn seal(mut block: Block, schema: Option<&avro::Schema>, codec: Codec) -> io::Result<Vec<u8>> {
-    codec.compress(&mut block.data).map_err(io::Error::other)?;
-    let mut out = Vec::with_capacity(block.data.len() + 36);
+pub fn seal(block: Block, schema: Option<&avro::Schema>, codec: AvroCodec) -> io::Result<Vec<u8>> {
+    let data = codec.compress(block.data)?;
+    let mut out = Vec::with_capacity(data.len() + 36);
     if block.first {
         out.extend_from_slice(MAGIC);
         let schema = schema.map_or(EVENT_SCHEMA, |shape| &shape.text);
-        avro::put_map(&mut out, &[("avro.schema", schema), ("avro.codec", codec.into())]);
+        avro::put_map(&mut out, &[("avro.schema", schema), ("avro.codec", codec.name())]);
         out.extend_from_slice(&block.marker);
     }
     avro::put_long(&mut out, block.count as i64);
-    avro::put_bytes(&mut out, &block.data);
+    avro::put_bytes(&mut out, &data);
     out.extend_from_slice(&block.marker);
     Ok(out)
 }

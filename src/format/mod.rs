@@ -3,6 +3,7 @@
 //! A file is valid after any of its units, once the layout's trailer follows. Parquet is the exception: its units are
 //! rows, from which an assembler makes the file.
 
+mod avro_codec;
 mod block;
 mod codec;
 mod container;
@@ -17,9 +18,9 @@ mod values;
 
 use std::sync::Arc;
 
+pub use avro_codec::AvroCodec;
 pub use block::Block;
 pub use codec::Codec;
-pub use container::avro_codec;
 pub use values::AvroValues;
 
 use crate::base::avro::{self, Schema};
@@ -43,7 +44,7 @@ pub enum Serializer {
     /// An Avro container, of whole events or of bodies that are Avro already.
     Avro {
         bodies: bool,
-        codec: apache_avro::Codec,
+        codec: AvroCodec,
         block_bytes: usize,
     },
     Sequence {
@@ -92,8 +93,7 @@ impl Layout {
 
     /// Whether sealing a unit is work worth another thread.
     pub fn compresses(&self) -> bool {
-        self.codec.is_some()
-            || matches!(self.serializer, Serializer::Avro { codec, .. } if codec != apache_avro::Codec::Null)
+        self.codec.is_some() || matches!(self.serializer, Serializer::Avro { codec, .. } if codec != AvroCodec::Null)
     }
 
     /// The most plain bytes that a unit should hold. Compressed units are larger, for a better ratio.

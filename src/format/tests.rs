@@ -12,8 +12,9 @@ pub(super) fn layouts() -> Vec<Layout> {
         Serializer::Sequence { text: false },
     ];
     let plain = codecs.flat_map(|codec| serializers.map(|serializer| (serializer, codec)));
-    let avro = ["null", "deflate", "snappy", "bzip2", "xz", "zstandard"]
-        .map(|name| (Serializer::Avro { bodies: false, codec: avro_codec(name).unwrap(), block_bytes: 99 }, None));
+    let avro = ["null", "deflate", "snappy", "bzip2", "xz", "zstandard"].map(|name| {
+        (Serializer::Avro { bodies: false, codec: AvroCodec::named(name).unwrap(), block_bytes: 99 }, None)
+    });
     let all = plain
         .filter(|pair| !matches!(pair, (Serializer::Sequence { .. }, Some(Lzop))))
         .chain(avro)
@@ -127,7 +128,7 @@ fn lines_whose_bodies_are_compressed_are_whole() {
 
 #[test]
 fn lines_that_begin_with_an_avro_file_are_not_torn() {
-    let serializer = Serializer::Avro { bodies: false, codec: avro_codec("null").unwrap(), block_bytes: 99 };
+    let serializer = Serializer::Avro { bodies: false, codec: AvroCodec::named("null").unwrap(), block_bytes: 99 };
     let line =
         [&write(Layout { serializer, codec: None, from_file_channel: false }, &[b"x".to_vec()]).1[0], &b"\n"[..]]
             .concat();
@@ -139,7 +140,7 @@ fn lines_that_begin_with_an_avro_file_are_not_torn() {
 
 #[test]
 fn a_whole_block_that_cannot_be_decoded_is_not_torn() {
-    let avro = Serializer::Avro { bodies: false, codec: avro_codec("null").unwrap(), block_bytes: 99 };
+    let avro = Serializer::Avro { bodies: false, codec: AvroCodec::named("null").unwrap(), block_bytes: 99 };
     for (serializer, right, wrong, left) in [
         (avro, "null", "lzma", 0),
         (avro, "\"map\"", "\"mop\"", 0),

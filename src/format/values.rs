@@ -2,16 +2,15 @@
 
 use std::io::{self, BufRead};
 
-use apache_avro::Codec;
-
-use super::container::{Header, Metadata, avro_codec};
+use super::avro_codec::AvroCodec;
+use super::container::{Header, Metadata};
 use super::input::{avro_bytes, avro_long, invalid, read_array};
 use crate::base::avro::{self, Reader, Schema};
 
 pub struct AvroValues {
     pub metadata: Metadata,
     pub schema: Schema,
-    codec: Codec,
+    codec: AvroCodec,
     marker: [u8; 16],
 }
 
@@ -23,8 +22,8 @@ impl AvroValues {
         }
         let Header { metadata, marker } = Header::read(input)?;
         let text = |key: &str| metadata.get(key.as_bytes()).map(|value| String::from_utf8_lossy(value));
-        let codec =
-            avro_codec(&text("avro.codec").unwrap_or("null".into())).ok_or_else(|| invalid("its codec is unknown"))?;
+        let codec = AvroCodec::named(&text("avro.codec").unwrap_or("null".into()))
+            .ok_or_else(|| invalid("its codec is unknown"))?;
         let schema = Schema::parse(text("avro.schema").unwrap_or_default().as_bytes()).map_err(invalid)?;
         Ok(Self { metadata, schema, codec, marker })
     }
@@ -32,11 +31,11 @@ impl AvroValues {
     /// Shows `visit` each value of the block at which `input` stands.
     pub fn read_block(&self, input: &mut dyn BufRead, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
         let count = avro_long(input)?;
-        let mut block = avro_bytes(input)?;
+        let block = avro_bytes(input)?;
         if read_array(input)? != self.marker {
             return Err(invalid("a block does not end with the file's marker"));
         }
-        self.codec.decompress(&mut block).map_err(invalid)?;
+        let block = self.codec.decompress(block)?;
         let allowed = avro::values_allowed(&block);
         if !(0..=allowed as i64).contains(&count) {
             return Err(invalid("a block has an absurd number of values"));

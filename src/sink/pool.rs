@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, oneshot};
@@ -81,9 +81,9 @@ pub struct Pool {
     /// The memory of the files that are being written from their spill. Thousands of files can roll at the same moment.
     writing: Arc<Budget>,
     pub merges: Arc<Room>,
-        /// How many things need a person on this machine. Avro sinks tell that to their collectors.
+    /// How many things need a person on this machine. Avro sinks tell that to their collectors.
     pub own_faults: AtomicU64,
-/// Passes a sample of the events to `millpond tail`.
+    /// Passes a sample of the events to `millpond tail`.
     pub tap: Tap,
     /// The counters of each sink, by its name, so that they last through reloads.
     stats: Mutex<BTreeMap<String, Arc<Stats>>>,
@@ -102,8 +102,8 @@ impl Pool {
             closes: Semaphore::new(CLOSES_AT_ONCE),
             writing: Budget::new(sizes.writing + WRITING_IN_OTHER_SINKS),
             merges: Arc::new(Room::giving_way()),
-                        own_faults: AtomicU64::new(0),
-tap: Tap::default(),
+            own_faults: AtomicU64::new(0),
+            tap: Tap::default(),
             stats: Mutex::default(),
         })
     }

@@ -55,8 +55,9 @@ impl Fleet {
         let mut changes = Changes::default();
         if now_ms.abs_diff(self.tidied_ms) >= LATELY.as_millis() as u64 {
             self.tidied_ms = now_ms;
-                        let is_gone = |sender: &FleetSender| now_ms - sender.heard_ms >= SILENT_SENDER_IS_LISTED.as_millis() as i64;
-            changes.forgotten = self.senders.extract_if(.., |_, sender| is_gone(sender)).map(|(name, _)| name).collect();
+            let is_gone = |sender: &FleetSender| now_ms - sender.heard_ms >= SILENT_SENDER_IS_LISTED.as_millis() as i64;
+            changes.forgotten =
+                self.senders.extract_if(.., |_, sender| is_gone(sender)).map(|(name, _)| name).collect();
         }
         let old = self.senders.remove(name);
         if note.has_ended || self.senders.len() >= SENDERS {
@@ -73,8 +74,8 @@ impl Fleet {
             faults: note.faults,
             reused_numbers_ms: old.and_then(|old| old.reused_numbers_ms),
         };
-                changes.saved = is_due.then(|| sender.clone());
-self.senders.insert(name.to_owned(), sender);
+        changes.saved = is_due.then(|| sender.clone());
+        self.senders.insert(name.to_owned(), sender);
         changes
     }
 
@@ -95,9 +96,9 @@ self.senders.insert(name.to_owned(), sender);
         self.senders.values().cloned().collect()
     }
 
-        /// How far the slowest sender is behind.
+    /// How far the slowest sender is behind.
     pub fn behind(&self, now_ms: i64) -> Duration {
-                let is_awaited = |sender: &&FleetSender| now_ms - sender.heard_ms < SILENT_SENDER_IS_AWAITED.as_millis() as i64;
+        let is_awaited = |sender: &&FleetSender| now_ms - sender.heard_ms < SILENT_SENDER_IS_AWAITED.as_millis() as i64;
         let recent = self.senders.values().filter(is_awaited);
         let behind = |sender: &FleetSender| match sender.read_until_ms {
             Some(time_ms) => Duration::from_millis((now_ms - time_ms).max(0).unsigned_abs()),

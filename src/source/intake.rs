@@ -67,7 +67,7 @@ pub struct Intake {
     pub fleet: Mutex<Fleet>,
     repeats: Repeats,
     batcher: Mutex<Arc<Batcher>>,
-        troubles: Mutex<Troubles>,
+    troubles: Mutex<Troubles>,
     held_up: Mutex<Option<HeldUp>>,
 }
 
@@ -91,7 +91,7 @@ impl Intake {
         })
     }
 
-        /// It must be called once the bookmarks have their journals, and before the first call of a sender.
+    /// It must be called once the bookmarks have their journals, and before the first call of a sender.
     pub fn recall_senders(&self) {
         self.fleet.lock().recall(self.bookmarks.all(SENDER));
     }
@@ -111,7 +111,7 @@ impl Intake {
         *held_up = Some(HeldUp { since: earlier.map_or(since, |earlier| earlier.since), until });
     }
 
-pub fn batcher(&self) -> Arc<Batcher> {
+    pub fn batcher(&self) -> Arc<Batcher> {
         self.batcher.lock().clone()
     }
 
@@ -173,7 +173,7 @@ pub fn batcher(&self) -> Arc<Batcher> {
         let mut unsent = vec![batch];
         while let Some(mut batch) = unsent.pop() {
             let is_last_copy = stop.is_cancelled();
-                        let began = Instant::now();
+            let began = Instant::now();
             let arrival = Arrival { is_last_copy, can_be_split: true, ..Arrival::sent(began) };
             self.stats.batches.add(1);
             match self.put(batch.clone(), arrival).await {
@@ -193,8 +193,8 @@ pub fn batcher(&self) -> Arc<Batcher> {
                 }
                 Err(refusal) => {
                     tracing::warn!(source = self.name, "the source stops reading until there is room: {refusal}");
-                                        self.note_held_up(began);
-unsent.push(batch);
+                    self.note_held_up(began);
+                    unsent.push(batch);
                     stop.run_until_cancelled(sleep(REFUSAL_PAUSE)).await;
                 }
             }
@@ -207,7 +207,7 @@ unsent.push(batch);
         let batcher = self.batcher();
         let now_ms = batcher.env.now_ms();
         let name = sender_name(Some(note.name.as_bytes()));
-                let changes = self.fleet.lock().heard(&name, note, sender, now_ms);
+        let changes = self.fleet.lock().heard(&name, note, sender, now_ms);
         let saved = changes.saved.map(|sender| self.bookmarks.draft(&format!("{SENDER}{name}"), &sender));
         let forgotten: Vec<_> = changes.forgotten.iter().map(|name| format!("{SENDER}{name}")).collect();
         self.bookmarks.change(saved.as_slice(), &forgotten);

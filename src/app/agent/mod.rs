@@ -120,7 +120,7 @@ async fn serve(
     flume_backlogs: &FlumeBacklogs,
 ) {
     let pipeline = &monitor.pipeline;
-        // A drain first lets the sources read what their files hold. It then stops the intake.
+    // A drain first lets the sources read what their files hold. It then stops the intake.
     let mut drain_asked = None;
     let mut draining = false;
     loop {

@@ -249,8 +249,7 @@ impl Page<'_> {
 
     /// Lists the Millponds that send to the source. Those that may need a look come first.
     fn fleet(&mut self, source: &SourceStatus) {
-        let is_silent =
-            |sender: &FleetSender| sender.is_silent(self.now.now_ms);
+        let is_silent = |sender: &FleetSender| sender.is_silent(self.now.now_ms);
         let mut fleet: Vec<_> = source.fleet.iter().collect();
         fleet.sort_by_key(|sender| std::cmp::Reverse((is_silent(sender), sender.faults > 0, sender.backlog)));
         let describe = |sender: &FleetSender| {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::input::Context;
 use super::section::{ANY, Section, is, to_seconds};
 use super::way_out;
-use crate::format::{Serializer, avro_codec};
+use crate::format::{AvroCodec, Serializer};
 use crate::java::hadoop::Location;
 use crate::java::template::{Directory, Template};
 use crate::java::time::{Calendar, Rounding, Zone};
@@ -34,13 +34,13 @@ pub fn serializer(section: &Section, key: &str) -> Option<Serializer> {
         return None;
     }
     let name = options.get("compressionCodec").unwrap_or("null");
-    let codec = avro_codec(name).unwrap_or_else(|| {
+    let codec = AvroCodec::named(name).unwrap_or_else(|| {
         options.warn(
             "compressionCodec",
             format!("`{name}` is no codec of Avro's, so nothing is compressed"),
             "Write deflate, snappy, bzip2, xz or zstandard, in lower case",
         );
-        apache_avro::Codec::Null
+        AvroCodec::Null
     });
     Some(Serializer::Avro {
         bodies,

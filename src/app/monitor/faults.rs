@@ -62,8 +62,8 @@ pub fn all(status: &Status, refused_file: Option<&str>, out_of_descriptors: bool
     faults.extend(status.sources.iter().filter_map(slow_senders));
     faults.extend(status.sources.iter().flat_map(|one| lines(one, status.now_ms)));
     faults.extend(status.sources.iter().filter_map(|one| copied_senders(one, status.now_ms)));
-        faults.extend(status.sources.iter().filter_map(|one| senders_with_faults(one, status.now_ms)));
-faults.extend(status.channels.iter().filter_map(|one| doubts(one, status.now_ms)));
+    faults.extend(status.sources.iter().filter_map(|one| senders_with_faults(one, status.now_ms)));
+    faults.extend(status.channels.iter().filter_map(|one| doubts(one, status.now_ms)));
     faults.extend(status.sources.iter().filter_map(removed_records));
     faults.extend(status.sources.iter().flat_map(kafka_partitions));
     faults.extend(status.channels.iter().flat_map(|one| channel(one, &status.sinks)));

@@ -150,9 +150,9 @@ fn source(families: &mut Families, source: &SourceStatus, now_ms: i64) {
         stats.repeated_batches.get(),
     );
     out.gauge("fleet_senders", "The Millponds that send to this source.", source.fleet.len() as f64);
-        let silent = source.fleet.iter().filter(|sender| sender.is_silent(now_ms)).count();
+    let silent = source.fleet.iter().filter(|sender| sender.is_silent(now_ms)).count();
     out.gauge("fleet_silent_senders", "Those Millponds that have not been heard for 20 seconds.", silent as f64);
-let fleet_backlog: f64 = source.fleet.iter().map(|sender| sender.backlog as f64).sum();
+    let fleet_backlog: f64 = source.fleet.iter().map(|sender| sender.backlog as f64).sum();
     out.gauge("fleet_backlog_events", "Events that wait on those Millponds, as they last said.", fleet_backlog);
     if let Some(reading) = &source.reading {
         out.gauge(

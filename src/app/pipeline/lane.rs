@@ -75,7 +75,7 @@ impl Parts {
                 upstream.behind = Duration::MAX;
                 continue;
             };
-                        let is_cut_off = running.source.obstacle().is_some();
+            let is_cut_off = running.source.obstacle().is_some();
             let behind = if is_cut_off { Duration::MAX } else { running.source.behind().max(running.intake.behind()) };
             upstream.behind = upstream.behind.max(behind);
             upstream.is_relay |= !running.settings.endpoints().is_empty();

@@ -400,7 +400,7 @@ impl Pipeline {
         join_all(self.sources().iter().map(|running| running.source.stop())).await;
     }
 
-        /// Whether the sources that read files have taken all that those had at this time, as far as they can.
+    /// Whether the sources that read files have taken all that those had at this time, as far as they can.
     pub fn has_read_files_until(&self, time: Instant) -> bool {
         let reads_files = |source: &dyn Source| source.reading().is_some_and(|reading| reading.files.is_some());
         let is_behind = |source: &dyn Source| source.obstacle().is_none() && source.behind() > time.elapsed();

@@ -1,6 +1,7 @@
 //! Avro's binary encoding, read in place.
 
 mod datum;
+mod fingerprint;
 mod schema;
 
 pub use datum::{Datum, values_allowed};

@@ -180,7 +180,7 @@ fn distinct<T: Ord>(what: &str, items: impl Iterator<Item = T>) -> Result<(), Ba
     }
 }
 
-fn full_name(name: &str, namespace: &str) -> String {
+pub(super) fn full_name(name: &str, namespace: &str) -> String {
     if name.contains('.') || namespace.is_empty() {
         name.trim_start_matches('.').to_owned()
     } else {

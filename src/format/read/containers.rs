@@ -7,17 +7,17 @@ use super::item::{Item, Output};
 use crate::base::avro::{self, Schema};
 use crate::base::event::Event;
 use crate::format::input::{MAX_UNIT, avro_bytes, avro_long, invalid, read_array, read_u32, read_vec, sized, vint};
-use crate::format::{Codec, avro_codec, container, sequence};
+use crate::format::{AvroCodec, Codec, container, sequence};
 
 pub(super) fn read_avro(input: &mut dyn BufRead, output: &mut Output) -> io::Result<()> {
     output.progress.has_records.set(true);
     let container::Header { metadata, marker } = container::Header::read(input)?;
     let text = |key: &str| metadata.get(key.as_bytes()).map(|value| String::from_utf8_lossy(value));
-    let codec = avro_codec(&text("avro.codec").unwrap_or("null".into()));
+    let codec = AvroCodec::named(&text("avro.codec").unwrap_or("null".into()));
     let schema = Schema::parse(text("avro.schema").unwrap_or_default().as_bytes());
-    let decode = |count: i64, mut block: Vec<u8>, output: &mut Output| {
+    let decode = |count: i64, block: Vec<u8>, output: &mut Output| {
         let schema = schema.as_ref().map_err(invalid)?;
-        codec.ok_or_else(|| invalid("its Avro codec is unknown"))?.decompress(&mut block).map_err(invalid)?;
+        let block = codec.ok_or_else(|| invalid("its Avro codec is unknown"))?.decompress(block)?;
         let mut reader = avro::Reader::new(&block);
         let misfit = |why| invalid(format!("a value does not fit the schema: {why}"));
         (0..count).try_for_each(|_| {

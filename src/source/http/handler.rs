@@ -33,9 +33,9 @@ pub enum BadRequest {
         "its event {0} has members other than headers and body, which would be lost. Put the whole record into body, as a JSON string"
     )]
     OtherMembers(usize),
-        #[error("its event {0} has more than {MAX_HEADERS} headers. Put such data into the body")]
+    #[error("its event {0} has more than {MAX_HEADERS} headers. Put such data into the body")]
     TooManyHeaders(usize),
-#[error("it has more than a million events. Send smaller requests")]
+    #[error("it has more than a million events. Send smaller requests")]
     TooManyEvents,
     #[error("its charset is {0}. Send UTF-8, UTF-16 or UTF-32")]
     Charset(String),
@@ -101,7 +101,7 @@ fn parameters(query: &str) -> BTreeMap<String, String> {
 fn json_events(body: &[u8], encoding: Encoding) -> Result<Batch, BadRequest> {
     let text = encoding.decode(body).ok_or(BadRequest::Undecodable(encoding))?;
     let misfit = |error: serde_json::Error| BadRequest::NoEvents { line: error.line(), column: error.column() };
-        let text = text.trim_start_matches('\u{feff}');
+    let text = text.trim_start_matches('\u{feff}');
     // Counting the items takes no memory, and listing them does.
     if serde_json::from_str::<Vec<IgnoredAny>>(text).map_err(misfit)?.len() > MAX_EVENTS as usize {
         return Err(BadRequest::TooManyEvents);
@@ -208,10 +208,10 @@ mod tests {
         let error = |body: &str| Handler::Json.events("", "", body.as_bytes()).unwrap_err().to_string();
         assert!(error(r#"[{"body":"a"},{"user":"secret"}]"#).contains("event 2 has members other than"));
         assert!(error(r#"[{"body":{"a":1}}]"#).contains("event 1 is no text"));
-                assert!(error(&format!("[{}0]", "0,".repeat(MAX_EVENTS as usize))).contains("more than a million events"));
+        assert!(error(&format!("[{}0]", "0,".repeat(MAX_EVENTS as usize))).contains("more than a million events"));
         let headers = r#""a":1,"#.repeat(MAX_HEADERS);
         assert!(error(&format!(r#"[{{"headers":{{{headers}"b":2}}}}]"#)).contains("more than 10000 headers"));
-assert!(error(r#"{"body":"a"}"#).contains("no JSON of the form"));
+        assert!(error(r#"{"body":"a"}"#).contains("no JSON of the form"));
     }
 
     #[test]

@@ -212,15 +212,14 @@ fn read_avro(mut file: &File, offset: u64, has_literal_schema: bool, headers: &H
     headers.push(if has_literal_schema {
         ("flume.avro.schema.literal".to_owned(), values.schema.text.clone())
     } else {
-        let schema = apache_avro::Schema::parse_str(&values.schema.text).map_err(io::Error::other)?;
-        ("flume.avro.schema.hash".to_owned(), schema.fingerprint::<apache_avro::rabin::Rabin>().to_string())
+        ("flume.avro.schema.hash".to_owned(), values.schema.fingerprint())
     });
     if offset > input.stream_position()? {
         input.seek(SeekFrom::Start(offset))?;
     }
     let mut piece = Piece::default();
     while piece.batch.bytes.len() < BATCH_OF_LINES && !input.fill_buf()?.is_empty() {
-                values.read_block(&mut input, |value| {
+        values.read_block(&mut input, |value| {
             if piece.batch.bytes.len() <= LARGEST_AVRO_PIECE {
                 piece.batch.push(&headers, value);
             }

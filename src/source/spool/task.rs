@@ -413,7 +413,7 @@ impl Source for SpoolSource {
     }
 
     fn reading(&self) -> Option<Reading> {
-                let shown = self.shared.shown.lock().reading.clone();
+        let shown = self.shared.shown.lock().reading.clone();
         Some(Reading { what: self.shared.settings.to_string(), files: shown.files.or(Some(0)), ..shown })
     }
 }

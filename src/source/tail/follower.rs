@@ -134,9 +134,9 @@ pub struct Follower {
     pub followed_since_ms: Vec<Option<i64>>,
     /// The positions to take over, until each group has been looked at.
     pub inherited: Option<PositionFile>,
-        /// When the first survey of this run began.
+    /// When the first survey of this run began.
     pub first_survey_ms: Option<i64>,
-pub suspects: HashMap<FileId, Suspect>,
+    pub suspects: HashMap<FileId, Suspect>,
     pub needs_survey: bool,
     /// What the last survey could not look at, or had no room for.
     pub survey_problems: Vec<Problem>,
@@ -166,8 +166,9 @@ impl Followed {
 
     /// Returns whether the file has changed since the last look.
     pub fn look(&mut self, stat: &Stat) -> bool {
-                // A gzip file is finished, and `len` is that of its content.
-        let has_changed = self.place.role != Role::Archive && (self.len != stat.len || self.modified_ms != stat.modified_ms);
+        // A gzip file is finished, and `len` is that of its content.
+        let has_changed =
+            self.place.role != Role::Archive && (self.len != stat.len || self.modified_ms != stat.modified_ms);
         if has_changed {
             self.len = stat.len;
             self.modified_ms = stat.modified_ms;
@@ -357,7 +358,7 @@ impl Follower {
             pos: file.place.position.offset,
             file: file.place.last_path().to_string_lossy().into_owned(),
         });
-                PositionFile::render(entries.chain(self.waiting_entries().cloned()).collect())
+        PositionFile::render(entries.chain(self.waiting_entries().cloned()).collect())
     }
 
     /// The inherited positions of the groups that have not been looked at yet.

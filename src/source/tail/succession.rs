@@ -47,7 +47,7 @@ impl Follower {
         if file.handle.is_some() || file.is_truncated || file.place.role != Role::Log || was_watched && unread == 0 {
             return;
         }
-                // A pattern such as `app.log.*` has the compressed rotations too, whose lines have been read before.
+        // A pattern such as `app.log.*` has the compressed rotations too, whose lines have been read before.
         if file.place.position.offset == 0 && names::is_of_an_archive(&name_of(file.place.last_path())) {
             return;
         }

@@ -103,7 +103,7 @@ impl Follower {
             self.was_truncated(key, &mut listing);
         }
         self.consider_all(std::mem::take(&mut listing.new));
-                // Flume's positions in a directory that is missing or empty are kept for when its disk is mounted.
+        // Flume's positions in a directory that is missing or empty are kept for when its disk is mounted.
         let awaited: HashSet<_> =
             self.waiting_entries().filter_map(|entry| Some(Path::new(&entry.file).parent()?.to_owned())).collect();
         self.first_survey_ms.get_or_insert(began_ms);
@@ -205,9 +205,9 @@ impl Follower {
             let path = file.path().unwrap_or(file.place.last_path()).to_owned();
             match self.files.stat(&path) {
                 Ok(stat) if file.is_same_file(&path, &stat) => self.found_at(key, &path, &stat),
-                                // The file may well be there. If it were forgotten, it would later be read again from its start.
+                // The file may well be there. If it were forgotten, it would later be read again from its start.
                 Err(error) if !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {}
-_ => _ = lost.insert(key),
+                _ => _ = lost.insert(key),
             }
         }
         // A rotation may give any name, or move the file into a directory below.
@@ -270,8 +270,8 @@ _ => _ = lost.insert(key),
                 was_there_then && has_its_name && entry.pos <= stat.len
             });
             let is_at_first_look = self.followed_since_ms[*group].is_none();
-                        let was_there_at_start = self.first_survey_ms.is_none_or(|start_ms| stat.appeared_ms() <= start_ms);
-let offset = match entry.filter(|_| is_at_first_look) {
+            let was_there_at_start = self.first_survey_ms.is_none_or(|start_ms| stat.appeared_ms() <= start_ms);
+            let offset = match entry.filter(|_| is_at_first_look) {
                 Some(entry) => entry.pos,
                 None if is_at_first_look && rotated_from.is_some() => continue,
                 None if is_at_first_look && self.settings.skips_to_end && was_there_at_start => stat.len,

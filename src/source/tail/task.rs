@@ -306,7 +306,7 @@ impl Task {
     }
 
     async fn write_position_file(&mut self) {
-                if !self.has_moved {
+        if !self.has_moved {
             return;
         }
         let write =
@@ -353,7 +353,8 @@ impl Source for TailSource {
     fn reading(&self) -> Option<Reading> {
         let settings = &self.shared.settings;
         let shown = self.shared.shown.lock();
-        let mut reading = Reading { what: settings.to_string(), files: shown.reading.files.or(Some(0)), ..shown.reading.clone() };
+        let mut reading =
+            Reading { what: settings.to_string(), files: shown.reading.files.or(Some(0)), ..shown.reading.clone() };
         reading.problems.extend(shown.position_file_error.as_ref().map(|error| {
             let path = settings.position_file.display();
             let remedy = "Let this user write its directory, or name another positionFile";
