@@ -1,7 +1,7 @@
 //! The limits and timeouts of the pipeline that no key sets, and how they relate.
 //!
-//! `docs/promises.md` says what happens past each. The bounds of a parser, and a pause that bears on no other module,
-//! stand where they are used.
+//! `docs/reference/limits.md` and `docs/maintainers/failures.md` say what happens past each.
+//! The bounds of a parser, and a pause that bears on no other module, stand where they are used.
 
 use std::time::Duration;
 
@@ -46,6 +46,8 @@ pub struct Sizes {
     /// The same memory for a sink whose files could be streamed. Those files need no encoding, and only have to keep
     /// the store busy.
     pub writing_streamable: usize,
+    /// The memory of the busy files, in all sinks, that write their row groups or parts without spilling them.
+    pub writing_ahead: usize,
     /// Files that take events, in all sinks.
     pub all_files: usize,
     /// How many of all files may hold a descriptor while they are open. The others are spilled until their close.
@@ -77,6 +79,7 @@ impl Sizes {
             row_group: ROW_GROUP,
             writing: cores.clamp(4, 16) * ROW_GROUP,
             writing_streamable: 32 * MIB,
+            writing_ahead: cores.clamp(2, 8) * ROW_GROUP,
             all_files: 20_000,
             open_files,
             streamed_files: 128,
@@ -366,7 +369,7 @@ pub const ADDITION_WATCH: Duration = seconds(600);
 /// After the metastore has refused a column, no event waits for one for this long.
 pub const REFUSED_ADDITION_REST: Duration = seconds(300);
 
-/// The wait after so many failures in a row. `docs/operations.md` promises its longest.
+/// The wait after so many failures in a row. `docs/reference/faults.md` promises its longest.
 pub fn back_off(failures: u32) -> Duration {
     millis(125 << failures.min(6)).min(seconds(5))
 }

@@ -51,8 +51,16 @@ impl Uploader {
     pub async fn write(&mut self, bytes: Bytes) -> Result<()> {
         self.unsent_len += bytes.len();
         self.unsent.push_back(bytes);
-        while self.unsent_len >= self.channel.env.sizes.part {
-            self.send(self.channel.env.sizes.part).await?;
+        let part = self.channel.env.sizes.part;
+        if self.unsent_len < part {
+            return Ok(());
+        }
+        while self.unsent_len >= part {
+            self.send(part).await?;
+        }
+        // The rest may wait for long, and as a slice it would keep a whole large event in memory.
+        for rest in &mut self.unsent {
+            *rest = Bytes::copy_from_slice(rest);
         }
         Ok(())
     }

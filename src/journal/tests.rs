@@ -22,6 +22,7 @@ const SIZES: Sizes = Sizes {
     segment: 200,
     ledger: 512,
     records_in_memory: 0,
+    writing_ahead: 0,
     large_record: 1 << 20,
     window: 1,
     store_budget: 0,

@@ -410,6 +410,7 @@ async fn run(world: Arc<World>, feed: Feed, stores: &[&'static str]) -> usize {
         file_buffers: if short_of_memory { 0 } else { 48 << 20 },
         writing: 96 << 20,
         writing_streamable: 32 << 20,
+        writing_ahead: [0, 100, 1 << 20][(world.seed / 12 % 3) as usize],
         all_files: 0,
         open_files: world.pick(&[8, 64]),
         streamed_files: 0,
@@ -455,7 +456,7 @@ async fn run(world: Arc<World>, feed: Feed, stores: &[&'static str]) -> usize {
         }
     );
 
-    // Everything is mended. A collector that lives must find its way back without a restart.
+    // Everything is repaired. A collector that lives must find its way back without a restart.
     for (index, node) in cluster.nodes.iter().enumerate() {
         node.platter.lock().full = false;
         node.skew_ms.store(0, Relaxed);

@@ -178,6 +178,7 @@ impl Cluster {
             row_group: 100,
             writing: 96 << 20,
             writing_streamable: 32 << 20,
+            writing_ahead: 0,
             all_files: 64,
             open_files: 64,
             streamed_files: 64,

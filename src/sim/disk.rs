@@ -26,7 +26,7 @@ pub struct Platter {
 #[derive(Default)]
 pub struct Content {
     pub now: Vec<u8>,
-    /// A read of this byte fails, and so does a write of a part of its page. A write of all of it mends it.
+    /// A read of this byte fails, and so does a write of a part of its page. A write of all of it repairs it.
     pub bad: Option<u64>,
     synced: Vec<u8>,
     unsynced: Vec<Change>,

@@ -80,6 +80,8 @@ pub struct Pool {
     pub(super) closes: Semaphore,
     /// The memory of the files that are being written from their spill. Thousands of files can roll at the same moment.
     writing: Arc<Budget>,
+    /// The memory of the busy files that write their row groups or parts before their close.
+    pub(super) writing_ahead: Arc<Budget>,
     pub merges: Arc<Room>,
     /// How many things need a person on this machine. Avro sinks tell that to their collectors.
     pub own_faults: AtomicU64,
@@ -101,6 +103,7 @@ impl Pool {
             free_cores: Semaphore::new(cores),
             closes: Semaphore::new(CLOSES_AT_ONCE),
             writing: Budget::new(sizes.writing + WRITING_IN_OTHER_SINKS),
+            writing_ahead: Budget::new(sizes.writing_ahead),
             merges: Arc::new(Room::giving_way()),
             own_faults: AtomicU64::new(0),
             tap: Tap::default(),

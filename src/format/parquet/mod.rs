@@ -1,7 +1,7 @@
 //! Parquet files.
 //!
-//! A [`Table`] makes a [`Row`] of each event as it arrives, so that one that does not fit is rejected alone. Rows are
-//! spilled, and at the roll an [`Assembler`] sorts their cells into columns.
+//! A [`Table`] makes a [`Row`] of each event as it arrives, so that one that does not fit is rejected alone. Once there
+//! are enough rows for a row group, or the file rolls, an [`Assembler`] sorts their cells into columns.
 
 mod assemble;
 mod cells;
@@ -18,7 +18,7 @@ mod table;
 mod tests;
 mod value;
 
-pub use assemble::{Assembler, Compression, Options};
+pub use assemble::{Assembler, Compression, EncodedRowGroup, File, Options, RowGroup};
 pub use changes::Clash;
 pub use columns::{BadColumns, Column, Columns, MAX_LEAVES, Scalar, Type};
 pub use infer::Survey;

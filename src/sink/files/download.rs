@@ -32,7 +32,7 @@ pub enum Unusable {
 
 #[derive(Debug, thiserror::Error)]
 pub enum FetchError {
-    /// The operator can mend their own URL, so its events wait.
+    /// The operator can repair their own URL, so its events wait.
     #[error("{0}. Check serializer.schemaURL")]
     OwnUrl(Unusable),
     #[error("no answer in {DOWNLOAD_LIMIT:?}. Check the schema's server")]

@@ -26,6 +26,7 @@ mod probe;
 pub mod registry;
 mod router;
 mod routing_key;
+mod row_groups;
 pub(super) mod schema;
 mod schema_wait;
 pub(super) mod settings;

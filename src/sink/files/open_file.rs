@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use super::buffer::{Buffer, QueuedUnit};
 use super::encoding::Encoding;
 use super::policy::Facts;
+use super::row_groups::RowGroups;
 use super::spilling::{FileKey, Spilled, ToSpill};
 use super::window::Window;
 use super::writer::{Job, LastStep};
@@ -50,6 +51,18 @@ pub struct Mode {
     /// A streamed file sends each unit to the store at once. Any other spills its units until its next sync or its close,
     /// and so needs memory for only one.
     pub is_streamed: bool,
+    /// Set for Parquet and for objects: the bytes of a row group, or of a part of an upload.
+    pub piece: Option<usize>,
+}
+
+/// A busy file that is safe only at its close need not spill. It keeps its units in memory, and writes each full piece
+/// to the store at once.
+struct WritingAhead {
+    piece: usize,
+    /// The right to have two pieces in memory: one that is filled, and one that is written.
+    _memory: Charge,
+    /// The bytes of the units that have left.
+    written: u64,
 }
 
 pub struct OpenFile {
@@ -89,6 +102,9 @@ pub struct OpenFile {
     spill: SpillState,
     /// After the disk has refused a unit, the file does not try again until then.
     next_spill_try: Instant,
+    ahead: Option<WritingAhead>,
+    /// Set for Parquet, unless a job has it.
+    row_groups: Option<Box<RowGroups>>,
     output: Output,
 }
 
@@ -139,6 +155,7 @@ impl OpenFile {
         let now = Instant::now();
         let memory = sink_memory.share(usize::MAX);
         let most_rows = encoder.assembler().map(|assembler| assembler.most_row_groups().saturating_mul(ROW_GROUP));
+        let row_groups = encoder.assembler().map(|assembler| RowGroups::new(assembler, context.channel.empty_claim()));
         Self {
             key,
             id: new.id,
@@ -169,6 +186,8 @@ impl OpenFile {
             units: VecDeque::new(),
             spill: SpillState::None,
             next_spill_try: now,
+            ahead: None,
+            row_groups: row_groups.map(Box::new),
             output: Output::Lent { last_progress: now, is_sync: false },
         }
     }
@@ -243,6 +262,39 @@ impl OpenFile {
         self.mode.is_streamed && self.safety == Safety::BySync
     }
 
+    /// The bytes in the spill and in the queue of units.
+    fn waiting_bytes(&self) -> usize {
+        let spilled = if let SpillState::Idle(spill) = &self.spill { spill.len() as usize } else { 0 };
+        spilled + self.units.iter().map(QueuedUnit::len).sum::<usize>()
+    }
+
+    /// Begins to write ahead if the file has gathered a whole piece, and `memory` has room.
+    pub fn write_ahead_if_busy(&mut self, memory: &Arc<Budget>) {
+        let Some(piece) = self.mode.piece.filter(|_| self.ahead.is_none() && !self.is_closing()) else { return };
+        if 2 * piece <= self.context.channel.env.sizes.writing_ahead && self.waiting_bytes() >= piece {
+            self.ahead = memory.try_acquire(2 * piece).map(|_memory| WritingAhead { piece, _memory, written: 0 });
+        }
+    }
+
+    fn has_piece_to_write(&self) -> bool {
+        self.ahead.as_ref().is_some_and(|ahead| self.waiting_bytes() >= ahead.piece)
+    }
+
+    /// Takes the oldest units, which make a whole piece together with what is spilled.
+    fn take_piece(&mut self, spill: Option<&Spill>) -> VecDeque<QueuedUnit> {
+        let Some(ahead) = &mut self.ahead else { return VecDeque::new() };
+        let mut bytes = spill.map_or(0, |spill| spill.len() as usize);
+        let mut units = VecDeque::new();
+        while bytes < ahead.piece
+            && let Some(unit) = self.units.pop_front()
+        {
+            bytes += unit.len();
+            units.push_back(unit);
+        }
+        ahead.written += bytes as u64;
+        units
+    }
+
     pub fn want_sync(&mut self) {
         if self.wanted == Wanted::Nothing && self.safety == Safety::BySync {
             self.wanted = Wanted::Sync;
@@ -276,12 +328,13 @@ impl OpenFile {
         }
         let last_step = match self.wanted {
             Wanted::Nothing if self.is_streaming() && !self.units.is_empty() => LastStep::Nothing,
+            Wanted::Nothing if self.has_piece_to_write() => LastStep::Nothing,
             Wanted::Nothing => return None,
             Wanted::Sync => {
                 self.wanted = Wanted::Nothing;
                 LastStep::Sync(self.take_all())
             }
-            Wanted::Commit => LastStep::Commit { summary: self.take_all(), assembler: self.encoder.assembler() },
+            Wanted::Commit => LastStep::Commit(self.take_all()),
         };
         let lent = Output::Lent { last_progress: now, is_sync: matches!(last_step, LastStep::Sync(_)) };
         let Output::Idle(file) = std::mem::replace(&mut self.output, lent) else { unreachable!("no job has the file") };
@@ -289,9 +342,12 @@ impl OpenFile {
             SpillState::Idle(spill) => Some(*spill),
             SpillState::None | SpillState::Lent => None,
         };
-        let units = std::mem::take(&mut self.units);
-        let in_row_groups = self.context.channel.empty_claim();
-        Some(Job { file, spill, units, in_row_groups, is_streaming: self.is_streaming() && !has_spill, last_step })
+        let units = match last_step {
+            LastStep::Nothing if self.ahead.is_some() => self.take_piece(spill.as_ref()),
+            _ => std::mem::take(&mut self.units),
+        };
+        let row_groups = self.row_groups.take();
+        Some(Job { file, spill, units, row_groups, is_streaming: self.is_streaming() && !has_spill, last_step })
     }
 
     /// Ends the last unit, so that the next job gets all events. Returns their summary.
@@ -302,7 +358,7 @@ impl OpenFile {
 
     /// Lends the spill to a job, with the units that should leave the memory now.
     pub fn begin_spill(&mut self, now: Instant) -> Option<ToSpill> {
-        let awaits_next_job = self.is_streaming() || self.wanted != Wanted::Nothing;
+        let awaits_next_job = self.is_streaming() || self.ahead.is_some() || self.wanted != Wanted::Nothing;
         // A file that stalls must not take the memory that the other files need.
         let is_needed = !self.units.is_empty() && (!awaits_next_job || self.has_stalled(now));
         if !is_needed || now < self.next_spill_try {
@@ -327,7 +383,9 @@ impl OpenFile {
         self.release_large_buffer();
     }
 
-    pub fn output_returned(&mut self, file: Box<FileInProgress>) {
+    /// `row_groups` is set if the job had borrowed them.
+    pub fn output_returned(&mut self, file: Box<FileInProgress>, row_groups: Option<Box<RowGroups>>) {
+        self.row_groups = row_groups.or(self.row_groups.take());
         self.safety = file.safety();
         if self.wanted == Wanted::Sync && self.safety == Safety::AtClose {
             self.wanted = Wanted::Nothing;
@@ -353,8 +411,9 @@ impl OpenFile {
         matches!(self.output, Output::Lent { last_progress, .. } if now >= last_progress + FILE_STALLED)
     }
 
+    /// The file's memory, without what it may hold for writing ahead.
     pub fn memory(&self) -> usize {
-        self.memory.used()
+        self.memory.used().saturating_sub(self.ahead.as_ref().map_or(0, |ahead| 2 * ahead.piece))
     }
 
     pub fn facts(&self) -> Facts {
@@ -370,7 +429,7 @@ impl OpenFile {
             dirty_since: self.unsynced.since,
             unsynced_bytes: self.unsynced.bytes,
             safety: self.safety,
-            spill_bytes: spill.map_or(0, |spill| spill.len()),
+            spill_bytes: spill.map_or(0, |spill| spill.len()) + self.ahead.as_ref().map_or(0, |ahead| ahead.written),
             has_lost_spill: spill.is_some_and(|spill| spill.is_lost()),
             writing: matches!(self.output, Output::Lent { .. }) || matches!(self.spill, SpillState::Lent),
             syncing: self.wanted == Wanted::Sync || matches!(self.output, Output::Lent { is_sync: true, .. }),

@@ -42,6 +42,8 @@ pub struct OpenFiles {
     with_work: Vec<usize>,
     /// The memory of all files.
     pub memory: Arc<Budget>,
+    /// What the files that write ahead may hold on top of the limit.
+    writing_ahead: Arc<Budget>,
     /// The memory that stalled files had at the last look. The other files get as much on top of the limit.
     stalled_memory: usize,
     /// Until then, a sink that is short of memory does not look at its files again.
@@ -60,6 +62,7 @@ pub struct EndedFile {
 impl OpenFiles {
     pub fn new(settings: Arc<Settings>, context: Arc<Context>, reports: mpsc::UnboundedSender<FileReport>) -> Self {
         Self {
+            writing_ahead: context.pool.writing_ahead.share(usize::MAX),
             settings,
             context,
             files: Slab::new(),
@@ -139,10 +142,11 @@ impl OpenFiles {
     fn mode_of_next(&self) -> Mode {
         let lacks_descriptor = !self.is_local() && self.descriptors >= self.affordable_descriptors();
         if self.settings.safety() == Safety::AtClose || lacks_descriptor {
-            return Mode { safety: Safety::AtClose, is_streamed: false };
+            let piece = self.settings.piece_bytes(self.context.channel.env.sizes);
+            return Mode { safety: Safety::AtClose, is_streamed: false, piece };
         }
         let may_stream = self.context.pool.share(self.context.channel.env.sizes.streamed_files);
-        Mode { safety: Safety::BySync, is_streamed: self.streamed < may_stream }
+        Mode { safety: Safety::BySync, is_streamed: self.streamed < may_stream, piece: None }
     }
 
     /// Closes the least recently used files until another may open. Returns false if too many are still unfinished.
@@ -246,6 +250,7 @@ impl OpenFiles {
         let mut to_spill = Vec::new();
         for index in self.with_work.drain(..) {
             let Some(file) = self.files.get_mut(index) else { continue };
+            file.write_ahead_if_busy(&self.writing_ahead);
             if let Some(job) = file.begin_job(now) {
                 channel.spawn(Writer::new(&self.context, &self.reports, file.key).run(job));
             } else if may_spill {
@@ -266,9 +271,9 @@ impl OpenFiles {
     pub fn apply(&mut self, report: FileReport, now: Instant) -> Option<EndedFile> {
         match report {
             FileReport::Moving(key) => self.files[key.index].note_progress(now),
-            FileReport::Idle { key, file, has_stored } => {
+            FileReport::Idle { key, file, row_groups, has_stored } => {
                 self.files[key.index].has_stored |= has_stored;
-                self.files[key.index].output_returned(file);
+                self.files[key.index].output_returned(file, row_groups);
                 self.with_work.push(key.index);
             }
             FileReport::Ended { key, failure, has_stored } => {
@@ -360,16 +365,17 @@ impl OpenFiles {
     pub fn free_memory_if_short(&mut self, now: Instant) -> bool {
         let share = self.memory_share();
         let limit = share.limit();
-        if self.memory.used() <= limit {
+        let used = self.memory.used().saturating_sub(self.writing_ahead.used());
+        if used <= limit {
             return false;
         }
         if now < self.next_look {
-            return self.memory.used() > limit + self.stalled_memory;
+            return used > limit + self.stalled_memory;
         }
         self.next_look = now + Duration::from_millis((self.files.len() / FILES_LOOKED_AT_A_MILLISECOND) as u64);
         let stalled = self.files.iter().filter(|(_, file)| file.has_stalled(now));
         self.stalled_memory = stalled.map(|(_, file)| file.memory()).sum::<usize>().min(share.for_stalled_files());
-        if self.memory.used() <= limit + self.stalled_memory {
+        if used <= limit + self.stalled_memory {
             return false;
         }
         let may_spill = self.context.channel.has_room_to_spill();

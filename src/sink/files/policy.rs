@@ -39,6 +39,7 @@ pub struct Facts {
     pub dirty_since: Option<Instant>,
     pub unsynced_bytes: usize,
     pub safety: Safety,
+    /// The bytes that are spilled, and those that have been written ahead.
     pub spill_bytes: u64,
     pub has_lost_spill: bool,
     /// A job is writing the file's units to the store or to its spill, and so will free memory.

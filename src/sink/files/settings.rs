@@ -6,6 +6,7 @@ use super::naming::{Names, Naming, Numbering, opening_time};
 use super::policy::Rolls;
 use super::schema::SchemaSettings;
 use super::tables::TableSettings;
+use crate::base::limits::Sizes;
 use crate::commit::{Login, merge};
 use crate::format::Layout;
 use crate::format::parquet::Input;
@@ -65,6 +66,15 @@ impl Settings {
     /// When the sink's files are safe, as far as that is known before one is written.
     pub fn safety(&self) -> Safety {
         if self.layout.has_footer() || self.store.is_object_store() { Safety::AtClose } else { Safety::BySync }
+    }
+
+    /// How many bytes of a file that is safe only at its close can go to the store before that.
+    pub fn piece_bytes(&self, sizes: Sizes) -> Option<usize> {
+        if self.layout.has_footer() {
+            Some(sizes.row_group)
+        } else {
+            self.store.is_object_store().then_some(sizes.part)
+        }
     }
 
     /// As whom the sink writes, and where.

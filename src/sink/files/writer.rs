@@ -9,13 +9,13 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use super::buffer::{QueuedUnit, cannot_encode, encoded};
+use super::buffer::{QueuedUnit, encoded};
+use super::row_groups::RowGroups;
 use super::spilling::{FileKey, Spilled};
 use crate::base::budget::Charge;
 use crate::base::limits::{FILE_STALLED, UNSYNCED_SPILL};
 use crate::commit::{FileInProgress, Summary};
-use crate::format::parquet::Assembler;
-use crate::journal::{Claim, FileId, Spill, SpillLost, Unit};
+use crate::journal::{FileId, Spill, SpillLost, Unit};
 use crate::sink::pool::Context;
 use crate::store::{self, Safety};
 
@@ -27,6 +27,7 @@ pub enum FileReport {
     Idle {
         key: FileKey,
         file: Box<FileInProgress>,
+        row_groups: Option<Box<RowGroups>>,
         has_stored: bool,
     },
     /// The file has been committed, or has failed.
@@ -51,8 +52,8 @@ pub struct Job {
     /// The spill has the older units.
     pub spill: Option<Spill>,
     pub units: VecDeque<QueuedUnit>,
-    /// The events whose rows have left their units for Parquet's row groups, until the footer is written.
-    pub in_row_groups: Claim,
+    /// Set if the units are rows of Parquet.
+    pub row_groups: Option<Box<RowGroups>>,
     /// True if the job has only a few units of a streamed file, for which the sink's own budget is enough.
     pub is_streaming: bool,
     pub last_step: LastStep,
@@ -62,11 +63,7 @@ pub struct Job {
 pub enum LastStep {
     Nothing,
     Sync(Summary),
-    /// The assembler is set if the units are rows of Parquet.
-    Commit {
-        summary: Summary,
-        assembler: Option<Assembler>,
-    },
+    Commit(Summary),
 }
 
 /// The way from a job back to its sink.
@@ -90,7 +87,12 @@ impl Writer {
         match Box::pin(FileInProgress::begin(&self.context.recovery.committer, id, safety)).await {
             Ok(file) => {
                 self.context.handle.stats.files_opened.add(1);
-                self.report(FileReport::Idle { key: self.key, file: Box::new(file), has_stored: false });
+                self.report(FileReport::Idle {
+                    key: self.key,
+                    file: Box::new(file),
+                    row_groups: None,
+                    has_stored: false,
+                });
             }
             Err(error) => self.report_end(Some(error.into())),
         }
@@ -101,10 +103,15 @@ impl Writer {
             true => None,
             false => Some(self.context.memory_for_writing(self.memory_needed(&job)).await),
         };
-        let is_commit = matches!(job.last_step, LastStep::Commit { .. });
+        let is_commit = matches!(job.last_step, LastStep::Commit(_));
         match Box::pin(self.perform(&mut job, memory)).await {
             Ok(()) if is_commit => self.report_end(None),
-            Ok(()) => self.report(FileReport::Idle { key: self.key, file: job.file, has_stored: self.has_stored }),
+            Ok(()) => self.report(FileReport::Idle {
+                key: self.key,
+                file: job.file,
+                row_groups: job.row_groups,
+                has_stored: self.has_stored,
+            }),
             // The job is dropped after this report. So the sink knows of the error before the events are waiting again,
             // and does not repeat the mistake with them.
             Err(failure) => self.report_end(Some(failure)),
@@ -112,18 +119,21 @@ impl Writer {
     }
 
     async fn perform(&mut self, job: &mut Job, memory: Option<Charge>) -> Result<(), Failure> {
+        match job.row_groups {
+            Some(_) => self.write_row_groups(job).await?,
+            None => self.write_units(job).await?,
+        }
         match std::mem::replace(&mut job.last_step, LastStep::Nothing) {
-            LastStep::Nothing => self.write_units(job).await?,
+            LastStep::Nothing => {}
             LastStep::Sync(summary) => {
-                self.write_units(job).await?;
                 job.file.describe(summary);
                 self.count_stored(job.file.checkpoint().await?);
                 self.context.handle.stats.syncs.add(1);
             }
-            LastStep::Commit { summary, assembler } => {
-                match assembler {
-                    Some(assembler) => self.write_row_groups(job, assembler).await?,
-                    None => self.write_units(job).await?,
+            LastStep::Commit(summary) => {
+                if let Some(row_groups) = &mut job.row_groups {
+                    let footer = row_groups.finish()?;
+                    self.write(job, footer).await?;
                 }
                 job.file.describe(summary);
                 self.commit(&mut job.file, memory).await?;
@@ -152,35 +162,25 @@ impl Writer {
         Ok(())
     }
 
-    /// Row groups are encoded side by side, and written in order. A Parquet file is safe only as a whole, so the claim
-    /// on all its events goes with the footer.
-    async fn write_row_groups(&mut self, job: &mut Job, assembler: Assembler) -> Result<(), Failure> {
+    /// Row groups are encoded side by side, and written in order.
+    async fn write_row_groups(&mut self, job: &mut Job) -> Result<(), Failure> {
         let context = self.context.clone();
-        let mut parquet = assembler.begin().map_err(cannot_encode)?;
+        let group_bytes = row_group_bytes(job.bytes(), context.channel.env.sizes.row_group);
         let mut encoding = VecDeque::new();
         loop {
             while encoding.len() < self.row_groups_at_once() {
-                let mut rows = Vec::new();
-                let mut bytes = 0;
-                while bytes < context.channel.env.sizes.row_group
-                    && let Some(unit) = job.next_unit().await?
-                {
-                    bytes += unit.len();
-                    rows.extend(unit.open_into(&mut job.in_row_groups));
-                }
-                if rows.is_empty() {
+                let units = job.next_units(group_bytes).await?;
+                if units.is_empty() {
                     break;
                 }
-                let group = parquet.row_group(rows);
+                let group = job.parquet().gather(units)?;
                 encoding.push_back(context.compute(move || group.encode()));
             }
-            let Some(oldest) = encoding.pop_front() else { break };
-            let group = parquet.append(encoded(oldest).await?).map_err(cannot_encode)?;
-            self.write(job, Unit::new(vec![group.into()], context.channel.empty_claim())).await?;
+            let Some(oldest) = encoding.pop_front() else { return Ok(()) };
+            let group = encoded(oldest).await?;
+            let bytes = job.parquet().append(group)?;
+            self.write(job, Unit::new(vec![bytes], context.channel.empty_claim())).await?;
         }
-        let footer = parquet.finish().map_err(cannot_encode)?;
-        let events = job.in_row_groups.take();
-        Ok(self.write(job, Unit::new(vec![footer.into()], events)).await?)
     }
 
     async fn commit(&mut self, file: &mut FileInProgress, mut memory: Option<Charge>) -> store::Result<()> {
@@ -210,13 +210,12 @@ impl Writer {
 
     fn memory_needed(&self, job: &Job) -> usize {
         let sizes = self.context.channel.env.sizes;
-        let spilled = job.spill.as_ref().map_or(0, |spill| spill.len() as usize);
-        let total = spilled + job.units.iter().map(QueuedUnit::len).sum::<usize>();
+        let total = job.bytes();
         // What is written at once is in memory twice: as it was read, and as it is sent.
-        let LastStep::Commit { assembler: Some(assembler), .. } = &job.last_step else {
+        let Some(row_groups) = &job.row_groups else {
             return 2 * total.min(sizes.part.max(UNSYNCED_SPILL));
         };
-        let footer = assembler.footer_bytes(total.div_ceil(sizes.row_group)).min(sizes.writing / 4);
+        let footer = row_groups.assembler.footer_bytes(total.div_ceil(sizes.row_group)).min(sizes.writing / 4);
         2 * total.min(self.row_groups_at_once() * sizes.row_group) + footer
     }
 
@@ -235,7 +234,35 @@ impl Writer {
     }
 }
 
+/// Cuts so many bytes of rows into equal row groups of about the `usual` size. A small remainder would compress badly.
+fn row_group_bytes(total: usize, usual: usize) -> usize {
+    let groups = total.div_ceil(usual + usual / 16).max(1);
+    total.div_ceil(groups).max(1)
+}
+
 impl Job {
+    fn bytes(&self) -> usize {
+        let spilled = self.spill.as_ref().map_or(0, |spill| spill.len() as usize);
+        spilled + self.units.iter().map(QueuedUnit::len).sum::<usize>()
+    }
+
+    fn parquet(&mut self) -> &mut RowGroups {
+        self.row_groups.as_mut().expect("only a job for Parquet asks")
+    }
+
+    /// The next units, until they have so many bytes or there are no more.
+    async fn next_units(&mut self, wanted_bytes: usize) -> Result<Vec<Unit>, Failure> {
+        let mut units = Vec::new();
+        let mut bytes = 0;
+        while bytes < wanted_bytes
+            && let Some(unit) = self.next_unit().await?
+        {
+            bytes += unit.len();
+            units.push(unit);
+        }
+        Ok(units)
+    }
+
     async fn next_unit(&mut self) -> Result<Option<Unit>, Failure> {
         if let Some(spill) = &mut self.spill
             && let Some(unit) = spill.next().await?

@@ -278,7 +278,7 @@ impl Tables {
         self.by_name.retain(|_, entry| match entry {
             // Each route is looked up anew within one life of the cache, so these have no events any more.
             Ok(known) if is_due(known.read) && now >= known.used + 2 * ROUTE_CACHE_LIFE => {
-                // Nothing would show that they are mended. The next event finds them again.
+                // Nothing would show that they are repaired. The next event finds them again.
                 if let Some(in_use) = &known.in_use {
                     self.planner.findings.remove(&in_use.files);
                 }

@@ -327,7 +327,7 @@ impl Sink {
     /// Tells the rest of the process how the sink is doing.
     fn publish(&self) {
         let Dispatcher { files, parking, strays, router, .. } = &self.dispatcher;
-        let too_many_parked = parking.is_full().then_some("too many directories are parked. Mend some of them");
+        let too_many_parked = parking.is_full().then_some("too many directories are parked. Fix some of them");
         let paused = self.faults.paused().or(too_many_parked).map(str::to_owned);
         let parked: Vec<_> = parking.blocked(|path| self.settings.store.url(path)).take(PARKED_SHOWN).collect();
         self.context.handle.set_condition(Condition {
