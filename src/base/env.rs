@@ -25,6 +25,11 @@ pub trait Machine: Send + Sync {
     fn spawn(&self, task: BoxFuture<'static, ()>);
     /// Runs work that blocks or computes for long, away from the threads that serve senders.
     fn offload(&self, work: Box<dyn FnOnce() + Send>);
+    /// Runs work that blocks on this thread, and moves the thread's other tasks away. The work then starts sooner than
+    /// with `offload`, and the calling task does nothing else meanwhile.
+    fn block(&self, work: Box<dyn FnOnce() + Send>) {
+        self.offload(work);
+    }
     /// Runs a program without a shell, and kills it if the future is dropped.
     fn run(&self, command: Command) -> BoxFuture<'static, Result<(), RunError>>;
     /// Ends the process, because going on could break a promise.
@@ -79,11 +84,22 @@ impl Env {
     pub async fn offload<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         let (done, result) = oneshot::channel();
         self.machine.offload(Box::new(move || drop(done.send(work()))));
-        match result.await {
-            Ok(value) => value,
-            // Work is dropped unfinished only while the process ends.
-            Err(_) => std::future::pending().await,
-        }
+        result_of_work(result).await
+    }
+
+    /// See [`Machine::block`].
+    pub async fn block<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        let (done, result) = oneshot::channel();
+        self.machine.block(Box::new(move || drop(done.send(work()))));
+        result_of_work(result).await
+    }
+}
+
+async fn result_of_work<T>(result: oneshot::Receiver<T>) -> T {
+    match result.await {
+        Ok(value) => value,
+        // Work is dropped unfinished only while the process ends.
+        Err(_) => std::future::pending().await,
     }
 }
 
@@ -152,6 +168,10 @@ impl Machine for RealMachine {
                 halt_on_bug();
             }
         });
+    }
+
+    fn block(&self, work: Box<dyn FnOnce() + Send>) {
+        tokio::task::block_in_place(work);
     }
 
     fn run(&self, command: Command) -> BoxFuture<'static, Result<(), RunError>> {

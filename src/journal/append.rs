@@ -203,7 +203,8 @@ impl Channel {
             }
             (tail.sync(), writes.into_iter().zip(results), tail)
         };
-        let (synced, outcomes, tail) = self.env.offload(write).await;
+        // A lone sender waits for each append, and two switches of thread would take as long as the write itself.
+        let (synced, outcomes, tail) = self.env.block(write).await;
         match synced {
             Ok(synced) => self.stats.syncs.add(synced.into()),
             // The kernel may have dropped the pages, and a second sync would succeed without them.
