@@ -8,8 +8,8 @@ mod filter;
 mod java_order;
 pub mod json;
 mod json_field;
-mod json_mend;
 mod json_object;
+mod json_repair;
 mod rejection;
 
 use std::collections::BTreeMap;
@@ -83,6 +83,10 @@ impl<'a> Event<'a> {
 /// A decimal number as Java's `Long.parseLong` reads it.
 #[inline]
 pub fn parse_long(text: &[u8]) -> Option<i64> {
+    // Nearly every event has a timestamp of thirteen digits. So many cannot overflow.
+    if (1..=18).contains(&text.len()) && text.iter().all(u8::is_ascii_digit) {
+        return Some(text.iter().fold(0, |number, digit| number * 10 + i64::from(digit - b'0')));
+    }
     std::str::from_utf8(text).ok()?.parse().ok()
 }
 
