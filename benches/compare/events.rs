@@ -17,6 +17,10 @@ pub fn batches(workload: Workload) -> impl Iterator<Item = Vec<Event>> {
 
 fn one(workload: Workload, random: &mut fastrand::Rng, time: i64) -> Event {
     let mut body = line(random, time, workload.json).into_bytes();
+    let bucket = format!("access{}", random.usize(..workload.buckets));
+    if workload.json && workload.buckets > 1 {
+        body.splice(1..1, format!(r#""shop":"{bucket}","#).into_bytes());
+    }
     while body.len() < workload.event_bytes && !workload.json {
         body.extend(line(random, time, false).bytes());
     }
@@ -24,7 +28,6 @@ fn one(workload: Workload, random: &mut fastrand::Rng, time: i64) -> Event {
     if workload.json {
         body[workload.event_bytes - 2..].copy_from_slice(b"\"}");
     }
-    let bucket = format!("access{}", random.usize(..workload.buckets));
     let host = format!("web-{:02}", random.u8(..40));
     let time_header = if workload.time == Time::InHeader { "timestamp" } else { "offset" };
     event(&[("logtypename", &bucket), ("host", &host), (time_header, &time.to_string())], body)

@@ -1,4 +1,4 @@
-//! Millpond against Flume 1.11 and other peers, on real servers. `docs/performance.md` gives the method.
+//! Millpond against Flume 1.11 and other peers, on real servers. `docs/reference/performance.md` gives the method.
 
 mod alone;
 mod events;
@@ -26,7 +26,10 @@ use feed::Feed;
 use figures::Figures;
 use report::{Round, Row};
 use stores::Stores;
-use workloads::{ALL, MAIN, Peer, Workload};
+use workloads::{ALL, KAFKA, MAIN, Peer, Workload};
+
+/// Flume's runs warm the DataNode up for Flume. So many events do that for Millpond.
+const WARM_UP_EVENTS: u64 = 4_000_000;
 
 #[derive(Parser)]
 struct Args {
@@ -68,7 +71,10 @@ fn main() {
         return println!("ignored: run `cargo bench`");
     }
     let wanted = |key: &str| args.parts.is_empty() || args.parts.iter().any(|part| part == key);
-    assert!(cfg!(feature = "kafka") || !wanted("kafka"), "add --features kafka, or name the workloads to run");
+    assert!(
+        cfg!(feature = "kafka") || !(wanted("kafka") || wanted("kafka-parquet")),
+        "add --features kafka, or name the workloads to run"
+    );
     if wanted("senders") {
         sending::run(args.rounds, args.alone);
         if args.parts == ["senders"] {
@@ -80,6 +86,7 @@ fn main() {
     eprintln!("warming HDFS up");
     limits::hdfs(&stores, 1_000_000_000, Figures { stored_bytes_an_event: 1.0, ..Figures::default() });
 
+    ours::run(&stores, MAIN, &Feed::new(MAIN, WARM_UP_EVENTS), WARM_UP_EVENTS, "");
     for workload in ALL.into_iter().filter(|workload| wanted(workload.key)) {
         eprintln!("{}", workload.title);
         stores.s3 = (workload.peer == Peer::ObjectStore).then(support::s3::S3::up);
@@ -125,6 +132,7 @@ fn rounds(args: &Args, stores: &Stores, workload: Workload) -> Vec<Round> {
         let peer = match (workload.peer, &mut flume) {
             (_, Some(flume)) => flume.run(args.flume_events),
             (Peer::OneBucket, _) if !args.alone => ours::run(stores, MAIN, &Feed::new(MAIN, events), events, ""),
+            (Peer::TextFromKafka, _) if !args.alone => ours::run(stores, KAFKA, &feed, events, ""),
             (Peer::Fdatasync, _) if !args.alone => limits::fdatasync(workload),
             (Peer::DuckDb, _) if !args.alone => limits::duckdb(workload, events),
             (Peer::ObjectStore, _) if !args.alone => limits::object_store(stores, events, ours),
@@ -134,7 +142,7 @@ fn rounds(args: &Args, stores: &Stores, workload: Workload) -> Vec<Round> {
             _ if args.alone => None,
             Feed::Senders(_) => (workload.key == MAIN.key).then(|| limits::hdfs(stores, events, ours)),
             #[cfg(feature = "kafka")]
-            Feed::Topic(topic) => Some(topic.read()),
+            Feed::Topic(topic) => (workload.key == KAFKA.key).then(|| topic.read()),
         };
         eprintln!("  {ours:.2?}");
         Round { ours, peer, limit }

@@ -1,4 +1,4 @@
-//! The tables and the chart of `docs/performance.md`.
+//! The tables and the chart of `docs/reference/performance.md`.
 
 use std::fmt::Write;
 
@@ -50,6 +50,7 @@ impl Row {
         match self.workload.peer {
             Peer::Flume => "Flume",
             Peer::OneBucket => "one bucket",
+            Peer::TextFromKafka => "text from Kafka",
             Peer::Fdatasync => "`fdatasync`",
             Peer::DuckDb => "DuckDB",
             Peer::ObjectStore => "`object_store`",

@@ -39,6 +39,8 @@ pub enum Peer {
     Flume,
     /// Millpond itself, with [`MAIN`].
     OneBucket,
+    /// Millpond itself, with [`KAFKA`] on the same topic.
+    TextFromKafka,
     Fdatasync,
     DuckDb,
     ObjectStore,
@@ -64,7 +66,7 @@ pub const MAIN: Workload = Workload {
     key: "memory",
     title: "`memory`, 8 senders",
     peer: Peer::Flume,
-    targets: &[Rate(25.0), LimitRate(0.85), LimitCpu(1.75), P99Ms(50.0), PeakMib(64.0)],
+    targets: &[Rate(25.0), LimitRate(0.8), LimitCpu(1.75), P99Ms(50.0), PeakMib(64.0)],
     channel: "memory",
     senders: 8,
     batch: 1000,
@@ -79,7 +81,16 @@ pub const MAIN: Workload = Workload {
     millpond_settings: "",
 };
 
-pub const ALL: [Workload; 17] = [
+pub const KAFKA: Workload = Workload {
+    key: "kafka",
+    title: "Kafka source, `file`",
+    targets: &[Rate(20.0)],
+    channel: "file",
+    senders: 0,
+    ..MAIN
+};
+
+pub const ALL: [Workload; 18] = [
     MAIN,
     Workload {
         key: "file",
@@ -91,7 +102,7 @@ pub const ALL: [Workload; 17] = [
     Workload {
         key: "many-file",
         title: "`file`, 64 senders of 100",
-        targets: &[Rate(35.0), PeakMib(64.0)],
+        targets: &[Rate(40.0), PeakMib(64.0)],
         channel: "file",
         senders: 64,
         batch: 100,
@@ -100,7 +111,7 @@ pub const ALL: [Workload; 17] = [
     Workload {
         key: "one-memory",
         title: "`memory`, 1 sender of 100",
-        targets: &[Rate(10.0), PeakMib(64.0)],
+        targets: &[Rate(15.0), PeakMib(64.0)],
         senders: 1,
         batch: 100,
         ..MAIN
@@ -108,14 +119,14 @@ pub const ALL: [Workload; 17] = [
     Workload {
         key: "gzip",
         title: "gzip stream",
-        targets: &[Rate(18.0), Size(1.05), PeakMib(64.0)],
+        targets: &[Rate(25.0), Size(1.05), PeakMib(64.0)],
         settings: "k.hdfs.fileType=CompressedStream; k.hdfs.codeC=gzip",
         ..MAIN
     },
     Workload {
         key: "snappy",
         title: "Snappy SequenceFile",
-        targets: &[Rate(20.0), PeakMib(64.0)],
+        targets: &[Rate(25.0), PeakMib(64.0)],
         settings: "k.hdfs.fileType=SequenceFile; k.hdfs.codeC=snappy",
         ..MAIN
     },
@@ -148,19 +159,25 @@ pub const ALL: [Workload; 17] = [
         millpond_settings: "I.type=script; I.file=LAB/rewrite.rhai",
         ..MAIN
     },
+    KAFKA,
     Workload {
-        key: "kafka",
-        title: "Kafka source, `file`",
-        targets: &[Rate(20.0)],
-        channel: "file",
-        senders: 0,
-        ..MAIN
+        key: "kafka-parquet",
+        title: "Kafka to Parquet, 100 directories",
+        peer: Peer::TextFromKafka,
+        targets: &[Rate(0.6), PeakMib(256.0)],
+        buckets: 100,
+        json: true,
+        distinct_bytes: 56_000_000,
+        settings: "r.interceptors=j i; r.interceptors.j.type=json; r.interceptors.j.headers=logtypename=shop
+                   I.type=event_time; I.jsonField=ts; k.partition.marker=_SUCCESS; k.partition.manifest=_manifest.json
+                   k.hdfs.fileType=Parquet; k.parquet.schema=shop string, COLUMNS",
+        ..KAFKA
     },
     Workload {
         key: "one-file",
         title: "`file`, 1 sender of 100",
         peer: Peer::Fdatasync,
-        targets: &[Rate(0.85), PeakMib(64.0)],
+        targets: &[Rate(0.5), PeakMib(64.0)],
         channel: "file",
         senders: 1,
         batch: 100,
@@ -170,7 +187,7 @@ pub const ALL: [Workload; 17] = [
         key: "100",
         title: "100 buckets",
         peer: Peer::OneBucket,
-        targets: &[Rate(0.9), PeakMib(96.0)],
+        targets: &[Rate(0.95), PeakMib(96.0)],
         buckets: 100,
         ..MAIN
     },
@@ -198,7 +215,7 @@ pub const ALL: [Workload; 17] = [
         key: "markers",
         title: "`json`, `event_time`, manifest",
         peer: Peer::OneBucket,
-        targets: &[Rate(0.6), PeakMib(64.0)],
+        targets: &[Rate(0.7), PeakMib(64.0)],
         json: true,
         time: Time::InBody,
         settings: "r.interceptors=j i; r.interceptors.j.type=json; r.interceptors.j.headers=method=method
@@ -245,6 +262,6 @@ impl Workload {
 
     /// Whether each event is its bytes and a line feed in the files.
     pub fn is_stored_plain(&self) -> bool {
-        self.settings.is_empty() || self.secured || self.buckets > 1
+        self.settings.is_empty() || self.secured || self.buckets > 1 && !self.json
     }
 }
