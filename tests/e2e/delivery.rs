@@ -150,7 +150,7 @@ fn damage_to_the_journal_is_named_and_the_rest_is_delivered() {
 }
 
 #[test]
-fn a_parked_directory_is_written_in_order_once_it_is_mended() {
+fn a_parked_directory_is_written_in_order_once_it_is_repaired() {
     let mut collector = running("file", "");
     std::fs::create_dir(collector.path("out")).unwrap();
     std::fs::write(collector.path("out/0"), "").unwrap();
@@ -287,6 +287,36 @@ fn what_format_2_stored_opens_whole() {
         std::fs::read_to_string(collector.path("out/web/20240305/_manifest.json")).unwrap().contains("\"web1\": 3")
     );
     assert_eq!(std::fs::read_dir(collector.path("state/collectors")).unwrap().count(), 1);
+}
+
+/// `tests/fixtures/format-3/README.md` says what the fixture holds.
+#[test]
+fn what_format_3_stored_opens_whole() {
+    let mut collector = started_on_fixture("format-3", "-n a1 -Ddelay=0 -Dtype=bigint");
+    let mut sender = collector.command(&format!("agent -n sender -f flume.conf -Dport={}", collector.port));
+    let mut sender = crate::support::Daemon::start(&mut sender, &collector.path("sender.log"));
+    sender.wait_for_log("backlog=1");
+    sender.wait_for_log("listening on");
+    collector.run("rejects -n a1 --retry --header b=web --header timestamp=1709622489999");
+    collector.run("drain -n sender");
+    assert!(sender.wait().success());
+    wait_for("the markers", || {
+        ["web", "blocked"].iter().all(|b| collector.path(&format!("out/{b}/20240305/_SUCCESS")).exists())
+    });
+    let configuration = std::fs::read_to_string(collector.path("flume.conf")).unwrap();
+    std::fs::write(collector.path("flume.conf"), configuration.replace("${sys:type}", "string")).unwrap();
+    collector.wait_for_log("the configuration is reloaded");
+    send(collector.port, &[event(&[("b", "rows")], r#"{"id":4}"#)]);
+    crate::wait_for_fault(&collector, "UNSAFE SCHEMA CHANGE");
+    collector.drain();
+
+    let mut lines: Vec<_> = collector.run("cat out").lines().map(str::to_owned).collect();
+    lines.sort();
+    assert_eq!(lines, ["finished 1", "finished 2", "in doubt", "parked", "rejected", "synced", "unmatched"]);
+    let ids: Vec<_> = collector.run("cat rows").lines().map(|row| row[..7].to_owned()).collect();
+    assert_eq!(ids, [r#"{"id":1"#, r#"{"id":2"#, r#"{"id":3"#, r#"{"id":4"#]);
+    let manifest = std::fs::read_to_string(collector.path("out/web/20240305/_manifest.json")).unwrap();
+    assert!(manifest.contains("\"uncounted_files\": 0"), "{manifest}");
 }
 
 #[test]
