@@ -40,13 +40,14 @@ pub struct Args {
     /// Reload the file only on SIGHUP
     #[arg(long)]
     no_reload_conf: bool,
-    /// Seconds between looks at the file
+    /// How often to check the file for changes
     #[arg(short = 'i', long, value_name = "SECONDS", default_value_t = 2)]
     poll_interval: u32,
-    /// A directory on a tmpfs that outlives the process. There it notes which batches it has answered [default: /dev/shm]
+    /// A directory on a tmpfs, where the agent notes which batches it has answered. It must outlive the process [default: /dev/shm]
     #[arg(long, value_name = "DIR", env = "MILLPOND_RUNTIME_DIR")]
     runtime_dir: Option<std::path::PathBuf>,
-    #[arg(long, value_enum, default_value_t, env = "MILLPOND_LOG_FORMAT")]
+    /// The format of the log, which goes to standard error
+    #[arg(long, value_name = "FORMAT", value_enum, default_value_t, env = "MILLPOND_LOG_FORMAT")]
     log_format: log::Format,
     /// error, warn, info or debug [default: info]
     #[arg(long, value_name = "LEVEL", env = "MILLPOND_LOG_LEVEL")]

@@ -31,7 +31,7 @@ pub struct Args {
     /// Print the result as JSON
     #[arg(long)]
     pub json: bool,
-    /// Also try, on hidden files, every kind of call that each sink needs of its store; compare its Hive table; find Kafka's topics; and call each collector
+    /// Also log in, and try each store, Hive table, Kafka topic and collector. In a store, this writes and deletes hidden files
     #[arg(long)]
     pub connect: bool,
 }
@@ -285,7 +285,7 @@ impl PartitionFlow<'_> {
     fn lines(&self) -> Vec<String> {
         let size = self.merge_bytes.map(|bytes| HumanBytes(bytes).to_string());
         let senders =
-            self.sender_header.map(|header| format!(" and each sender of header {header}")).unwrap_or_default();
+            self.sender_header.map(|header| format!(" and for each sender in header {header}")).unwrap_or_default();
         let actions = [
             ("a merge into files of", size.as_deref()),
             ("manifest", self.manifest),
@@ -299,8 +299,8 @@ impl PartitionFlow<'_> {
             if self.expected_directories > 0 { "; also without events" } else { "; only for directories with events" };
         let mut lines = vec![
             format!(
-                "a period is complete {} s after its end; for up to {} s it waits for {} s of quiet{senders}",
-                self.delay_seconds, self.max_delay_seconds, self.quiet_seconds
+                "a period is complete {} s after its end. It also waits for {} s without an event{senders}, for {} s at most",
+                self.delay_seconds, self.quiet_seconds, self.max_delay_seconds
             ),
             if actions.is_empty() {
                 "then its files are finished, and there is no marker".to_owned()
@@ -359,9 +359,9 @@ fn draw(verdict: &Verdict) -> io::Result<()> {
     say(format!("The machine's time zone is {}.", verdict.time_zone))?;
     let files: Vec<_> = verdict.hadoop.files.iter().map(|file| file.display().to_string()).collect();
     say(if files.is_empty() {
-        "No XML of Hadoop's is found.".to_owned()
+        "No Hadoop configuration was found.".to_owned()
     } else {
-        format!("Hadoop's XML is {}.", files.join(", "))
+        format!("The Hadoop configuration comes from {}.", files.join(", "))
     })?;
     verdict.flume_backlogs.iter().try_for_each(|backlog| say(format!("warning: {backlog}")))?;
     for TableCheck { sink, table, errors, warnings } in &verdict.tables {

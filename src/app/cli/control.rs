@@ -18,7 +18,7 @@ const SERVICE_DIR: &str = "/var/lib/millpond";
 
 #[derive(clap::Args)]
 pub struct Which {
-    /// The agent, or AGENT-PID, if several collectors run
+    /// The agent's name, or NAME-PID, if several agents run on this machine
     #[arg(short, long)]
     name: Option<String>,
     #[command(flatten)]
@@ -69,14 +69,14 @@ pub fn running(state: &StateDir) -> Result<Vec<Peer>> {
         match Peer::all(dir) {
             Ok(peers) if !peers.is_empty() => return Ok(peers),
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                bail!("only the collector's user may look into {}. Run this as that user", dir.display())
+                bail!("only the agent's user may look into {}. Run this as that user", dir.display())
             }
             _ => {}
         }
     }
     let dirs: Vec<_> = dirs.iter().map(|dir| dir.display().to_string()).collect();
     bail!(
-        "no collector runs with its state in {}. Run this as the collector's user, with the same --state-dir",
+        "no agent runs with its state in {}. Run this as the agent's user, with the same --state-dir",
         dirs.join(" or ")
     )
 }
@@ -90,7 +90,7 @@ impl Which {
                 peer.name == *name || peer.name.rsplit_once('-').is_some_and(|(agent, _)| agent == name)
             })
         });
-        ensure!(!peers.is_empty(), "no such collector runs. There are: {names}");
+        ensure!(!peers.is_empty(), "no such agent runs. There are: {names}");
         Ok(peers)
     }
 
@@ -98,7 +98,7 @@ impl Which {
         let mut peers = self.all()?;
         ensure!(
             peers.len() == 1,
-            "several collectors run. Choose with -n: {}",
+            "several agents run. Choose with -n: {}",
             peers.iter().map(|peer| &*peer.name).collect::<Vec<_>>().join(", ")
         );
         Ok(peers.remove(0))
@@ -111,7 +111,7 @@ pub fn tail(args: &TailArgs) -> Result<()> {
     filter.headers.extend(args.header.clone());
     if let Some(wanted) = &filter.sink {
         let sinks: Vec<_> = peer.report()?.status.sinks.into_iter().map(|sink| sink.name).collect();
-        ensure!(sinks.contains(wanted), "the collector has no sink {wanted}. There are: {}", sinks.join(", "));
+        ensure!(sinks.contains(wanted), "the agent has no sink {wanted}. There are: {}", sinks.join(", "));
     }
     for sample in peer.ask::<Sample>(&Request::Tail(filter))?.take(args.count.unwrap_or(usize::MAX)) {
         let sample = sample?;

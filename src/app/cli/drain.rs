@@ -44,7 +44,7 @@ pub fn run(which: &Which) -> Result<()> {
             faults.chain(stuck).chain(&of_markers).try_for_each(|fault| say(format!("  waiting, because {fault}")))?;
         }
     }
-    ensure!(done, "the collector ended before the drain was done. Start it, and drain again");
+    ensure!(done, "the agent ended before the drain was done. Start it, and drain again");
     if !in_doubt.is_empty() {
         say(
             "These files did not exist just now, but a create that got no answer may still make them. They would be empty; delete them if they appear:",
@@ -62,6 +62,6 @@ pub fn run(which: &Which) -> Result<()> {
         };
         say(format!("{} {advice}.", file.display()))?;
     }
-    ensure!(left_behind.is_empty(), "the collector has exited, but {}", left_behind.join("; and "));
-    Ok(say("Everything is delivered, and the collector has exited.")?)
+    ensure!(left_behind.is_empty(), "the agent has exited, but {}", left_behind.join("; and "));
+    Ok(say("Everything is delivered, and the agent has exited.")?)
 }

@@ -11,9 +11,10 @@ use crate::tools::files::{Place, Root};
 pub struct Access {
     #[command(flatten)]
     launch: Launch,
-    /// Kerberos principal; without it, the ticket cache applies
+    /// The Kerberos principal to log in as. Without it, the ticket cache is used
     #[arg(long, requires = "keytab")]
     principal: Option<String>,
+    /// The keytab of that principal
     #[arg(long, value_name = "FILE", requires = "principal")]
     keytab: Option<String>,
     /// The user to act as

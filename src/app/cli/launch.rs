@@ -16,7 +16,7 @@ use crate::java::time::MachineZone;
 
 #[derive(clap::Args)]
 pub struct Launch {
-    /// Directory with Hadoop's XML files, and perhaps a flume-env.sh
+    /// The directory with Hadoop's XML files, and perhaps a flume-env.sh
     #[arg(short, long = "conf", value_name = "DIR", env = "FLUME_CONF_DIR")]
     conf: Option<PathBuf>,
     /// A Java system property, such as -Dflume.monitoring.port=34545
@@ -31,7 +31,7 @@ pub struct Launch {
 
 #[derive(clap::Args)]
 pub struct Configuration {
-    /// Flume properties file; later ones override earlier ones
+    /// The configuration file. If you give several, later ones override earlier ones
     #[arg(short = 'f', long = "conf-file", value_name = "FILE")]
     pub files: Vec<PathBuf>,
     /// The agent to use, if the file has several
@@ -45,7 +45,7 @@ pub struct Configuration {
 
 #[derive(clap::Args)]
 pub struct StateDir {
-    /// Holds the journals of memory channels and the control socket [default: ~/.local/state/millpond]
+    /// The directory for the journals of memory channels, and for the socket that `status` uses [default: ~/.local/state/millpond]
     #[arg(long, value_name = "DIR", env = "MILLPOND_STATE_DIR")]
     pub state_dir: Option<PathBuf>,
 }

@@ -13,13 +13,13 @@ pub struct Args {
     path: String,
     #[command(flatten)]
     configuration: Configuration,
-    /// Also those that have their marker. Files without a count are read and counted, and the command runs again
+    /// Also mark directories that have a marker already. Files without a count are counted, and partition.command runs again
     #[arg(long)]
     again: bool,
-    /// Let those that have more rejects than partition.maxRejects allows be marked
+    /// Mark directories although they have more rejects than partition.maxRejects allows
     #[arg(long)]
     accept_rejects: bool,
-    /// Let partition.keep remove also those that have their marker, without announcing them again
+    /// Let partition.keep delete these directories when they are old. Those that have a marker are not marked again
     #[arg(long)]
     adopt: bool,
 }

@@ -9,6 +9,7 @@ mod control;
 mod drain;
 mod files;
 mod import;
+mod init;
 mod input;
 mod launch;
 mod mark;
@@ -36,7 +37,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-/// Apache Flume's senders and collectors in one binary: from logs, sockets or Kafka to files on HDFS or S3.
+/// Millpond stores logs and other events as files in HDFS or S3. It replaces Apache Flume.
 #[derive(Parser)]
 #[command(name = "millpond", version, args_override_self = true)]
 struct Cli {
@@ -46,48 +47,53 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run a collector or a sender
-    #[command(alias = "node")]
-    Agent(agent::Args),
-    /// Tell whether a Flume configuration will run, and what it will do
+    /// Print a first configuration, with comments and safe settings
+    Init(init::Args),
+    /// Tell whether a configuration will run, and what it will do
     Check(check::Args),
     /// Show what would become of some sample lines, and write nothing
     Try(trial::Args),
-    /// Move the backlog of a stopped Flume's file channels into the journals
-    Import(import::Args),
-    /// Send lines, or rejected events, to a collector
+    /// Run an agent: a collector or a sender
+    #[command(alias = "node")]
+    Agent(agent::Args),
+    /// Send lines to a collector
     #[command(alias = "avro-client")]
     Send(send::Args),
-    /// Show what the running collector is doing
+    /// Show what the running agent is doing, and whether anything needs a person
     Status(status::Args),
-    /// Print a sample of the events that pass the running collector
+    /// Print a sample of the events that pass the running agent
     Tail(control::TailArgs),
-    /// Show rejected events by reason, and retry or discard them
+    /// Show the rejected events by reason, and retry or discard them
     Rejects(rejects::Args),
-    /// Stop intake, deliver everything, retire the collector, and end it
+    /// Take no more events, deliver all that wait, and then stop the agent
     Drain(control::Which),
-    /// Let a sender give its batches in doubt to any collector, at the risk of repeats
+    /// Let a sender give its batches in doubt to any collector, although they may then be stored twice
     Resend(control::Which),
     /// List recent periods, and what each waits for
     Partitions(partitions::ListArgs),
     /// Compare each manifest with the files beside it
     Verify(verify::Args),
-    /// Complete past directories by hand: manifest, marker, metastore and command
+    /// Give past directories their manifest, marker and Hive partition by hand, and run partition.command
     Mark(mark::Args),
     /// Merge the small files of past directories into a few large ones
     Merge(merge::Args),
-    /// Write past periods again from Kafka, under today's configuration
+    /// Write past periods again from Kafka, with today's configuration
     Replay(replay::Args),
     /// Stop waiting for a collector or a sender that will not return
     Retire(retire::Args),
-    /// Print the events of files that Millpond or Flume wrote
+    /// Print the events in files that Millpond or Flume wrote
     Cat(cat::Args),
     /// Print a parquet.schema and a CREATE TABLE that fit some sample lines
     Schema(schema::Args),
-    /// Finish the in-use files that Flume, or a collector without its journal, left behind
+    /// Take over the events that wait in the file channels of a stopped Flume
+    Import(import::Args),
+    /// Finish the files that Flume, or a collector that has lost its journal, left in use
     Recover(recover::Args),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a directory. `docker/package` uses this
+    #[command(hide = true)]
+    ManPages { directory: std::path::PathBuf },
     #[command(hide = true)]
     Version,
 }
@@ -127,6 +133,7 @@ pub fn main() -> ! {
 
 fn run(command: Command) -> Result<ExitCode> {
     match command {
+        Command::Init(args) => return init::run(args),
         Command::Agent(args) => return agent::run(args),
         Command::Check(args) => return check::run(args),
         Command::Try(args) => trial::run(&args)?,
@@ -151,6 +158,7 @@ fn run(command: Command) -> Result<ExitCode> {
             clap_complete::generate(shell, &mut Cli::command(), "millpond", &mut script);
             io::stdout().write_all(&script)?;
         }
+        Command::ManPages { directory } => clap_mangen::generate_to(Cli::command(), directory)?,
         Command::Version => writeln!(io::stdout(), "Millpond {}", env!("CARGO_PKG_VERSION"))?,
     }
     Ok(ExitCode::SUCCESS)

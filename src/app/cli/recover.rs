@@ -26,7 +26,7 @@ pub struct Args {
     /// Only close and rename, as for a sink with appendNewline = false
     #[arg(long)]
     no_cut: bool,
-    /// Declare this journal lost, and finish its files too, at any age
+    /// The id of a lost journal. Its files are finished too, however new they are
     #[arg(long, value_name = "ID", value_parser = |text: &str| u32::from_str_radix(text, 16).map(JournalId))]
     journal: Vec<JournalId>,
     #[command(flatten)]

@@ -21,7 +21,7 @@ use crate::tools::output::{say, say_json};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A reject file, in place of those of the running collector. With --retry, the collector takes its lines and deletes it
+    /// A reject file, in place of those of the running agent. With --retry, the agent takes its events and deletes it
     #[arg(conflicts_with = "discard")]
     file: Option<PathBuf>,
     #[command(flatten)]
@@ -37,13 +37,13 @@ pub struct Args {
     /// How many events to show for each reason
     #[arg(long, value_name = "EVENTS", default_value_t = 1)]
     samples: usize,
-    /// Take each event on from where it stopped. Exits with 1 if any comes back, or cannot be retried
+    /// Try each event again, from the step that rejected it. Exits with 1 if any is rejected again, or cannot be retried
     #[arg(long, conflicts_with = "discard")]
     retry: bool,
     /// With --retry: set a header on each event
     #[arg(long, value_name = "NAME=VALUE", value_parser = name_and_value, requires = "retry")]
     header: Vec<(String, String)>,
-    /// With --retry: where the rejects of an earlier release stopped. `sink` also serves those whose channel is gone
+    /// With --retry: the step that rejected the events, if an earlier release did that. Use `sink` also if their channel is gone
     #[arg(long, requires = "retry")]
     stage: Option<Stage>,
     /// With --retry: the source for the events whose own is not recorded, or no longer exists
@@ -58,7 +58,7 @@ pub struct Args {
     /// Delete the events for good
     #[arg(long)]
     discard: bool,
-    /// With --discard: all of them, if nothing else chooses
+    /// With --discard: delete all events. Without it, another option must choose some
     #[arg(long, requires = "discard")]
     all: bool,
     /// Print one line of JSON for each reject file, or for each channel that is changed

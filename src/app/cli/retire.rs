@@ -18,15 +18,15 @@ use crate::tools::output::say;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A collector's name or its journal's id, as `millpond partitions` shows them; or a value of partition.senderHeader
+    /// The collector or the sender, as `millpond partitions` names it. For a collector, its journal's id works too
     #[arg(value_name = "NAME")]
     who: String,
     #[command(flatten)]
     configuration: Configuration,
-    /// Also a collector that has only just been heard from
+    /// Retire a collector although it was running a moment ago
     #[arg(long)]
     force: bool,
-    /// Also a collector that has read Kafka. The records in its journal are then missing from marked directories
+    /// Retire a collector although it has read Kafka. The records in its journal are then missing from marked directories
     #[arg(long)]
     accept_loss: bool,
 }

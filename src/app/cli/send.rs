@@ -31,7 +31,7 @@ pub struct Args {
     #[arg(long, value_name = "DIR", group = "input")]
     dirname: Option<PathBuf>,
     /// Send the events of a reject file as new ones, through all interceptors and to all channels. `millpond rejects --retry`
-    /// takes them on from where they stopped
+    /// is safer, as it starts at the step that rejected them
     #[arg(long, value_name = "FILE", group = "input")]
     rejects: Option<PathBuf>,
     /// Add a header to each event, or override it

@@ -14,10 +14,10 @@ use crate::net::tls::{self, Identity};
 
 #[derive(clap::Args)]
 pub struct Flags {
-    /// [default: localhost]
+    /// The collector's host [default: localhost]
     #[arg(short = 'H', long)]
     host: Option<String>,
-    /// [default: 4141]
+    /// The port of its avro source [default: 4141]
     #[arg(short, long)]
     port: Option<u16>,
     /// Properties of an Avro sink: ssl, truststore, keystore, compression-type, batch-size and so on

@@ -30,7 +30,7 @@ const SURVEYED_BYTES: u64 = 4 * MIB as u64;
 pub struct Args {
     #[command(flatten)]
     which: Which,
-    /// Print one line of JSON for each collector
+    /// Print one line of JSON for each agent
     #[arg(long)]
     json: bool,
     /// Refresh every second, with rates
