@@ -2,7 +2,7 @@
 #   kubectl create configmap millpond --from-file=flume.conf --from-file=core-site.xml --from-file=hdfs-site.xml
 #   kubectl apply -f docker/kubernetes.yaml
 # Keep dataDirs under /var/lib/millpond. Give senders a load_balance sink group of millpond-0.millpond and
-# millpond-1.millpond. Before you scale down, see "Take a machine away" in docs/operations.md.
+# millpond-1.millpond. Before you scale down, see "Take a machine away" in docs/guides/on-call.md.
 apiVersion: v1
 kind: Service
 metadata:
@@ -45,7 +45,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: millpond
-          image: millpond:0.1.0
+          image: millpond:0.2.0
           env:
             - {name: MILLPOND_LOG_FORMAT, value: json}
             - {name: MILLPOND_RUNTIME_DIR, value: /run/millpond}

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use regex::Regex;
 
-/// From the bottom up, as in `docs/architecture.md`.
+/// From the bottom up, as in `docs/maintainers/architecture.md`.
 const LAYERS: [&str; 14] = [
     "base",
     "java",

@@ -21,7 +21,7 @@ groups:
           summary: Millpond on {{ $labels.instance }} turns senders away
           description: >-
             Nothing is lost while the senders have room. `millpond status` says which limit is reached, or which port
-            it cannot open. If a sink is paused, mend HDFS. To buy time, raise capacity or maxJournalBytes in the
+            it cannot open. If a sink is paused, fix HDFS. To buy time, raise capacity or maxJournalBytes in the
             file, which takes effect without a restart.
 
       - alert: MillpondSinkPaused
@@ -183,7 +183,7 @@ groups:
           summary: A period of {{ $labels.path }} is not complete on {{ $labels.instance }}
           description: >-
             Jobs that wait for its marker wait too. `millpond partitions -f FILE` says what for. A sender that is
-            behind catches up by itself. Mend a parked directory. Start a dead collector again, as it may hold events;
+            behind catches up by itself. Fix a parked directory. Start a dead collector again, as it may hold events;
             only if it will not return, run `millpond retire NAME`.
 
       - alert: MillpondSenderAwaited
@@ -204,7 +204,7 @@ groups:
           summary: Markers or commands for {{ $labels.path }} fail on {{ $labels.instance }}
           description: >-
             The directories are complete, but a manifest, a marker, the metastore or partition.command fails.
-            `millpond status` has the error, with the last words of the command. Mend it; Millpond keeps trying, across
+            `millpond status` has the error, with the last words of the command. Fix it; Millpond keeps trying, across
             restarts too.
 
       - alert: MillpondKafkaLag
@@ -215,7 +215,7 @@ groups:
           summary: Source {{ $labels.source }} on {{ $labels.instance }} is more than ten minutes behind Kafka
           description: >-
             Markers wait, and retention may remove records before they are read. Run `millpond status`. If a channel is
-            full, mend its sink. If rebalances keep rising, look for the member that comes and goes. Otherwise add a
+            full, fix its sink. If rebalances keep rising, look for the member that comes and goes. Otherwise add a
             collector to the group.
 
       - alert: MillpondConfigurationRefused

@@ -156,6 +156,6 @@ fn send_takes_a_directory_and_names_what_goes_wrong() {
     assert_eq!(collector.run("cat out"), "a\nb\n");
     assert!(
         failure(&collector, &command).contains("Is the collector running")
-            && failure(&collector, "status").contains("no collector runs")
+            && failure(&collector, "status").contains("no agent runs")
     );
 }

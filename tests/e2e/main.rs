@@ -3,7 +3,9 @@
 mod accounts;
 mod commands;
 mod delivery;
+mod guides;
 mod import;
+mod init;
 mod interceptors;
 mod isolation;
 mod listeners;
@@ -13,6 +15,7 @@ mod merging;
 mod operation;
 mod parquet;
 mod partitions;
+mod reference;
 mod rejects;
 mod replies;
 mod retention;

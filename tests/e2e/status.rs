@@ -153,13 +153,13 @@ fn the_manual_lists_each_metric_with_its_help_text() {
     collector.configure(&crate::support::usual(collector.port, "file", &path));
     collector.start();
     let (_, text) = crate::support::http(collector.monitor, "GET /prometheus", "").unwrap();
-    let manual = std::fs::read_to_string(crate::support::repository("docs/metrics.md")).unwrap();
+    let manual = std::fs::read_to_string(crate::support::repository("docs/reference/metrics.md")).unwrap();
     let served: Vec<_> =
         text.lines().filter_map(|line| line.strip_prefix("# HELP millpond_")?.split_once(' ')).collect();
     assert!(served.len() > 50);
     for (name, help) in served {
         let is_its_row = |row: &str| row.starts_with(&format!("| `millpond_{name}`")) && row.contains(help);
-        assert!(manual.lines().any(is_its_row), "docs/metrics.md lacks millpond_{name}: {help}");
+        assert!(manual.lines().any(is_its_row), "docs/reference/metrics.md lacks millpond_{name}: {help}");
     }
 }
 

@@ -127,60 +127,6 @@ fn the_readers_of_hive_2_and_3_read_every_type() {
     }
 }
 
-/// The statements are those of `docs/kafka.md`.
-#[cfg(feature = "kafka")]
-#[test]
-#[ignore = "needs Java: tests/second-tier"]
-fn the_kafka_guide_leads_from_a_topic_to_a_query() {
-    use crate::support::kafka::{Broker, record};
-    use crate::support::repository;
-
-    let hdfs = Hdfs::new(1, 1).up("");
-    let metastore = Metastore::for_hive(&hdfs);
-    let broker = Broker::new().up("", "");
-    let mut hive = Hive::start(Some(&metastore));
-    let here = |file: &str| {
-        std::fs::read_to_string(repository(file))
-            .unwrap()
-            .replace("hdfs://namenode", &hdfs.url())
-            .replace("hive:9083", &format!("127.0.0.1:{}", metastore.port))
-            .replace("broker1:9092,broker2:9092", &broker.address)
-            .replace("/var/lib/millpond", ".")
-    };
-    let guide = here("docs/kafka.md");
-    let statements: Vec<_> = guide.split("```sql\n").skip(1).filter_map(|block| block.split("```").next()).collect();
-    hive.run("CREATE DATABASE logs");
-    hive.run(statements[0]);
-
-    broker.create("clicks", 2);
-    let producer = broker.producer("clicks");
-    let bodies = [
-        r#"{"id":1,"at":"2024-03-05T07:08:09Z","page":"/"}"#,
-        r#"{"id":2,"at":1709622490000,"page":"/","campaign":"spring"}"#,
-        r#"{"id":3,"at":"2024-03-05 15:08:11","page":"/cart"}"#,
-    ];
-    producer.send(bodies.map(record));
-    let mut collector = hdfs.collector();
-    collector.variables.push(("TZ", "Asia/Shanghai".into()));
-    let haste = ["partition.delay=0", "partition.quiet=2", "hdfs.rollInterval=1"];
-    let haste = haste.map(|key| format!("a1.sinks.warehouse.{key}\n")).concat();
-    std::fs::write(collector.path("flume.conf"), here("examples/kafka-to-hive.conf") + &haste).unwrap();
-    let report = collector.run("check -f flume.conf --connect");
-    assert!(report.contains("0 error(s), 0 warning(s)"), "{report}");
-    collector.start();
-    wait_for("the partition", || hive.run("SHOW PARTITIONS logs.clicks") == ["ds=2024-03-05/hour=07"]);
-    assert_eq!(hive.run(statements[1]), ["/\t2", "/cart\t1"]);
-    let mut rows = hive.run("SELECT id, `at`, `_rest` FROM logs.clicks");
-    rows.sort();
-    let expected = [
-        "1\t2024-03-05 15:08:09\tNULL",
-        "2\t2024-03-05 15:08:10\t{\"campaign\":\"spring\"}",
-        "3\t2024-03-05 15:08:11\tNULL",
-    ];
-    assert_eq!(rows, expected);
-    assert!(collector.run("status").contains("nothing needs a person"));
-}
-
 /// Standard output, whether or not the command succeeds.
 fn printed(collector: &Collector, arguments: &str) -> String {
     String::from_utf8(collector.command(arguments).output().unwrap().stdout).unwrap()

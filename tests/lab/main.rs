@@ -5,6 +5,7 @@ mod durability;
 mod edge;
 mod faults;
 mod fleet;
+mod guides;
 mod hadoop;
 mod hive;
 #[cfg(feature = "kafka")]
@@ -12,6 +13,8 @@ mod kafka;
 #[cfg(feature = "kafka")]
 mod kafka_troubles;
 mod merging;
+#[cfg(feature = "kafka")]
+mod package;
 mod parquet;
 mod partitions;
 #[cfg(feature = "kafka")]

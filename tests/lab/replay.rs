@@ -19,7 +19,7 @@ const KEYS: &str = "r.interceptors=s; r.interceptors.s.type=script; r.intercepto
                     k.partition.lateRollInterval=1;";
 /// It spoils every event, and rejects those that end in 7. Both scripts reject those that end in 99.
 const BUGGY: &str = r#"if body.ends_with("7") || body.ends_with("99") { reject("no") } body = "bad " + body;"#;
-const MENDED: &str = r#"if body.ends_with("99") { reject("no") }"#;
+const FIXED: &str = r#"if body.ends_with("99") { reject("no") }"#;
 
 fn time(ms: i64) -> String {
     chrono::DateTime::from_timestamp_millis(ms).unwrap().to_rfc3339_opts(chrono::SecondsFormat::Secs, true)
@@ -38,17 +38,17 @@ fn manifest(collector: &Collector, directory: &str) -> serde_json::Value {
 
 #[test]
 #[ignore = "needs Java and MinIO: tests/second-tier"]
-fn a_replay_mends_a_bug_in_a_script_beside_a_running_collector() {
+fn a_replay_repairs_a_bug_in_a_script_beside_a_running_collector() {
     let broker = Broker::new().up("", "");
     let s3 = S3::up();
     let on_disk = Collector::new();
     let path = local(&on_disk, "out");
-    mend(&broker, on_disk, "disk", &path);
-    mend(&broker, s3.collector(""), "s3", "s3a://lab/out");
+    repair(&broker, on_disk, "disk", &path);
+    repair(&broker, s3.collector(""), "s3", "s3a://lab/out");
     assert!(s3.unfinished_parts().is_empty());
 
     let collector = Collector::new();
-    std::fs::write(collector.path("s.rhai"), MENDED).unwrap();
+    std::fs::write(collector.path("s.rhai"), FIXED).unwrap();
     let start_ms = (now_ms() / HOUR_MS - 5) * HOUR_MS;
     let replay = format!("replay -f flume.conf --from {} --to {}", time(start_ms), time(start_ms + HOUR_MS));
     broker.create_with("compacted", 1, &[["cleanup.policy", "compact"]]);
@@ -69,7 +69,7 @@ fn a_replay_mends_a_bug_in_a_script_beside_a_running_collector() {
 }
 
 /// Three hours get 300 events each, and the middle one is replayed while late records come for it.
-fn mend(broker: &Broker, mut collector: Collector, topic: &str, root: &str) {
+fn repair(broker: &Broker, mut collector: Collector, topic: &str, root: &str) {
     broker.create(topic, 2);
     let producer = broker.producer(topic);
     let first_ms = (now_ms() / HOUR_MS - 5) * HOUR_MS;
@@ -89,7 +89,7 @@ fn mend(broker: &Broker, mut collector: Collector, topic: &str, root: &str) {
     collector.configure(&(reading(broker, topic, "file", &format!("{root}/%Y%m%d%H")) + KEYS + &group));
     collector.start();
     wait_for("the manifests", || (0..3).all(|hour| manifest(&collector, &directory(hour))["rejected_events"] == 33));
-    std::fs::write(collector.path("s.rhai"), MENDED).unwrap();
+    std::fs::write(collector.path("s.rhai"), FIXED).unwrap();
     collector.signal(Signal::HUP);
     collector.wait_for_log("the configuration is reloaded");
 
@@ -145,14 +145,14 @@ fn mend(broker: &Broker, mut collector: Collector, topic: &str, root: &str) {
     assert!(done.status.success(), "{done:?}");
     let expected = Vec::from_iter((300..600).filter(|number| number % 100 != 99).chain(late));
     wait_for("the late records", || manifest(&collector, &directory(1))["events"] == expected.len());
-    let assert_mended = || {
+    let assert_repaired = || {
         let mut numbers = Vec::from_iter(lines(1).iter().map(|line| line.parse::<i64>().unwrap()));
         numbers.sort_unstable();
         assert_eq!(numbers, expected);
         let verdict = manifest(&collector, &directory(1));
         assert!(verdict["ok"] == true && verdict["rejected_events"] == 3 && verdict["gone_files"] == 0, "{verdict}");
     };
-    assert_mended();
+    assert_repaired();
     assert!([0, 2].into_iter().flat_map(lines).filter(|line| line.starts_with("bad ")).count() == 2 * 267);
     wait_for("the old rejects to be retired", || collector.run("rejects --json").contains(r#""events":66"#));
     let copies = files_in(collector.home.path()).into_iter().find(|path| path.ends_with("replaced-by-replay.jsonl"));

@@ -1,4 +1,4 @@
-//! The steps of `docs/switching.md`, on real Flume.
+//! The steps of `docs/guides/switching.md`, on real Flume.
 
 use std::process::Command;
 use std::time::Duration;

@@ -9,7 +9,7 @@ use crate::support::{now_ms, repository, usual, wait_for};
 const HOUR_MS: i64 = 3_600_000;
 const TABLES: [&str; 2] = ["clicks", "orders"];
 
-/// It runs the configuration that `docs/partitions.md` follows.
+/// It runs `examples/hive-partitions.conf`.
 #[test]
 #[ignore = "needs Java: tests/second-tier"]
 fn two_collectors_that_are_killed_in_turn_fill_an_hourly_warehouse() {

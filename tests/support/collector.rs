@@ -43,7 +43,8 @@ impl Collector {
         std::fs::write(self.path("flume.conf"), properties(short)).unwrap();
     }
 
-    fn prepare(&self, program: &Path) -> Command {
+    /// A command with the home, the working directory and the variables of this collector.
+    pub fn prepare(&self, program: &Path) -> Command {
         let mut command = Command::new(program);
         command
             .env_clear()

@@ -3,6 +3,7 @@
 
 pub mod collector;
 pub mod flume_log;
+pub mod guide;
 pub mod hdfs;
 pub mod hive;
 pub mod java;

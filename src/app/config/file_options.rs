@@ -69,7 +69,7 @@ impl Clock {
 }
 
 pub fn template(section: &Section, key: &str, text: &str) -> Option<Template> {
-    let template = section.parsed(key, Template::parse(text), "docs/configuration.md lists the escapes")?;
+    let template = section.parsed(key, Template::parse(text), "docs/reference/sinks.md lists the escapes")?;
     if let Some(letter) = template.dropped.first() {
         section.warn(
             key,

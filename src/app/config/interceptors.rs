@@ -121,7 +121,7 @@ fn script(section: &Section, context: &Context) -> Option<Script> {
         line: error.line,
         text: error.line.and_then(|line| text.lines().nth(line - 1)).map(|line| line.chars().take(200).collect()),
         message: error.to_string(),
-        remedy: "Correct the script. docs/interceptors.md says what it can use".to_owned(),
+        remedy: "Correct the script. docs/reference/interceptors.md says what it can use".to_owned(),
     });
     compiled.map_err(|finding| section.add(finding)).ok()
 }

@@ -32,7 +32,7 @@ pub fn read(section: &Section, context: &Context, client: &mut ClientSettings) {
                 keys.error(
                     key,
                     format!("{group}.{key} has no counterpart here"),
-                    "Remove it. docs/kafka.md lists the keys",
+                    "Remove it. docs/reference/kafka.md lists the keys",
                 );
             } else {
                 keys.warn(

@@ -99,7 +99,7 @@ pub fn http(section: &Section, context: &Context) -> Option<http::Settings> {
     }
     if let Some(key) = section.child("SslContextFactory").keys().first() {
         section.child("SslContextFactory").accept_all();
-        let remedy = "Use keystore, client-auth, truststore and the other TLS keys in docs/configuration.md";
+        let remedy = "Use keystore, client-auth, truststore and the other TLS keys in docs/reference/sources.md";
         section.error(
             &format!("SslContextFactory.{key}"),
             "Millpond has no Jetty, so it cannot honour this key",

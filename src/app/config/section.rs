@@ -43,6 +43,11 @@ impl Table {
         self.entries.range(prefix.clone()..).map_while(move |(key, entry)| Some((key.strip_prefix(&prefix)?, entry)))
     }
 
+    #[cfg(test)]
+    pub fn asked(&self) -> BTreeSet<String> {
+        self.asked.borrow().clone()
+    }
+
     /// Returns all findings, and adds one for each key that no reader has asked for.
     pub fn finish(self, agent: &str) -> Vec<Finding> {
         let asked = self.asked.take();
@@ -66,19 +71,19 @@ impl Table {
                         )
                     } else {
                         let remedy = meant(key, known)
-                            .map_or("Remove it; docs/configuration.md lists the keys".to_owned(), |key| {
+                            .map_or("Remove it; the pages in docs/reference list the keys".to_owned(), |key| {
                                 format!("Did you mean {component}{key}?")
                             });
                         (format!("{key} is not a key that {name} uses, so it has no effect"), remedy)
                     }
                 }
                 _ => {
-                    let mended = KINDS
+                    let repaired = KINDS
                         .iter()
                         .filter(|_| parts.len() > 1)
                         .map(|kind| [&[agent, kind], &parts[2..]].concat().join("."));
                     let meant =
-                        asked.iter().cloned().chain(mended).filter(|known| *known != entry.key).filter(|known| {
+                        asked.iter().cloned().chain(repaired).filter(|known| *known != entry.key).filter(|known| {
                             strsim::osa_distance(&known.to_lowercase(), &entry.key.to_lowercase()) <= 2
                         });
                     let remedy = meant

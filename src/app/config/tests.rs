@@ -1,3 +1,5 @@
+mod reference;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 
