@@ -1,6 +1,6 @@
 //! Millpond replaces the collector tier of Apache Flume: Avro sources, channels and HDFS sinks.
 //!
-//! The product is the `millpond` command, and [`main`] is all that this library offers. `docs/architecture.md` maps
+//! The product is the `millpond` command, and [`main`] is all that this library offers. `docs/maintainers/architecture.md` maps
 //! the modules, and `tests/layout.rs` checks that each imports only from those below it.
 
 mod app;

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::io::{self, BufRead};
 
 use super::avro_codec::AvroCodec;
-
 use super::block::Block;
 use super::input::{avro_bytes, avro_long, read_array};
 use crate::base::avro;

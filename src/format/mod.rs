@@ -211,7 +211,7 @@ impl Layout {
         let mut draft = Draft::default();
         // `check` has seen that the event loads.
         let _ = draft.load(event);
-        draft.mend_text();
+        draft.repair_text();
         if self.from_file_channel {
             draft.order_as(JavaMap::DEFAULT);
         }

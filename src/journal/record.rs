@@ -1,4 +1,4 @@
-//! One batch as a segment stores it. `docs/formats.md` gives the layout.
+//! One batch as a segment stores it. `docs/maintainers/formats.md` gives the layout.
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -66,7 +66,7 @@ enum Leadership {
     SoleLeader,
 }
 
-/// Something that Millpond keeps trying, and that a person may have to mend.
+/// Something that Millpond keeps trying, and that a person may have to repair.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Failure {
     pub step: Step,

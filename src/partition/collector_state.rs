@@ -11,7 +11,7 @@ pub const VERSION: u32 = 2;
 /// The version in the state files of formats 1 and 2.
 const EARLIER_VERSION: u32 = 1;
 
-/// Stored as JSON; `docs/formats.md` describes it. Times are milliseconds since 1970.
+/// Stored as JSON; `docs/maintainers/formats.md` describes it. Times are milliseconds since 1970.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CollectorState {

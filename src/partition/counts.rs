@@ -17,7 +17,7 @@ const VERSION: u32 = 1;
 pub const ENDING: &str = ".counts";
 const MAX_BYTES: usize = 128 * MIB;
 
-/// Stored as JSON; `docs/formats.md` describes it.
+/// Stored as JSON; `docs/maintainers/formats.md` describes it.
 #[derive(Serialize, Deserialize)]
 pub struct Published {
     version: u32,

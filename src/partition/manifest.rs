@@ -17,7 +17,7 @@ use crate::store::{Kind, Result, Store};
 pub const VERSION: u32 = 1;
 pub const MAX_BYTES: usize = 256 * MIB;
 
-/// `docs/partitions.md` describes it.
+/// `docs/reference/partitions.md` describes it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Manifest {
     pub version: u32,

@@ -2,7 +2,7 @@
 //!
 //! The `tracker` follows one path on this collector. With markers, `agreement` lets it set a barrier only when all
 //! collectors are ready, and `announce` takes each complete directory through its `actions`. What is decided is in
-//! `readiness`, `senders`, `holds`, `fleet`, `arrivals` and `rejects`, which do no I/O. `docs/architecture.md` has the
+//! `readiness`, `senders`, `holds`, `fleet`, `arrivals` and `rejects`, which do no I/O. `docs/maintainers/architecture.md` has the
 //! protocol as one table.
 //!
 //! `merging` and `retention` keep the table afterwards. Only they touch a file of events, and only a finished one. The rest

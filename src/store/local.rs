@@ -44,7 +44,7 @@ async fn run<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 's
             }
             ErrorKind::QuotaExceeded | ErrorKind::StorageFull => (Kind::Directory, ". Free some space"),
             _ if error.raw_os_error() == Some(rustix::io::Errno::LOOP.raw_os_error()) => {
-                (Kind::Directory, ". Mend the link")
+                (Kind::Directory, ". Fix the link")
             }
             _ => return Error::in_doubt(Kind::File, format!("{error}. Check the disk")),
         };

@@ -201,7 +201,7 @@ impl Files {
         if overwrite && self.is_doubled(to).await? {
             let message = format!(
                 "{to} could not be replaced, and exists twice now: a Router spreads its directory over several name \
-                 services. A data file is mended at the next try. A partition.stateDir must be on a mount with one \
+                 services. A data file is repaired at the next try. A partition.stateDir must be on a mount with one \
                  destination"
             );
             return Err(Error::refused(Kind::File, message));

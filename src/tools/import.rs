@@ -97,7 +97,7 @@ impl Job<'_> {
             self.report(&summary, "are now in")?;
         }
         self.files.move_aside(SUFFIX).context(
-            "the events are in the journal, but Flume's files are not all moved aside. Mend that, and run this again",
+            "the events are in the journal, but Flume's files are not all moved aside. Fix that, and run this again",
         )?;
         import::end(&*self.env.disk, &self.settings.dir)?;
         self.runtime.block_on(channel.close());

@@ -177,7 +177,7 @@ fn carry_out(runtime: &'static Runtime, path: &MarkedPath, plan: &Plan, recounts
     let mut counts = PeriodCounts::new(0);
     for found in &plan.to_mark {
         let url = path.sink.store.url(&found.directory);
-        let not_done = || format!("{url} is not done. Mend the cause, and mark it with --again");
+        let not_done = || format!("{url} is not done. Fix the cause, and mark it with --again");
         let actions = path.actions(found);
         if recounts {
             count_by_reading(runtime, path.sink, &actions, &mut counts).with_context(not_done)?;

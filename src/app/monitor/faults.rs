@@ -1,4 +1,4 @@
-//! Everything in a report that needs a person. `docs/operations.md` says what to do about each kind.
+//! Everything in a report that needs a person. `docs/reference/faults.md` says what to do about each kind.
 //!
 //! Every lasting error in the log has a fault here, and so has every limit that drops or skips something. These have none:
 //!
@@ -240,7 +240,10 @@ fn channel(channel: &ChannelStatus, sinks: &[SinkStatus]) -> Vec<Fault> {
     let stuck: Vec<_> = channel.files.iter().filter_map(|file| Some((&file.path, file.error.as_ref()?))).collect();
     let mut faults = Vec::new();
     if channel.full {
-        faults.push(fault("FULL", format!("channel {name} admits no batch. Mend its sinks, or raise its limits")));
+        faults.push(fault(
+            "FULL",
+            format!("channel {name} is full, and refuses new events. Fix its sinks, or raise its capacity"),
+        ));
     }
     if let Some(error) = &channel.disk_error {
         faults.push(fault("DISK", format!("channel {name}: {error}")));
@@ -437,7 +440,7 @@ fn markers(view: &partition::View) -> Vec<Fault> {
         faults.push(fault("FUTURE TIMES", format!("{path} gets events dated {}. {remedy}", time::show(ms))));
     }
     if let Some(watermark) = view.watermark.filter(|_| view.is_ahead_of_clock) {
-        let remedy = "Correct the clock, and see \"A clock was ahead\" in docs/operations.md";
+        let remedy = "Correct the clock, and see \"A clock was ahead\" in docs/reference/faults.md";
         let text =
             format!("{path} counts as complete up to {}, so all its events are late. {remedy}", time::show(watermark));
         faults.push(fault("WATERMARK AHEAD", text));

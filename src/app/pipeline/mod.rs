@@ -59,7 +59,7 @@ enum Unopened {
     Missing,
     #[error("{} is a copy of it, and delivers the same events. Delete it and send SIGHUP", .0.display())]
     Copied(PathBuf),
-    #[error("{0}. Mend it and send SIGHUP, or give it up by deleting its files")]
+    #[error("{0}. Fix it and send SIGHUP, or give it up by deleting its files")]
     Other(#[from] io::Error),
 }
 

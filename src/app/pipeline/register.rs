@@ -11,7 +11,7 @@ use crate::base::disk::{Directory, Disk};
 
 const FILE: &str = "journals.json";
 
-/// Stored as JSON; `docs/formats.md` describes it.
+/// Stored as JSON; `docs/maintainers/formats.md` describes it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Content {
     pub owner: Owner,
@@ -136,7 +136,7 @@ impl Remembered {
 
 fn cannot_keep(error: &io::Error) -> String {
     let text = format!(
-        "the list of this collector's journals cannot be kept, so a change of channels may strand events: {error}. Mend that, or name another directory with --state-dir"
+        "the list of this collector's journals cannot be kept, so a change of channels may strand events: {error}. Fix that, or name another directory with --state-dir"
     );
     tracing::error!("{text}");
     text

@@ -44,7 +44,7 @@ pub async fn ensure_they_allow(path: &ReplayedPath<'_>, times: &Range<i64>) -> R
             path.sink.path()
         );
     }
-    // A directory that is held for its rejects is no obstacle, as a replay is one way to mend it.
+    // A directory that is held for its rejects is no obstacle, as a replay is one way to repair it.
     if members.iter().any(|one| one.closed() < Some(times.end))
         && let Verdict::Waiting(why) = partition::judge(times.end, now_ms, &members)
     {

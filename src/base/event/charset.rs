@@ -94,7 +94,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_cut_is_mended_and_no_other_encoding_is_taken_for_one() {
+    fn only_a_cut_is_repaired_and_no_other_encoding_is_taken_for_one() {
         assert_eq!(utf8_perhaps_cut(b"ok \xf0\x9f").unwrap(), "ok \u{fffd}");
         assert_eq!(utf8_perhaps_cut(b"\xe9\xa1\xb5\xe9...").unwrap(), "页\u{fffd}...");
         for other in [&b"caf\xe9"[..], b"\xd2\xb3\xc3\xe6", b"\xf0\x9f and more", b"\xff"] {

@@ -76,10 +76,10 @@ impl<'a> Draft<'a> {
     }
 
     /// Replaces bytes that are not UTF-8, as Java does when it decodes a header.
-    pub fn mend_text(&mut self) {
+    pub fn repair_text(&mut self) {
         for text in self.headers.iter_mut().flat_map(|(key, value)| [key, value]) {
-            if let Cow::Owned(mended) = String::from_utf8_lossy(text) {
-                *text = Cow::Owned(mended.into_bytes());
+            if let Cow::Owned(repaired) = String::from_utf8_lossy(text) {
+                *text = Cow::Owned(repaired.into_bytes());
             }
         }
     }

@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 use regex::{Captures, Regex};
 
-pub use super::json_mend::put_escaped;
+pub use super::json_repair::put_escaped;
 
 /// The most members of one object. The limit bounds the memory that a few bytes can claim.
 const MAX_MEMBERS: usize = 1_000_000;
@@ -71,9 +71,9 @@ pub fn text(body: &[u8]) -> Result<&str, BadJson> {
 
 /// For a body that has failed to be read, for the reason `why`: a text to try instead.
 #[cold]
-pub fn mended(body: &[u8], why: BadJson) -> Result<String, BadJson> {
-    let may_be_mended = matches!(why.flaw, Flaw::Malformed | Flaw::NotUtf8);
-    may_be_mended.then(|| super::json_mend::mend(body)).flatten().ok_or(why)
+pub fn repaired(body: &[u8], why: BadJson) -> Result<String, BadJson> {
+    let may_be_repaired = matches!(why.flaw, Flaw::Malformed | Flaw::NotUtf8);
+    may_be_repaired.then(|| super::json_repair::repair(body)).flatten().ok_or(why)
 }
 
 /// Names match in any letter case. Of several that do, the exact spelling wins, and then the last.

@@ -1,7 +1,7 @@
 //! Finds one field in a body that is meant to be JSON.
 //!
 //! It finds what [`JsonObject`] would, and mostly without a parse: values are passed over by their outline, and never
-//! checked. So it also finds a field in a line that is cut short, or has a flaw that cannot be mended.
+//! checked. So it also finds a field in a line that is cut short, or has a flaw that cannot be repaired.
 
 use std::borrow::Cow;
 

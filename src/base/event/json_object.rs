@@ -8,7 +8,7 @@ use super::json::{self, BadJson};
 /// A JSON object as places in an event's body. Its methods take the body that it was parsed from.
 pub struct JsonObject {
     /// It stands in for a body that is not valid as it is.
-    mended: Option<String>,
+    repaired: Option<String>,
     members: Vec<Member>,
 }
 
@@ -21,17 +21,17 @@ struct Member {
 impl JsonObject {
     pub fn parse(body: &[u8]) -> Result<Self, BadJson> {
         let why = match json::text(body).and_then(|text| members(text, body)) {
-            Ok(members) => return Ok(Self { mended: None, members }),
+            Ok(members) => return Ok(Self { repaired: None, members }),
             Err(why) => why,
         };
-        let mended = json::mended(body, why)?;
-        Ok(Self { members: members(&mended, mended.as_bytes()).map_err(|_| why)?, mended: Some(mended) })
+        let repaired = json::repaired(body, why)?;
+        Ok(Self { members: members(&repaired, repaired.as_bytes()).map_err(|_| why)?, repaired: Some(repaired) })
     }
 
     /// The text of a string, or any other value but null as it is written. `path` is names joined by dots, each of which is
     /// matched as for a Parquet column.
     pub fn field<'a>(&'a self, body: &'a [u8], path: &str) -> Option<Cow<'a, str>> {
-        find(&self.members, self.mended.as_ref().map_or(body, String::as_bytes), path)
+        find(&self.members, self.repaired.as_ref().map_or(body, String::as_bytes), path)
     }
 }
 

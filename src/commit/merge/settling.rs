@@ -35,7 +35,7 @@ const KEPT: &str = ".millpond-replaced-";
 const TAKEN: &str = ".millpond-taken-";
 pub const PLAN_VERSION: u32 = 1;
 
-/// Stored as JSON; `docs/formats.md` describes it.
+/// Stored as JSON; `docs/maintainers/formats.md` describes it.
 #[derive(Serialize, Deserialize)]
 pub struct Plan {
     pub version: u32,

@@ -219,8 +219,8 @@ pub(super) fn with_json_members<T>(body: &[u8], visit: impl FnOnce(&[Member]) ->
         Flaw::NotUtf8 => Misfit::Charset { charset: "UTF-8", start: excerpt(body) },
         _ => Misfit::NotJson { why, start: excerpt(body) },
     };
-    let mended = json::mended(body, why).map_err(misfit)?;
-    Ok(visit(&json_members(&mended).map_err(misfit)?))
+    let repaired = json::repaired(body, why).map_err(misfit)?;
+    Ok(visit(&json_members(&repaired).map_err(misfit)?))
 }
 
 pub(super) fn header<'a>(event: Event<'a>, name: &str) -> Option<&'a [u8]> {

@@ -1,4 +1,4 @@
-//! What scripts can call besides Rhai's standard library. `docs/interceptors.md` lists it.
+//! What scripts can call besides Rhai's standard library. `docs/reference/interceptors.md` lists it.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;

@@ -49,7 +49,9 @@ pub fn is_valid(body: &[u8]) -> Fallible<bool> {
 fn read<T>(body: &[u8], whole: impl Fn(&str) -> Result<T, Unreadable>) -> Fallible<Result<T, BadJson>> {
     let body = confluent::unframed(body);
     let result = match json::text(body).map_err(Unreadable::from).and_then(&whole) {
-        Err(Unreadable::Syntax(why)) => json::mended(body, why).map_err(Unreadable::from).and_then(|text| whole(&text)),
+        Err(Unreadable::Syntax(why)) => {
+            json::repaired(body, why).map_err(Unreadable::from).and_then(|text| whole(&text))
+        }
         result => result,
     };
     match result {

@@ -100,7 +100,7 @@ impl Destination {
         })
     }
 
-    /// What the operator has chosen can be mended, so its events wait. What an event has chosen must stop no other.
+    /// What the operator has chosen can be repaired, so its events wait. What an event has chosen must stop no other.
     fn outcome(&self, event: Event, Unsent { blame, why }: Unsent) -> Outcome {
         let has = |name: &Option<String>| name.as_ref().is_some_and(|name| event.header(name.as_bytes()).is_some());
         let chose_topic = has(&self.topic_header) || self.topic.headers().next().is_some();

@@ -1,6 +1,6 @@
 //! What two Millponds tell each other in the metadata of a call and of its reply. Flume ignores that metadata.
 //!
-//! Each note is JSON, under the key `millpond`. `docs/formats.md` describes the fields.
+//! Each note is JSON, under the key `millpond`. `docs/maintainers/formats.md` describes the fields.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

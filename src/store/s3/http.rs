@@ -1,4 +1,4 @@
-//! The HTTP layer under `object_store`. It mends the answers that `object_store` would misread, and signs the requests that
+//! The HTTP layer under `object_store`. It repairs the answers that `object_store` would misread, and signs the requests that
 //! `object_store` cannot make.
 
 use std::sync::Arc;

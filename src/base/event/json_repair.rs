@@ -1,14 +1,14 @@
 //! Makes valid JSON of what real programs write instead, wherever that has only one meaning.
 //!
 //! nginx writes `\x22`, a bare `-` and `000`, Python writes `NaN`, and many write a raw tab or cut a text inside an emoji.
-//! An escape such as `\d` is not mended: its writer escapes nothing, so a `\n` beside it may be no newline either.
+//! An escape such as `\d` is not repaired: its writer escapes nothing, so a `\n` beside it may be no newline either.
 
 use std::fmt::Write;
 
 use super::charset::utf8_perhaps_cut;
 
 /// `None` if the text is no object or array, or has another flaw. The result has yet to be checked.
-pub fn mend(body: &[u8]) -> Option<String> {
+pub fn repair(body: &[u8]) -> Option<String> {
     let mut rest = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii_start();
     if !matches!(rest.first()?, b'{' | b'[') {
         return None;
@@ -124,8 +124,8 @@ mod tests {
             (br#""it's \u00e9""#, r#""it's é""#),
         ];
         for (written, meant) in written_and_meant {
-            let mended = mend(&[b"{\"a\":", written, b"}"].concat()).unwrap();
-            assert_eq!(value(&mended).unwrap(), value(&format!("{{\"a\":{meant}}}")).unwrap());
+            let repaired = repair(&[b"{\"a\":", written, b"}"].concat()).unwrap();
+            assert_eq!(value(&repaired).unwrap(), value(&format!("{{\"a\":{meant}}}")).unwrap());
         }
     }
 
@@ -140,8 +140,8 @@ mod tests {
             b"word",
             b"1 2",
         ] {
-            let mended = mend(&[b"{\"a\":", written, b"}"].concat());
-            assert_eq!(mended.as_deref().and_then(value), None, "{}", String::from_utf8_lossy(written));
+            let repaired = repair(&[b"{\"a\":", written, b"}"].concat());
+            assert_eq!(repaired.as_deref().and_then(value), None, "{}", String::from_utf8_lossy(written));
         }
     }
 
@@ -150,9 +150,9 @@ mod tests {
         let sample = r#"{"a": "it's \"é\" \\x41 \n", "l": [0, -1.5e3, true, null, {}], "m": {"k": ":,}"}}"#;
         for mut random in seeds(5000) {
             let body = mutate(&mut random, sample.as_bytes());
-            let mended = mend(&body);
+            let repaired = repair(&body);
             if let Some(meant) = str::from_utf8(&body).ok().and_then(value).filter(|meant| meant.is_object()) {
-                assert_eq!(mended.as_deref().and_then(value), Some(meant));
+                assert_eq!(repaired.as_deref().and_then(value), Some(meant));
             }
         }
     }
