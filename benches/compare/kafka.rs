@@ -19,7 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(120);
 pub struct Topic {
     broker: Broker,
     events: u64,
-    bodies: Vec<Vec<u8>>,
+    workload: Workload,
 }
 
 impl Topic {
@@ -28,8 +28,7 @@ impl Topic {
         broker.quick = false;
         let broker = broker.up("", "");
         [FULL, FLUMES].into_iter().for_each(|name| broker.create(name, PARTITIONS));
-        let bodies = crate::events::batches(workload).flatten().map(|event| event.body).collect();
-        let topic = Self { broker, events, bodies };
+        let topic = Self { broker, events, workload };
         topic.fill(FULL, events);
         assert_eq!(topic.broker.count(FULL) as u64, events);
         topic
@@ -41,9 +40,10 @@ impl Topic {
 
     fn fill(&self, name: &str, events: u64) {
         let producer: BaseProducer = self.broker.client().set("linger.ms", "50").set("acks", "1").create().unwrap();
-        for (index, body) in self.bodies.iter().cycle().take(events as usize).enumerate() {
+        let batches = std::iter::repeat_with(|| crate::events::batches(self.workload)).flatten();
+        for (index, event) in batches.flatten().take(events as usize).enumerate() {
             let partition = (index / 1000) as i32 % PARTITIONS;
-            while producer.send(BaseRecord::<(), _>::to(name).partition(partition).payload(body)).is_err() {
+            while producer.send(BaseRecord::<(), _>::to(name).partition(partition).payload(&event.body)).is_err() {
                 producer.poll(Duration::from_millis(10));
             }
         }

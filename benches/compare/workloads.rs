@@ -167,7 +167,8 @@ pub const ALL: [Workload; 18] = [
         targets: &[Rate(0.6), PeakMib(256.0)],
         buckets: 100,
         json: true,
-        distinct_bytes: 56_000_000,
+        // No record comes twice, which a dictionary would make free.
+        distinct_bytes: usize::MAX,
         settings: "r.interceptors=j i; r.interceptors.j.type=json; r.interceptors.j.headers=logtypename=shop
                    I.type=event_time; I.jsonField=ts; k.partition.marker=_SUCCESS; k.partition.manifest=_manifest.json
                    k.hdfs.fileType=Parquet; k.parquet.schema=shop string, COLUMNS",

@@ -243,7 +243,8 @@ pub const LOCAL_CALLS: usize = 64;
 pub const DNS_LOOKUPS: usize = 16;
 /// Calls to spill files at once, for each channel. A call to a hung disk keeps its thread.
 pub const SPILL_CALLS: usize = 8;
-// With two sources and two channels, a quarter of the threads is still left for the journals.
+// With two sources and two channels, a quarter of the threads is still left for the journals. An append needs one of
+// them to take over the other tasks of its thread.
 const _: () =
     assert!(LOCAL_CALLS + 2 * (DNS_LOOKUPS + SPILL_CALLS) + METASTORE_CALLS_AT_ONCE <= BLOCKING_THREADS / 4 * 3);
 
@@ -287,6 +288,13 @@ pub const SYNC_STARVED: Duration = seconds(30);
 const _: () = assert!(shorter(SINK_TICK, SYNC_AFTER) && shorter(SYNC_AFTER, SEGMENT_STALE));
 /// A file whose store takes this long over one step is not waited for when memory is short.
 pub const FILE_STALLED: Duration = seconds(1);
+/// The same for a file that writes ahead. It writes one piece at a time, so a slow store must soon make it spill.
+pub const PIECE_STALLED: Duration = Duration::from_millis(300);
+/// A file is busy enough to write ahead if it gathers its first piece within this time.
+pub const FIRST_PIECE: Duration = seconds(60);
+/// A file writes ahead only if it is sure to roll within this time. Stores drop old uploads, and one with parts cannot
+/// be renewed.
+pub const LONGEST_WRITING_AHEAD: Duration = seconds(3600);
 /// After this many files have failed in a row, the fault is not with one file.
 pub const FAILURES_BEFORE_PAUSE: u32 = 8;
 // Otherwise a fault of the store would park one directory after the other.
@@ -341,10 +349,10 @@ const _: () = assert!(shorter(LONGEST_CALL, CREATE_IN_DOUBT));
 
 const PART: usize = 8 * MIB;
 pub const ROW_GROUP: usize = 24 * MIB;
-/// A file rolls when its spill has this size.
-pub const LARGEST_SPILL: u64 = 32 << 30;
+/// A file that is safe only at its close rolls at this size.
+pub const LARGEST_FILE: u64 = 32 << 30;
 // S3 takes 10,000 parts.
-const _: () = assert!(LARGEST_SPILL < PART as u64 * 5000);
+const _: () = assert!(LARGEST_FILE < PART as u64 * 5000);
 /// The bytes between two syncs while a spill is written to the store.
 pub const UNSYNCED_SPILL: usize = 8 * MIB;
 /// What is read back from a spill file at once.

@@ -13,4 +13,5 @@ pub mod limits;
 pub mod log;
 pub mod memory;
 pub mod path;
+pub mod process;
 pub mod secrets;

@@ -1,4 +1,4 @@
-//! What a source must offer, and what it is given.
+//! What a source is given: the way into its channels, its counters, and what it remembers of its senders.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;

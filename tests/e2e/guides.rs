@@ -50,7 +50,11 @@ fn upgrade() {
     let fixture = repository("tests/fixtures/format-2/.");
     output(std::process::Command::new("cp").arg("-r").arg(fixture).arg(reader.home.path()));
     let file = format!("flume.conf -Dport={} -Ddelay=0", reader.port);
-    Guide::open("upgrade", reader, &[["/etc/millpond/flume.conf", &file]]).follow();
+    let mut guide = Guide::open("upgrade", reader, &[["/etc/millpond/flume.conf", &file]]);
+    guide.follow();
+    crate::support::wait_for("the backlog", || {
+        guide.reader.run("cat out") == "parked\nfinished 1\nfinished 2\nsynced\n"
+    });
 }
 
 #[test]

@@ -36,7 +36,7 @@ fn names_with_special_characters_stay_text() {
     std::fs::create_dir(collector.path(odd)).unwrap();
     write(&collector, &format!("{odd}/c++(1).log"), "wanted\n");
     write(&collector, &format!("{odd}/c++(1)xlog"), "unwanted\n");
-    let text = output(collector.command("init --to out --from").arg(format!("logs:{odd}/c++(?).log")));
+    let text = output(collector.command("init --to file:out --from").arg(format!("logs:{odd}/c++(?).log")));
     write(&collector, "flume.conf", &text);
     collector.spawn("agent -f flume.conf");
     collector.wait_for_log("reading the ");
@@ -53,6 +53,8 @@ fn what_cannot_be_honoured_is_refused() {
         ("--to out --from logs:/var/*/a.log", "only in the file's name"),
         ("--to out --from logs:/", "is a directory"),
         ("--to out --from avro://4141", "not HOST:PORT"),
+        ("--to collector1:4141", "write avro://"),
+        ("--to out --table db.t", "needs --format"),
         ("--to out/%Y", "above the partitions"),
         ("--to out --format parquet", "--columns or --table"),
         ("--to out --format gzip --columns id", "only Parquet"),

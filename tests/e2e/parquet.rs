@@ -34,6 +34,23 @@ fn an_event_that_does_not_fit_is_rejected_alone_and_the_rest_survives_a_kill() {
 }
 
 #[test]
+fn a_busy_file_gets_its_row_groups_before_its_roll_and_survives_a_kill() {
+    let mut collector =
+        running("file", &format!("{WITHOUT_REST} k.parquet.schema=id int, text string; k.hdfs.rollInterval=3600"));
+    let bodies: Vec<_> = (0..600).map(|id| format!(r#"{{"id":{id},"text":"{}"}}"#, "x".repeat(50_000))).collect();
+    for batch in bodies.chunks(20) {
+        send(collector.port, &Vec::from_iter(batch.iter().map(|body| event(&[], body.as_str()))));
+    }
+    let has_row_group = |file: &std::path::PathBuf| file.metadata().is_ok_and(|metadata| metadata.len() > 100_000);
+    wait_for("the first row group", || files_in(&collector.path("out")).iter().any(has_row_group));
+    assert_eq!(collector.metric("sink_stored_events_total"), 0.0);
+    collector.kill();
+    collector.start();
+    collector.drain();
+    assert!(collector.run("cat out") == bodies.join("\n") + "\n");
+}
+
+#[test]
 fn each_table_has_its_own_schema_and_a_change_starts_a_new_file() {
     let mut collector =
         running("memory", &format!("{WITHOUT_REST} k.parquet.schemaURL=%{{b}}.sql; k.parquet.schemaRefresh=1"));

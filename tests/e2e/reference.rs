@@ -86,13 +86,14 @@ fn each_command_line_in_the_manual_has_only_known_options() {
     let collector = Collector::new();
     let mut lines = BTreeSet::new();
     for page in pages() {
-        lines.extend(find_all(r"(?m)(?:^|`|\$ |\| |-u millpond )millpond ([a-z][^`\n#|]*)", &read(page)));
+        let text = read(page).replace("\\\n", "");
+        lines.extend(find_all(r"(?m)(?:^|`|\$ |\| |-u millpond )millpond ([a-z][^`\n#|]*)", &text));
     }
     assert!(lines.len() > 50);
     for line in lines.iter().filter(|line| !line.starts_with("help")) {
         let help = collector.run(&format!("{} --help", line.split_whitespace().next().unwrap()));
-        let unknown: Vec<_> =
-            find_all(r" (--[\w-]+|-\w)", line).into_iter().filter(|one| !help.contains(one)).collect();
+        let options = r" (--[\w-]+|-\w)";
+        let unknown = &find_all(options, line) - &find_all(options, &help);
         assert!(unknown.is_empty(), "millpond {line}: {unknown:?}");
     }
 }

@@ -84,8 +84,17 @@ fn the_package_is_installed_upgraded_over_a_backlog_and_removed() {
     assert_eq!(unpacked, format!("millpond {}\n", env!("CARGO_PKG_VERSION")));
 
     let machine = Machine::new();
+    // systemd does not run here. These stand-ins note what the package's scripts ask of it.
+    machine.run(
+        r#"mkdir -p /run/systemd/system
+        for program in systemctl deb-systemd-invoke; do
+            printf '#!/bin/sh\necho "$*" >>/run/asked\n' >/usr/bin/$program
+        done"#,
+    );
+    let asked = || machine.run("touch /run/asked; grep millpond /run/asked | grep -E 'start|stop' || :; rm /run/asked");
     let install = format!("dpkg --force-confold --install {}", deb.display());
     machine.run(&install);
+    assert_eq!(asked(), "");
     let contents = machine.run("dpkg --listfiles millpond");
     for file in ["man1/millpond.1.gz", "man1/millpond-status.1.gz", "completions/millpond", "docs/guides/on-call.md"] {
         assert!(contents.contains(file), "{file}");
@@ -107,6 +116,7 @@ fn the_package_is_installed_upgraded_over_a_backlog_and_removed() {
 
     // dpkg takes the steps of an upgrade also when the version stays the same.
     machine.run(&install);
+    assert_eq!(asked(), "try-restart millpond.service\n");
     assert!(service.terminate().success() && !listens(port));
     hdfs.web("PUT", "/events", "SETOWNER&owner=millpond");
     let mut service = machine.start_service();
@@ -118,5 +128,6 @@ fn the_package_is_installed_upgraded_over_a_backlog_and_removed() {
     let before = data();
     assert!(before.contains("ledger.a"));
     machine.run("dpkg --purge millpond; test ! -e /usr/bin/millpond; test ! -e /etc/millpond/flume.conf");
+    assert_eq!(asked(), "stop millpond.service\n");
     assert_eq!(data(), before);
 }

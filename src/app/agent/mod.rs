@@ -10,7 +10,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::Instant;
@@ -37,7 +36,7 @@ pub async fn run(options: Options) -> Result<()> {
     let hangup = signal(SignalKind::hangup())?;
     let files = options.origin.read()?;
     let agent = load(&files, options.name.as_deref(), &options.context)?;
-    let sizes = Sizes::for_descriptors(raise_descriptor_limit());
+    let sizes = Sizes::for_descriptors(crate::base::process::raise_descriptor_limit());
     let env = Env::real(sizes);
     let services = Services::real(options.context.hadoop.clone());
     let tmpfs = RealTmpfs(options.runtime_dir.clone().unwrap_or_else(|| "/dev/shm".into()));
@@ -125,7 +124,7 @@ async fn serve(
     let mut draining = false;
     loop {
         tokio::select! {
-                        () = monitor.drain.cancelled(), if drain_asked.is_none() => drain_asked = Some(Instant::now()),
+                                    () = monitor.drain.cancelled(), if drain_asked.is_none() => drain_asked = Some(Instant::now()),
             () = tokio::time::sleep(Duration::from_millis(if drain_asked.is_some() { 20 } else { 1000 })) => {
                 if pipeline.tidy().await && draining {
                     return;
@@ -216,11 +215,4 @@ fn load(files: &[config::File], name: Option<&str>, context: &Context) -> Result
         first.message,
         options.join(" ")
     ))
-}
-
-/// Returns the new limit.
-pub(super) fn raise_descriptor_limit() -> u32 {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok()).unwrap_or(u32::MAX)
 }

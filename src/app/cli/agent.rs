@@ -10,7 +10,7 @@ use tracing_subscriber::filter::LevelFilter;
 use super::check;
 use super::launch::{Configuration, StrayWords};
 use crate::app::agent::{self, Options, Origin};
-use crate::base::log;
+use crate::base::{log, process};
 
 /// System properties that Millpond acts on, by their start.
 const HONOURED: [&str; 12] = [
@@ -87,7 +87,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let stray_words = args.stray.warning(&args.configuration)?;
     // This must come before flume-env.sh is run, as glibc never sees the variables that it sets.
-    share_one_arena();
+    process::share_one_arena();
     let context = args.configuration.context()?;
     let java_level =
         context.properties.get("flume.root.logger").and_then(|logger| logger.split(',').next()?.parse().ok());
@@ -115,16 +115,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
         },
     );
     Ok(result.inspect_err(|error| tracing::error!("{error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS))
-}
-
-/// glibc gives each thread an arena that stays as large as it ever was. Buffers move between threads, so each arena
-/// would grow towards the whole budget.
-pub(super) fn share_one_arena() {
-    #[cfg(target_env = "gnu")]
-    if std::env::var_os("MALLOC_ARENA_MAX").is_none() {
-        // SAFETY: no other thread runs yet.
-        unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
-    }
 }
 
 fn flume_monitor(properties: &BTreeMap<String, String>) -> Result<Option<(String, u16)>> {

@@ -12,7 +12,7 @@ use crate::tools::output::say;
 pub fn run(which: &Which) -> Result<()> {
     let mut next_word = Instant::now();
     let mut left_behind = Vec::new();
-    let mut in_doubt = Vec::new();
+    let mut unanswered_creates = Vec::new();
     let mut done = false;
     let mut unmatched = Vec::new();
     let peer = which.one()?;
@@ -20,7 +20,7 @@ pub fn run(which: &Which) -> Result<()> {
     let renamed: Vec<_> = channels.iter().flat_map(|channel| super::rejects::renamed_files(&channel.dir)).collect();
     for Report { status, .. } in peer.ask::<Report>(&Request::Drain)?.map_while(Result::ok) {
         left_behind = [&status.left_behind[..], &status.flume_backlogs].concat();
-        in_doubt.clone_from(&status.in_doubt);
+        unanswered_creates.clone_from(&status.unanswered_creates);
         unmatched.clone_from(&status.unmatched_left_behind);
         done = status.channels.is_empty();
         if !done && Instant::now() >= next_word {
@@ -45,11 +45,11 @@ pub fn run(which: &Which) -> Result<()> {
         }
     }
     ensure!(done, "the agent ended before the drain was done. Start it, and drain again");
-    if !in_doubt.is_empty() {
+    if !unanswered_creates.is_empty() {
         say(
             "These files did not exist just now, but a create that got no answer may still make them. They would be empty; delete them if they appear:",
         )?;
-        in_doubt.iter().try_for_each(|file| say(format!("  {file}")))?;
+        unanswered_creates.iter().try_for_each(|file| say(format!("  {file}")))?;
     }
     for file in &unmatched {
         say(format!("{file} holds events that match no channel. Keep it if you want them."))?;

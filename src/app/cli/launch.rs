@@ -223,12 +223,18 @@ fn source(script: &Path) -> Result<()> {
         read => read.with_context(|| format!("cannot read {}", script.display()))?,
     };
     let text = encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n");
-    let run = if text.as_bytes() == bytes { ". \"$0\"" } else { "eval \"$1\"" };
     let mut bash = std::process::Command::new("bash");
+    let run = if text.as_bytes() == bytes {
+        ". \"$0\""
+    } else {
+        // The script may hold secrets, and any user can read a command line.
+        bash.env("MILLPOND_SCRIPT", text);
+        "export -n MILLPOND_SCRIPT; eval \"$MILLPOND_SCRIPT\""
+    };
     bash.arg("-c").arg(format!(
         "{run} >&2; export JAVA_OPTS FLUME_JAVA_OPTS FLUME_CLASSPATH HADOOP_HOME HADOOP_PREFIX HADOOP_CONF_DIR; env -0"
     ));
-    let output = bash.arg(std::path::absolute(script)?).arg(text).stderr(Stdio::inherit()).output();
+    let output = bash.arg(std::path::absolute(script)?).stderr(Stdio::inherit()).output();
     let output = output.with_context(|| format!("cannot run bash for {}", script.display()))?;
     ensure!(
         !output.stdout.is_empty(),

@@ -23,11 +23,11 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    super::agent::share_one_arena();
+    crate::base::process::share_one_arena();
     let (loaded, context) = args.configuration.load()?;
     let Target { sinks, root } = Target::of(&args.path, &loaded, &context)?;
     let stores = RealStores::new(context.hadoop);
-    let env = Env::real(Sizes::for_descriptors(crate::app::agent::raise_descriptor_limit()));
+    let env = Env::real(Sizes::for_descriptors(crate::base::process::raise_descriptor_limit()));
     let is_done = super::shared::runtime()?.block_on(merge(&env, &stores, sinks, &root, args.apply))?;
     Ok(if is_done { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -33,7 +33,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    super::agent::share_one_arena();
+    crate::base::process::share_one_arena();
     let (loaded, context) = args.configuration.load()?;
     ensure!(loaded.errors() == 0, "the configuration has errors. `millpond check` shows them");
     log::start(log::Format::Text, LevelFilter::ERROR);

@@ -8,7 +8,7 @@ use super::file_options::{self, Clock};
 use super::input::Context;
 use super::metastore;
 use super::section::{Section, to_seconds};
-use crate::base::limits::{EXPECTED_DIRECTORIES, KIB, LARGEST_SPILL, MERGE_SIZE};
+use crate::base::limits::{EXPECTED_DIRECTORIES, KIB, LARGEST_FILE, MERGE_SIZE};
 use crate::base::path::{is_hidden, join_path};
 use crate::commit::merge;
 use crate::format::{Codec, Layout, Serializer};
@@ -52,7 +52,7 @@ pub fn late(section: &Section, store: &Address, context: &Context) -> Late {
 
 pub fn merge_options(section: &Section, layout: &Layout, rolls: &Rolls) -> merge::Options {
     let size = section.get("partition.mergeSize").and_then(|text| {
-        let size = parse_size(text).filter(|size| (KIB as u64..=LARGEST_SPILL).contains(size));
+        let size = parse_size(text).filter(|size| (KIB as u64..=LARGEST_FILE).contains(size));
         let remedy = "Write a size from 1KiB to 32GiB, such as 256MiB, or a number of bytes";
         section.parsed("partition.mergeSize", size.ok_or(format!("`{text}` is no such size")), remedy)
     });

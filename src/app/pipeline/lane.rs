@@ -120,7 +120,7 @@ pub struct Remains {
     pub is_empty: bool,
     pub chores: Vec<String>,
     /// Files whose create may yet arrive.
-    pub in_doubt: Vec<String>,
+    pub unanswered_creates: Vec<String>,
     /// Its file of events that match no channel, if it has one.
     pub unmatched: Option<String>,
 }
@@ -206,7 +206,7 @@ impl Lane {
     }
 
     /// Whether a Kafka source runs that can settle the channel's pending records.
-    pub fn reads_kafka(&self) -> bool {
+    pub fn has_kafka_source(&self) -> bool {
         let sources: Vec<_> = self.parts.lock().sources.iter().filter_map(Weak::upgrade).collect();
         sources.iter().any(|source| source.settings.kafka().is_some())
     }
@@ -435,7 +435,7 @@ impl Lane {
         if !is_draining && !self.is_empty() {
             return None;
         }
-        let in_doubt = self.recovery.creates_in_doubt().await;
+        let unanswered_creates = self.recovery.creates_in_doubt().await;
         self.close().await;
         // The close has looked whether the reject file is still there.
         let overview = self.channel.overview();
@@ -457,7 +457,7 @@ impl Lane {
         }));
         let unmatched =
             (overview.unmatched_bytes > 0).then(|| dir.join(RejectFile::Unmatched.name()).display().to_string());
-        Some(Remains { is_empty: is_empty && unmatched.is_none(), chores, in_doubt, unmatched })
+        Some(Remains { is_empty: is_empty && unmatched.is_none(), chores, unanswered_creates, unmatched })
     }
 
     /// Lets the sinks work off the backlog for a moment, and finishes their files.

@@ -198,9 +198,9 @@ impl Pipeline {
             let account = namesake.map(|old| old.intake.batcher().account.clone()).unwrap_or_default();
             let batcher = Batcher::new(self.env.clone(), wanted.batcher.clone(), ways, stats, account);
             let intake = namesake.map_or_else(|| Intake::new(&wanted.name, batcher.clone()), |old| old.intake.clone());
-            let journals = batcher.channels().cloned().collect();
+            let own_channels = batcher.channels().cloned().collect();
             intake.replace_batcher(batcher);
-            intake.bookmarks.keep_in(journals, &self.channels()).await;
+            intake.bookmarks.keep_in(own_channels, &self.channels()).await;
             if namesake.is_none() {
                 intake.recall_senders();
             }
@@ -376,7 +376,7 @@ impl Pipeline {
                 let mut all = self.left.lock();
                 if is_draining {
                     all.chores.extend(left.chores);
-                    all.in_doubt.extend(left.in_doubt);
+                    all.unanswered_creates.extend(left.unanswered_creates);
                     all.unmatched.extend(left.unmatched);
                 }
                 self.lanes.lock().remove(&lane.channel.dir);

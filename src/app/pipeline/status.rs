@@ -29,7 +29,8 @@ pub struct Status {
     /// What a drain leaves for the operator to do.
     pub left_behind: Vec<String>,
     /// In-use files whose create timed out and may yet arrive. They would be empty, and nobody would delete them.
-    pub in_doubt: Vec<String>,
+    #[serde(rename = "in_doubt")]
+    pub unanswered_creates: Vec<String>,
     /// The files of events that match no channel, which a drain leaves.
     pub unmatched_left_behind: Vec<String>,
     /// The headers whose values an interceptor may take from a body, of those that sinks name.
@@ -47,7 +48,7 @@ pub struct Status {
 pub(super) struct Left {
     pub draining: bool,
     pub chores: Vec<String>,
-    pub in_doubt: Vec<String>,
+    pub unanswered_creates: Vec<String>,
     pub unmatched: Vec<String>,
     pub unclaimed_journals: Vec<String>,
     /// The events that Flume's own logs still hold, by where the logs are.
@@ -231,7 +232,7 @@ impl Status {
             partitions,
             stores,
             left_behind: left.chores,
-            in_doubt: left.in_doubt,
+            unanswered_creates: left.unanswered_creates,
             flume_backlogs: left.flume_backlogs.into_values().collect(),
             journal_faults,
             reply_marks_fault,
@@ -282,7 +283,7 @@ fn channel_status(lane: &Lane, name: String) -> ChannelStatus {
         name,
         configured_as: lane.name(),
         pending,
-        has_orphaned_pending: pending > 0 && !lane.reads_kafka(),
+        has_orphaned_pending: pending > 0 && !lane.has_kafka_source(),
         strained: channel.strain().is_some(),
         unmatched_bytes,
         max_unmatched_bytes: limits.max_unmatched_bytes,

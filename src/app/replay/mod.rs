@@ -55,7 +55,7 @@ struct Snapshot {
 }
 
 pub fn replay(runtime: &'static Runtime, agent: &Agent, context: &Context, options: &Options) -> Result<()> {
-    let env = Env::real(Sizes::for_descriptors(super::agent::raise_descriptor_limit()));
+    let env = Env::real(Sizes::for_descriptors(crate::base::process::raise_descriptor_limit()));
     let services = Services::real(context.hadoop.clone());
     let scope = Scope::of(agent, &*services.stores, options, env.now_ms())?;
     let Range { start, end } = scope.times;

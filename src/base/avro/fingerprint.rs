@@ -32,12 +32,18 @@ fn canonical(schema: &Json, namespace: &str, defined: &mut HashSet<String>) -> J
         return branches.iter().map(|branch| canonical(branch, namespace, defined)).collect();
     }
     match schema.as_str().or(schema["type"].as_str()).unwrap_or_default() {
+        // A bare word is a name, even if it is spelled like a kind of type.
+        name if schema.is_string() => reference(name, namespace, defined),
         "array" => json!({"type": "array", "items": canonical(&schema["items"], namespace, defined)}),
         "map" => json!({"type": "map", "values": canonical(&schema["values"], namespace, defined)}),
         kind @ ("record" | "error" | "enum" | "fixed") => definition(kind, schema, namespace, defined),
-        name if defined.contains(&full_name(name, namespace)) => full_name(name, namespace).into(),
-        name => name.into(),
+        name => reference(name, namespace, defined),
     }
+}
+
+fn reference(name: &str, namespace: &str, defined: &HashSet<String>) -> Json {
+    let full = full_name(name, namespace);
+    if defined.contains(&full) { full.into() } else { name.into() }
 }
 
 fn definition(kind: &str, schema: &Json, outer: &str, defined: &mut HashSet<String>) -> Json {
@@ -73,6 +79,12 @@ mod tests {
             let theirs = apache_avro::Schema::parse_str(text).unwrap().fingerprint::<apache_avro::rabin::Rabin>();
             assert_eq!(Schema::parse(text.as_bytes()).unwrap().fingerprint(), theirs.to_string(), "{text}");
         }
+    }
+
+    #[test]
+    fn a_type_may_be_named_like_a_kind_of_type() {
+        let text = r#"{"name":"error","type":"record","fields":[{"name":"cause","type":["null","error"]}]}"#;
+        assert_eq!(canonical(&serde_json::from_str(text).unwrap(), "", &mut HashSet::new()).to_string(), text);
     }
 
     #[test]

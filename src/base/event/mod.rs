@@ -83,7 +83,7 @@ impl<'a> Event<'a> {
 /// A decimal number as Java's `Long.parseLong` reads it.
 #[inline]
 pub fn parse_long(text: &[u8]) -> Option<i64> {
-    // Nearly every event has a timestamp of thirteen digits. So many cannot overflow.
+    // Nearly every event has a timestamp of plain digits. Up to 18 of them cannot overflow.
     if (1..=18).contains(&text.len()) && text.iter().all(u8::is_ascii_digit) {
         return Some(text.iter().fold(0, |number, digit| number * 10 + i64::from(digit - b'0')));
     }

@@ -35,6 +35,11 @@ const CREATED_BY: &str = concat!(
 const MOST_INDEXED_LEAVES: usize = 1000;
 /// What the footer needs in memory for one column of one row group, until the file ends.
 const BYTES_A_CHUNK: usize = 1024;
+/// The first values of a column show whether a dictionary can pay.
+const SAMPLE: usize = 4096;
+/// With fewer repeats in the sample, the column has some 130,000 distinct values or more. Their dictionary would
+/// outgrow its page, and be given up after most of the work.
+const FEWEST_REPEATS: usize = SAMPLE / 64;
 /// A file rolls before its footer would have more chunks than this.
 pub(super) const MOST_CHUNKS: usize = 20_000;
 
@@ -61,15 +66,22 @@ pub struct Assembler {
 /// What its methods return, end to end, is the file.
 pub struct File {
     writer: SerializedFileWriter<Vec<u8>>,
+    properties: Properties,
     /// The types of the file's leaf columns, in order.
     scalars: Vec<Scalar>,
+}
+
+#[derive(Clone)]
+struct Properties {
+    usual: Arc<WriterProperties>,
+    without_dictionary: Arc<WriterProperties>,
 }
 
 /// Units of rows, and all that is needed to encode them on any thread.
 pub struct RowGroup {
     units: Vec<Bytes>,
     leaves: Vec<Leaf>,
-    properties: Arc<WriterProperties>,
+    properties: Properties,
 }
 
 pub struct EncodedRowGroup(Vec<Chunk>);
@@ -171,8 +183,12 @@ impl File {
             .set_key_value_metadata(Some(
                 for_hive.map(|(key, value)| KeyValue::new(key.to_owned(), value.to_owned())).into(),
             ));
-        let writer = SerializedFileWriter::new(Vec::new(), root, properties.build().into())?;
-        Ok(Self { writer, scalars: schema.scalars })
+        let properties = Properties {
+            usual: properties.clone().build().into(),
+            without_dictionary: properties.set_dictionary_enabled(false).build().into(),
+        };
+        let writer = SerializedFileWriter::new(Vec::new(), root, properties.usual.clone())?;
+        Ok(Self { writer, properties, scalars: schema.scalars })
     }
 
     pub fn row_group(&self, units: Vec<Bytes>) -> RowGroup {
@@ -185,7 +201,7 @@ impl File {
             gaps: Vec::new(),
             rows: 0,
         });
-        RowGroup { units, leaves: leaves.collect(), properties: self.writer.properties().clone() }
+        RowGroup { units, leaves: leaves.collect(), properties: self.properties.clone() }
     }
 
     pub fn append(&mut self, EncodedRowGroup(chunks): EncodedRowGroup) -> io::Result<Vec<u8>> {
@@ -242,7 +258,22 @@ impl Leaf {
         }
     }
 
-    fn encode(self, properties: &Arc<WriterProperties>) -> Result<Chunk> {
+    fn has_too_few_repeats(&self) -> bool {
+        let mut distinct = foldhash::HashSet::default();
+        let mut values = &self.values[..];
+        for _ in 0..SAMPLE {
+            if values.is_empty() {
+                return false;
+            }
+            let len = self.scalar.width().unwrap_or_else(|| values.get_u32_le() as usize);
+            distinct.insert(&values[..len]);
+            values.advance(len);
+        }
+        SAMPLE - distinct.len() < FEWEST_REPEATS
+    }
+
+    fn encode(self, properties: &Properties) -> Result<Chunk> {
+        let properties = if self.has_too_few_repeats() { &properties.without_dictionary } else { &properties.usual };
         let mut pages = TrackedWrite::new(Vec::new());
         let page_writer = Box::new(SerializedPageWriter::new(&mut pages));
         let mut writer = get_column_writer(self.column.clone(), properties.clone(), page_writer);

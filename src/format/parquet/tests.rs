@@ -281,6 +281,20 @@ fn a_row_of_a_wide_table_costs_only_what_it_holds() {
 }
 
 #[test]
+fn only_a_column_with_repeats_has_a_dictionary() {
+    let table = Arc::new(table(Columns::parse("id bigint, key string, kind string").unwrap(), &mapping(Input::Json)));
+    let body = |number: u32| format!(r#"{{"id":{number},"key":"k{number}","kind":"{}"}}"#, number % 3000);
+    let bodies: Vec<_> = (0..5000).map(body).collect();
+    let rows: Vec<_> = bodies.iter().map(|body| row_of(&table, body.as_bytes(), None).unwrap()).collect();
+    let file = file_of(&table, &rows);
+    assert_eq!(lines_of(&file), bodies);
+    let footer = ::parquet::file::metadata::ParquetMetaDataReader::new().parse_and_finish(&bytes::Bytes::from(file));
+    let footer = footer.unwrap();
+    let has_dictionary = footer.row_group(0).columns().iter().map(|chunk| chunk.dictionary_page_offset().is_some());
+    assert_eq!(Vec::from_iter(has_dictionary), [false, false, true]);
+}
+
+#[test]
 fn the_footer_is_one_that_hive_reads() {
     use ::parquet::basic::ColumnOrder;
     let columns = Columns::parse("x double, at timestamp, s string").unwrap();

@@ -91,7 +91,7 @@ impl Sink {
     async fn run(&mut self) {
         let stop = self.handle.stop.clone();
         while !stop.is_cancelled() {
-            self.publish();
+            self.release_overdue_and_publish();
             let pause = match self.use_one_connection().await {
                 Ok(()) => SINK_TICK,
                 Err(failure) => {
@@ -103,7 +103,7 @@ impl Sink {
                     self.handle.stats.failures.add(1);
                     self.failure = Some(failure);
                     self.failures_in_a_row += 1;
-                    self.publish();
+                    self.release_overdue_and_publish();
                     back_off(self.failures_in_a_row)
                 }
             };
@@ -112,7 +112,7 @@ impl Sink {
     }
 
     /// Releases the batches that have been in doubt for too long, and shows the sink's state to others.
-    fn publish(&self) {
+    fn release_overdue_and_publish(&self) {
         let handovers = &self.shared.handovers;
         if let Some(patience) = self.settings.resend_elsewhere_after {
             handovers.release_overdue(&self.address, patience);
@@ -123,10 +123,10 @@ impl Sink {
         self.handle.show(View { paused, collector: Some(self.collector_kind), ..View::default() });
     }
 
-    fn recover(&mut self) {
+    fn resume(&mut self) {
         self.failure = None;
         self.failures_in_a_row = 0;
-        self.publish();
+        self.release_overdue_and_publish();
     }
 
     /// Returns without an error when the sink is to stop, or to connect anew.
@@ -147,7 +147,7 @@ impl Sink {
         self.collector_kind = if reply.note.is_some() { CollectorKind::Millpond } else { CollectorKind::Flume };
         // A collector that is full answers such a call too.
         self.failure.take_if(|failure| matches!(failure, Failure::Connection(_)));
-        self.publish();
+        self.release_overdue_and_publish();
         Ok(Link { connection, collector: reply.note, last_call: Instant::now() })
     }
 
@@ -175,7 +175,7 @@ impl Sink {
                 self.send_next(link, &mut cutter).await?;
             } else {
                 self.send_heartbeat(link).await?;
-                self.recover();
+                self.resume();
             }
         }
         Ok(())
@@ -308,6 +308,6 @@ impl Sink {
         if tap.watched() {
             _ = batch.events().all(|event| tap.offer(&self.handle.name, event, || self.address.clone()));
         }
-        self.recover();
+        self.resume();
     }
 }

@@ -17,7 +17,7 @@ use super::spilling::{FileKey, Spilled, ToSpill};
 use super::window::Window;
 use super::writer::{Job, LastStep};
 use crate::base::budget::{Budget, Charge};
-use crate::base::limits::{DISK_RETRY, FILE_STALLED, ROW_GROUP, SYNC_BYTES};
+use crate::base::limits::{DISK_RETRY, FILE_STALLED, FIRST_PIECE, PIECE_STALLED, ROW_GROUP, SYNC_BYTES};
 use crate::commit::{FileInProgress, Summary};
 use crate::format::{Encoder, Shape};
 use crate::journal::{Awaited, Counts, FileId, Fill, Spill};
@@ -49,9 +49,9 @@ pub struct NewFile {
 pub struct Mode {
     pub safety: Safety,
     /// A streamed file sends each unit to the store at once. Any other spills its units until its next sync or its close,
-    /// and so needs memory for only one.
+    /// unless it writes ahead.
     pub is_streamed: bool,
-    /// Set for Parquet and for objects: the bytes of a row group, or of a part of an upload.
+    /// Set if the file may write ahead: the bytes of a row group, or of a part of an upload.
     pub piece: Option<usize>,
 }
 
@@ -268,9 +268,10 @@ impl OpenFile {
         spilled + self.units.iter().map(QueuedUnit::len).sum::<usize>()
     }
 
-    /// Begins to write ahead if the file has gathered a whole piece, and `memory` has room.
-    pub fn write_ahead_if_busy(&mut self, memory: &Arc<Budget>) {
-        let Some(piece) = self.mode.piece.filter(|_| self.ahead.is_none() && !self.is_closing()) else { return };
+    /// Begins to write ahead if the file has quickly gathered a whole piece, and `memory` has room.
+    pub fn write_ahead_if_busy(&mut self, memory: &Arc<Budget>, now: Instant) {
+        let may_begin = self.ahead.is_none() && !self.is_closing() && now <= self.opened + FIRST_PIECE;
+        let Some(piece) = self.mode.piece.filter(|_| may_begin) else { return };
         if 2 * piece <= self.context.channel.env.sizes.writing_ahead && self.waiting_bytes() >= piece {
             self.ahead = memory.try_acquire(2 * piece).map(|_memory| WritingAhead { piece, _memory, written: 0 });
         }
@@ -383,7 +384,7 @@ impl OpenFile {
         self.release_large_buffer();
     }
 
-    /// `row_groups` is set if the job had borrowed them.
+    /// The job that creates the file has not borrowed the row groups, and so returns none.
     pub fn output_returned(&mut self, file: Box<FileInProgress>, row_groups: Option<Box<RowGroups>>) {
         self.row_groups = row_groups.or(self.row_groups.take());
         self.safety = file.safety();
@@ -408,10 +409,11 @@ impl OpenFile {
 
     /// Whether the store has kept the file waiting for so long that other files should not wait too.
     pub fn has_stalled(&self, now: Instant) -> bool {
-        matches!(self.output, Output::Lent { last_progress, .. } if now >= last_progress + FILE_STALLED)
+        let patience = if self.ahead.is_some() { PIECE_STALLED } else { FILE_STALLED };
+        matches!(self.output, Output::Lent { last_progress, .. } if now >= last_progress + patience)
     }
 
-    /// The file's memory, without what it may hold for writing ahead.
+    /// The file's share of its sink's budget. What it may hold for writing ahead is charged to another budget.
     pub fn memory(&self) -> usize {
         self.memory.used().saturating_sub(self.ahead.as_ref().map_or(0, |ahead| 2 * ahead.piece))
     }
@@ -429,7 +431,7 @@ impl OpenFile {
             dirty_since: self.unsynced.since,
             unsynced_bytes: self.unsynced.bytes,
             safety: self.safety,
-            spill_bytes: spill.map_or(0, |spill| spill.len()) + self.ahead.as_ref().map_or(0, |ahead| ahead.written),
+            file_bytes: spill.map_or(0, |spill| spill.len()) + self.ahead.as_ref().map_or(0, |ahead| ahead.written),
             has_lost_spill: spill.is_some_and(|spill| spill.is_lost()),
             writing: matches!(self.output, Output::Lent { .. }) || matches!(self.spill, SpillState::Lent),
             syncing: self.wanted == Wanted::Sync || matches!(self.output, Output::Lent { is_sync: true, .. }),

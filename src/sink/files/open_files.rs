@@ -250,7 +250,7 @@ impl OpenFiles {
         let mut to_spill = Vec::new();
         for index in self.with_work.drain(..) {
             let Some(file) = self.files.get_mut(index) else { continue };
-            file.write_ahead_if_busy(&self.writing_ahead);
+            file.write_ahead_if_busy(&self.writing_ahead, now);
             if let Some(job) = file.begin_job(now) {
                 channel.spawn(Writer::new(&self.context, &self.reports, file.key).run(job));
             } else if may_spill {

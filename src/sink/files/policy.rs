@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::base::limits::{KIB, LARGEST_SPILL, SYNC_AFTER, SYNC_STARVED};
+use crate::base::limits::{KIB, LARGEST_FILE, SYNC_AFTER, SYNC_STARVED};
 use crate::journal::Fill;
 use crate::store::Safety;
 
@@ -40,7 +40,7 @@ pub struct Facts {
     pub unsynced_bytes: usize,
     pub safety: Safety,
     /// The bytes that are spilled, and those that have been written ahead.
-    pub spill_bytes: u64,
+    pub file_bytes: u64,
     pub has_lost_spill: bool,
     /// A job is writing the file's units to the store or to its spill, and so will free memory.
     pub writing: bool,
@@ -90,7 +90,7 @@ impl Rolls {
             Some(RollReason::PeriodEnded)
         } else if file.has_lost_spill {
             Some(RollReason::SpillLost)
-        } else if file.spill_bytes >= LARGEST_SPILL {
+        } else if file.file_bytes >= LARGEST_FILE {
             Some(RollReason::TooLarge)
         } else {
             (file.safety == Safety::AtClose && file.first_number < pressure.pinned_below)
@@ -183,7 +183,7 @@ mod tests {
             unsynced_bytes: 1,
             safety: Safety::BySync,
             writing: false,
-            spill_bytes: 0,
+            file_bytes: 0,
             has_lost_spill: false,
             syncing: false,
             memory: 0,
@@ -205,7 +205,7 @@ mod tests {
             (usual, Pressure { period_ended: true, ..calm }, 0, Some(RollReason::PeriodEnded)),
             (Facts { safety: Safety::AtClose, ..usual }, calm, 0, Some(RollReason::PinsJournal)),
             (Facts { safety: Safety::AtClose, first_number: 6, ..usual }, calm, 0, None),
-            (Facts { spill_bytes: LARGEST_SPILL, ..usual }, calm, 0, Some(RollReason::TooLarge)),
+            (Facts { file_bytes: LARGEST_FILE, ..usual }, calm, 0, Some(RollReason::TooLarge)),
             (Facts { has_lost_spill: true, ..usual }, calm, 0, Some(RollReason::SpillLost)),
         ] {
             assert_eq!(rolls.due(&file, pressure, start + seconds * SECOND), reason, "{file:?}");

@@ -6,7 +6,7 @@ use super::naming::{Names, Naming, Numbering, opening_time};
 use super::policy::Rolls;
 use super::schema::SchemaSettings;
 use super::tables::TableSettings;
-use crate::base::limits::Sizes;
+use crate::base::limits::{LONGEST_WRITING_AHEAD, Sizes};
 use crate::commit::{Login, merge};
 use crate::format::Layout;
 use crate::format::parquet::Input;
@@ -70,7 +70,9 @@ impl Settings {
 
     /// How many bytes of a file that is safe only at its close can go to the store before that.
     pub fn piece_bytes(&self, sizes: Sizes) -> Option<usize> {
-        if self.layout.has_footer() {
+        if self.rolls.interval.is_none_or(|interval| interval > LONGEST_WRITING_AHEAD) {
+            None
+        } else if self.layout.has_footer() {
             Some(sizes.row_group)
         } else {
             self.store.is_object_store().then_some(sizes.part)

@@ -65,6 +65,10 @@ fn plan(args: &Args) -> Result<Plan> {
     if matches!(destination, Destination::Collectors(_)) && has_options_for_files {
         bail!("a sender writes no files. Give --format, --columns and --table when you set its collector up");
     }
+    ensure!(
+        args.table.is_none() || args.format.is_some() || args.columns.is_some(),
+        "--table needs --format, with the type of the table's files"
+    );
     let format = args.format.unwrap_or(if args.columns.is_some() { Format::Parquet } else { Format::Text });
     if format == Format::Parquet {
         ensure!(

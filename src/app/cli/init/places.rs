@@ -66,13 +66,28 @@ impl Destination {
             let addresses = list.split(',').map(|one| Address::parse(one.trim().trim_start_matches("avro://")));
             return Ok(Self::Collectors(addresses.collect::<Result<_>>()?));
         }
-        let url =
-            if text.contains(":/") { text.to_owned() } else { format!("file://{}", absolute(text, working_dir)?) };
+        let local = text.strip_prefix("file:").filter(|path| !path.starts_with('/'));
+        let url = if text.contains(":/") {
+            text.to_owned()
+        } else {
+            let path = local.unwrap_or(text);
+            ensure!(!path.contains(':'), "`{text}` is no directory. For a collector, write avro://HOST:PORT");
+            format!("file://{}", absolute(path, working_dir)?)
+        };
         ensure!(
             !url.contains('%'),
             "--to has a %. Name the directory above the partitions. For another layout, change hdfs.path afterwards"
         );
         Ok(Self::Directory(url.trim_end_matches('/').to_owned()))
+    }
+
+    /// The same on every machine that writes to this destination.
+    pub fn checksum(&self) -> u32 {
+        let text = match self {
+            Self::Directory(url) => url.clone(),
+            Self::Collectors(all) => all.iter().map(|one| format!("{}:{},", one.host, one.port)).collect(),
+        };
+        crc32fast::hash(text.as_bytes())
     }
 }
 

@@ -99,8 +99,10 @@ impl Plan {
                 page.set("type", "org.apache.flume.source.kafka.KafkaSource");
                 page.set_text("kafka.bootstrap.servers", brokers);
                 page.set_text("kafka.topics", topics);
-                page.comment("Collectors in the same group share the records. Give each other job its own group.");
-                page.set_text("kafka.consumer.group.id", &format!("millpond-{}", topics.replace(',', "-")));
+                page.comment(
+                    "Collectors in the same group share the records. Another destination needs another group.",
+                );
+                page.set("kafka.consumer.group.id", format!("millpond-{:08x}", self.destination.checksum()));
                 page.comment("A new group starts with the oldest record that Kafka has.");
                 page.set("kafka.consumer.auto.offset.reset", "earliest");
             }
