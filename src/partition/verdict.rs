@@ -57,7 +57,9 @@ fn why_not_ready(one: &CollectorState, end: i64) -> String {
     } else if one.due_by_clock.is_some_and(|time| time < end) {
         "the clock (partition.delay)".to_owned()
     } else if one.due < Some(end) {
-        format!("collector {name} to serve its senders for partition.delay, as it has just started or has refused them")
+        format!(
+            "collector {name} until it has taken events for as long as partition.delay. It has just started, or has refused events"
+        )
     } else if one.read_until.is_some_and(|time| time < end) {
         "the consumer group to catch up with Kafka".to_owned()
     } else if one.awaited_count > 0 {
@@ -65,7 +67,7 @@ fn why_not_ready(one: &CollectorState, end: i64) -> String {
         let more = if others > 0 { format!(" and {others} more") } else { String::new() };
         format!("sender {}{more}, at {name}", one.awaited.join(", "))
     } else if one.quiet_until.is_none() {
-        format!("collector {name} to serve its senders for partition.quiet, as it has just started")
+        format!("collector {name} until it has run for as long as partition.quiet")
     } else {
         format!("a sender that is behind, at {name}")
     }

@@ -144,9 +144,9 @@ fn a_drain_deletes_the_creates_that_have_arrived_and_names_the_others() {
             let pipeline = story.cluster.nodes[0].running().unwrap().1;
             story.cluster.drain().await;
             wait(story, 300).await;
-            let unanswered_creates = pipeline.status().in_doubt;
-            assert_eq!(in_doubt.len(), named);
-            story.cluster.hdfs.lock().files.retain(|path, _| !in_doubt.iter().any(|url| url.ends_with(path)));
+            let unanswered_creates = pipeline.status().unanswered_creates;
+            assert_eq!(unanswered_creates.len(), named);
+            story.cluster.hdfs.lock().files.retain(|path, _| !unanswered_creates.iter().any(|url| url.ends_with(path)));
         });
     }
 }

@@ -70,7 +70,7 @@ struct Senders {
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum NotListening {
-    #[error("it has not started")]
+    #[error("it is still starting")]
     NotStarted,
     #[error("cannot listen on {endpoint}: {error}. Stop what has the port, or change bind and port")]
     Failed { endpoint: String, error: io::Error },

@@ -40,7 +40,7 @@ async fn run<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 's
                 (Kind::Directory, ". Let the collector's user write to the directory")
             }
             ErrorKind::NotADirectory | ErrorKind::InvalidFilename => {
-                (Kind::Directory, ". Move away what stands in the directory's place")
+                (Kind::Directory, ". A file has the name of this directory, or of one above it. Move that file away")
             }
             ErrorKind::QuotaExceeded | ErrorKind::StorageFull => (Kind::Directory, ". Free some space"),
             _ if error.raw_os_error() == Some(rustix::io::Errno::LOOP.raw_os_error()) => {

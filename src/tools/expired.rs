@@ -75,7 +75,7 @@ impl Expired {
             return vec![format!("error: cannot tell what partition.keep would remove from {path}: {error}")];
         }
         let mut lines = vec![format!(
-            "partition.keep would now remove {} directories of {path}, with {} in {} files: those that end by {until}",
+            "partition.keep would now remove {} directories of {path}, with {} in {} files. They are of periods that ended by {until}",
             HumanCount(*directories),
             HumanBytes(*bytes),
             HumanCount(*files)

@@ -96,11 +96,18 @@ pub fn mark(
     say(format!("{marked} of {matching} directories are marked now."))?;
     if options.adopt {
         let adopted: usize = plans.iter().map(|plan| plan.to_adopt.len()).sum();
-        say(format!("{adopted} directories are adopted, so that partition.keep removes them once they have expired."))?;
+        say(format!(
+            "{adopted} directories are adopted. partition.keep deletes an adopted directory once it has expired."
+        ))?;
     }
     if plans.iter().any(|plan| plan.to_accept.iter().any(|found| !plan.to_mark.contains(found))) {
         say("The collectors mark those whose rejects are accepted, within a few of their rounds.")?;
     }
+    let waiting: usize = plans.iter().map(|plan| plan.waiting).sum();
+    ensure!(
+        !options.adopt || waiting == 0,
+        "{waiting} directories are not adopted, as their periods are not complete yet. Run this again later"
+    );
     Ok(())
 }
 
@@ -108,6 +115,8 @@ pub fn mark(
 #[derive(Default)]
 struct Plan {
     matching: usize,
+    /// How many past directories are skipped because a collector has not completed their periods.
+    waiting: usize,
     to_accept: Vec<Found>,
     /// The directories that the counts do not name yet.
     to_adopt: Vec<Found>,
@@ -126,16 +135,16 @@ async fn plan(path: &MarkedPath<'_>, root: &str, options: Options) -> Result<Pla
         let too_many = counts.too_many_rejects(&found.directory, path.marking.max_rejects).filter(|_| !is_marked);
         let is_known = counts.is_own(&found.directory);
         if found.period.end > chrono::Utc::now().timestamp_millis() {
-            say(format!("{url} is left: its period lasts until {}", time::show(found.period.end)))?;
+            say(format!("{url} is skipped: its period lasts until {}", time::show(found.period.end)))?;
             continue;
         } else if is_marked && !options.again {
-            say(format!("{url} is left: it is marked already"))?;
+            say(format!("{url} is skipped: it is marked already"))?;
             plan.to_adopt.extend((options.adopt && !is_known).then_some(found));
             continue;
         } else if let Some(partition::TooManyRejects { rejected, stored }) = too_many {
             if !options.accept_rejects {
                 say(format!(
-                    "{url} is left: {rejected} of its events are rejected, and {stored} stored. Retry them, or add --accept-rejects"
+                    "{url} is skipped: {rejected} of its events are rejected, and {stored} stored. Retry them, or add --accept-rejects"
                 ))?;
                 continue;
             }
@@ -151,7 +160,8 @@ async fn plan(path: &MarkedPath<'_>, root: &str, options: Options) -> Result<Pla
         }
         match partition::judge(found.period.end, chrono::Utc::now().timestamp_millis(), &path.collectors) {
             Verdict::Waiting(why) if path.members().next().is_some() => {
-                say(format!("{url} is left: its period still waits for {why}"))?
+                plan.waiting += 1;
+                say(format!("{url} is skipped: its period still waits for {why}"))?;
             }
             _ => {
                 plan.to_adopt.extend((!is_known).then(|| found.clone()));

@@ -29,9 +29,8 @@ use crate::sink;
 use crate::store::{RealStores, Store, Stores};
 use crate::table::metastore::HiveCatalog;
 
-pub const WHAT_QUERIES_SEE: &str = "No store can swap many files at once. A query that lists a directory in the moments \
-    in which it changes can count its events twice. One that has listed it before can fail, as its files go, or miss \
-    events if it skips missing files. Run this while no query reads these directories, or repeat the queries that did.";
+pub const WHAT_QUERIES_SEE: &str = "A query that runs while a directory changes can fail, or \
+    count its events twice, or miss events. Run this while no query reads these directories, or repeat the queries that did.";
 
 /// One path, and what its collectors have published.
 struct Path<'a> {
@@ -158,7 +157,7 @@ async fn print_plan(found: &BTreeMap<String, Directory<'_>>) -> Result<Size> {
             ))?;
         }
         if let Some(why) = obstacle {
-            say(format!("{url} is left: {why}"))?;
+            say(format!("{url} is skipped: {why}"))?;
         } else if size.small_bytes > 0 {
             let Size { files_before, files_after, small_bytes } = size;
             say(format!("{url}: {files_before} files become {files_after}, by merging {}", HumanBytes(small_bytes)))?;
@@ -169,7 +168,7 @@ async fn print_plan(found: &BTreeMap<String, Directory<'_>>) -> Result<Size> {
         }
     }
     say(format!(
-        "In {changing} of {} directories, {} files become {}; or more, if their schemas or codecs differ.",
+        "In {changing} of {} directories, {} files become {}. Files with different schemas or codecs stay apart.",
         found.len(),
         HumanCount(total.files_before),
         HumanCount(total.files_after)

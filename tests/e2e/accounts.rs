@@ -59,7 +59,7 @@ fn events_that_match_no_channel_are_kept_and_fail_no_drain() {
 
     configure(&collector, "file", &format!("{settings} r.selector.mapping.Orders=c"));
     collector.start();
-    assert_eq!(collector.run("rejects --retry"), "channel c: 1 stored, 0 came back\n");
+    assert_eq!(collector.run("rejects --retry"), "channel c: 1 stored, 0 rejected again\n");
     collector.run("status --check");
     reconfigure(&collector, "file", &format!("{settings} r.selector.unmatched=drop"));
     send(collector.port, &[event(&[("table", "other")], "dropped")]);

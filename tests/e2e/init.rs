@@ -15,7 +15,7 @@ fn every_printed_configuration_passes_check_without_a_warning() {
     let destinations = [
         "out",
         "hdfs://127.0.0.1:1/events/ --format gzip",
-        "s3a://bucket --time-field at",
+        "s3a://bucket --time-field at --time-zone Asia/Tokyo",
         "hdfs://127.0.0.1:1/t --format parquet --table db.t --metastore thrift://127.0.0.1:1",
         "avro://127.0.0.1:1",
         "avro://127.0.0.1:1,127.0.0.1:2 --time-field meta.at",
@@ -42,6 +42,16 @@ fn names_with_special_characters_stay_text() {
     collector.wait_for_log("reading the ");
     collector.drain();
     assert_eq!(collector.run("cat out"), "wanted\n");
+}
+
+#[test]
+fn the_time_zone_applies_to_event_times_and_to_directories() {
+    let collector = Collector::new();
+    let mut init = collector.command("init --to out --time-field at --time-zone Asia/Tokyo --columns");
+    write(&collector, "flume.conf", &output(init.arg("at timestamp")));
+    write(&collector, "sample", r#"{"at":"2025-01-02 03:04:05"}"#);
+    let trial = collector.run("try -f flume.conf --now 2025-01-03T00:00:00Z sample");
+    assert!(trial.contains("ds=2025-01-02/hour=03") && trial.contains("2025-01-01T18:04:05Z"), "{trial}");
 }
 
 #[test]

@@ -22,7 +22,7 @@ fn each_recipe_does_its_job() {
     let routed = run("route");
     assert_eq!(routed[0]["events"][0]["channels"][0]["sinks"][0]["path"], "/tmp/recipes/tables/orders/FlumeData.*");
     assert_eq!(routed[1]["events"][0]["channels"][0]["channel"], "errors");
-    assert!(routed[2]["rejected"].as_str().unwrap().starts_with("script route.rhai:2: it is no JSON"));
+    assert!(routed[2]["rejected"].as_str().unwrap().starts_with("script route.rhai:2: it is not valid JSON"));
     let rewritten: Value = serde_json::from_str(run("rewrite")[0]["events"][0]["body"].as_str().unwrap()).unwrap();
     assert_eq!(["uid", "ip", "day"].map(|name| &rewritten[name]), ["7902699be42c", "10.1.2.0", "2024-03-05"]);
     let kept = run("drop")
@@ -32,7 +32,7 @@ fn each_recipe_does_its_job() {
     let copied = run("copy");
     assert_eq!(copied[0]["events"][0]["headers"], json!({"table": "orders", "user": "7"}));
     assert_eq!(copied[1]["events"][0]["headers"], json!({"table": "ping"}));
-    assert_eq!(copied[2]["rejected"], "json: the body is no JSON object: it ends early");
+    assert_eq!(copied[2]["rejected"], "json: the body is not a JSON object: it ends early");
     let pieces = run("split").remove(0)["events"].take();
     assert_eq!([&pieces[0]["body"], &pieces[1]["body"]], [r#"{"sku":"a","uid":7}"#, r#"{"sku":"b","uid":7}"#]);
     assert!(pieces[2].is_null() && files_in(collector.home.path()).is_empty());
@@ -86,7 +86,7 @@ fn a_script_rejects_an_event_as_it_arrived_and_is_reloaded() {
         ["emitted", "filtered"].map(|name| collector.metric(&format!("source_{name}_events_total"))),
         [2.0, 1.0]
     );
-    assert_eq!(failure(&collector, "rejects --retry"), "channel c: 0 stored, 2 came back\n");
+    assert_eq!(failure(&collector, "rejects --retry"), "channel c: 0 stored, 2 rejected again\n");
 
     write(&collector, "s.rhai", "body = to_json(#{to: `z`, was: body.len, h: headers.h})");
     let rejects = files_in(collector.home.path()).into_iter().find(|path| path.ends_with("rejects.jsonl")).unwrap();

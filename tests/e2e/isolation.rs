@@ -24,7 +24,7 @@ fn a_rejected_line_does_not_tie_its_batch_to_a_full_channel() {
     assert!(sender.send(&for_full).unwrap());
     assert!(!sender.send(&for_full).unwrap());
     assert!(sender.send(&[event(&[], r#"{"to":"other"}"#), event(&[], "no JSON")]).unwrap());
-    wait_for("the reject", || collector.run("rejects").contains("1: json: the body is no JSON object"));
+    wait_for("the reject", || collector.run("rejects").contains("1: json: the body is not a JSON object"));
 }
 
 /// Sends the troubled event until it is refused. Then healthy ones must still be taken.

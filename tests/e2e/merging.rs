@@ -53,7 +53,7 @@ fn a_collector_merges_before_the_marker_and_the_command_merges_what_comes_late()
     let mut plan = String::new();
     wait_for("the collector to be done", || {
         plan = collector.run("merge out -f flume.conf");
-        !plan.contains("is left")
+        !plan.contains("is skipped") && !plan.contains("is left")
     });
     assert!(plan.contains("20240305: 3 files become 1") && plan.contains("count its events twice"), "{plan}");
     assert_eq!(names_in(&collector.path(DAY)).len(), 5);

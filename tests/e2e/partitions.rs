@@ -77,6 +77,22 @@ fn a_manifest_counts_what_is_there_and_verify_finds_each_difference() {
 }
 
 #[test]
+fn an_hour_without_a_directory_from_before_the_markers_lacks_no_marker() {
+    let keys = "k.hdfs.path=file:out/%Y%m%d%H; k.partition.marker=_SUCCESS; k.partition.delay=0; k.partition.quiet=1";
+    let collector = running("memory", keys);
+    let list = || collector.run("partitions -f flume.conf");
+    wait_for("the past hours", || list().contains("it ended before markers were turned on, and has no directory"));
+}
+
+#[test]
+fn adopting_fails_while_a_collector_has_not_completed_the_period() {
+    let collector = running("memory", "k.hdfs.path=file:out/%Y%m%d; k.partition.marker=_SUCCESS; k.partition.keep=30d");
+    std::fs::create_dir_all(collector.path("out/20240305")).unwrap();
+    wait_for("the collector's state", || collector.run("partitions -f flume.conf").contains("running"));
+    assert!(failure(&collector, "mark out -f flume.conf --adopt").contains("1 directories are not adopted"));
+}
+
+#[test]
 fn directories_from_before_the_markers_are_shown_as_unmarked_and_can_be_marked_by_hand() {
     let collector = running("memory", BILLING);
     write_hook(&collector);
@@ -108,7 +124,10 @@ fn directories_from_before_the_markers_are_shown_as_unmarked_and_can_be_marked_b
 fn check_sums_up_the_partitions_and_warns_of_what_would_mislead_a_reader() {
     let collector = Collector::new();
     for (settings, words) in [
-        ("k.partition.expect.b=x, y", "then manifest _manifest.json, marker _SUCCESS, command sh; also without events"),
+        (
+            "k.partition.expect.b=x, y",
+            "then come: manifest _manifest.json, marker _SUCCESS, command sh. An empty period gets these too",
+        ),
         ("k.partition.late=divert; k.partition.latePath=/late", "late events go to /late"),
         ("k.partition.command=./absent", "there is no program ./absent"),
         ("k.partition.marker=DONE", "would read DONE as data"),

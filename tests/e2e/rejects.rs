@@ -36,7 +36,7 @@ fn a_retry_passes_the_masking_script_and_the_selector_that_its_event_has_not_see
     assert!(collector.run("rejects").contains("interceptors of source r"));
 
     reconfigure(&collector, "file", &settings(3_000_000_000));
-    assert!(collector.run("rejects --retry").contains("0 came back"));
+    assert!(collector.run("rejects --retry").contains("0 rejected again"));
     collector.drain();
     assert_eq!(finished(&collector, "out/cards"), "2024-03-05T07:08:09Z\tXXXX\n");
     assert_eq!(finished(&collector, "copy"), "2024-03-05T07:08:09Z\tXXXX\n");
@@ -60,7 +60,7 @@ fn each_line_of_a_mixed_file_goes_on_from_its_own_stage_also_at_another_collecto
     configure(&second, "file", &settings);
     second.start();
     std::fs::copy(reject_file(&first), second.path("brought")).unwrap();
-    assert!(second.run("rejects brought --retry --header timestamp=1").contains("0 came back"));
+    assert!(second.run("rejects brought --retry --header timestamp=1").contains("0 rejected again"));
     assert!(!second.path("brought").exists(), "the same command cannot store them twice");
     second.drain();
     let mut stored: Vec<_> = finished(&second, "out").lines().map(str::to_owned).collect();
@@ -90,7 +90,7 @@ fn a_retry_into_parquet_succeeds_before_its_file_is_closed() {
     send(collector.port, &[event(&[], r#"{"id":7}"#)]);
     wait_for_rejects(&collector, 1);
     reconfigure(&collector, "file", &format!("{parquet}other string, id bigint"));
-    assert_eq!(collector.run("rejects --retry"), "channel c: 0 stored, 0 came back, 1 safely on their way\n");
+    assert_eq!(collector.run("rejects --retry"), "channel c: 0 stored, 0 rejected again, 1 safely on their way\n");
     collector.drain();
     assert_eq!(collector.run("cat out"), "{\"other\":null,\"id\":7}\n");
 }
@@ -110,7 +110,10 @@ fn rejects_go_to_their_path_for_their_owner_alone_and_are_retried_from_there() {
     collector.run("status --check");
     assert!(collector.run("rejects").contains("2: the path has a time escape"));
 
-    assert_eq!(collector.run("rejects --retry --where b=x --header timestamp=1"), "channel c: 1 stored, 0 came back\n");
+    assert_eq!(
+        collector.run("rejects --retry --where b=x --header timestamp=1"),
+        "channel c: 1 stored, 0 rejected again\n"
+    );
     collector.run("drain");
     assert_eq!(finished(&collector, "out"), "one\n");
     let left: Value = serde_json::from_str(&finished(&collector, "bad")).unwrap();
@@ -150,7 +153,7 @@ fn rejects_go_to_a_bucket_and_are_retried_from_there() {
     collector.start();
     send(collector.port, &[event(&[], "one")]);
     wait_for("the object", || s3.keys().iter().any(|key| key.ends_with(".jsonl")));
-    assert_eq!(collector.run("rejects --retry --header timestamp=1"), "channel c: 1 stored, 0 came back\n");
+    assert_eq!(collector.run("rejects --retry --header timestamp=1"), "channel c: 1 stored, 0 rejected again\n");
     collector.drain();
     assert_eq!(finished(&collector, "out"), "one\n");
     assert_eq!(s3.keys(), [""; 0]);
@@ -192,10 +195,10 @@ fn a_chosen_part_is_retried_into_its_own_channel_or_discarded() {
     }
     assert!(collector.run("rejects --where b=x").contains("sink k {b=x} one\n"));
 
-    assert_eq!(failure(&collector, "rejects --retry"), "channel c: 0 stored, 4 came back\n");
+    assert_eq!(failure(&collector, "rejects --retry"), "channel c: 0 stored, 4 rejected again\n");
     assert_eq!(
         collector.run("rejects --retry --reason escape --header timestamp=1"),
-        "channel c: 2 stored, 0 came back\n"
+        "channel c: 2 stored, 0 rejected again\n"
     );
     assert!(failure(&collector, "rejects --discard").contains("--all"));
     assert_eq!(collector.run("rejects --discard --where timestamp=soon"), "channel c: 1 event(s) discarded\n");

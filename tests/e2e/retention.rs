@@ -49,7 +49,7 @@ fn only_the_fleets_own_directories_expire() {
     );
     assert!(exists("theirs/ds=20240301/07/part-0") && collector.run("cat out/recent") == "recent\n");
     assert_eq!(collector.run("cat out/others"), "theirs\ntheirs\n");
-    assert!(collector.run("status").contains("removed here: 3 directories"));
+    assert!(collector.run("status").contains("has deleted 3 directories"));
 
     send(collector.port, &old);
     wait_for("the reject", || collector.run("rejects").contains("its period has expired"));
@@ -60,9 +60,9 @@ fn only_the_fleets_own_directories_expire() {
 fn keys_that_cannot_be_honoured_are_refused() {
     let collector = Collector::new();
     for (keys, words) in [
-        ("k.partition.merge=true", "partition.merge needs complete directories"),
+        ("k.partition.merge=true", "partition.merge needs a marker or a manifest"),
         ("k.partition.command=/bin/true; k.partition.merge=true", "without a marker or a manifest"),
-        ("k.partition.keep=90d", "partition.keep needs complete directories"),
+        ("k.partition.keep=90d", "partition.keep needs a marker or a manifest"),
         ("k.partition.marker=_SUCCESS; k.partition.keep=3m", "`3m` is no such time"),
         ("k.partition.marker=_SUCCESS; k.partition.keep=90", "would expire before they are complete"),
         ("k.partition.marker=_SUCCESS; k.partition.keep=0", "is no such time"),

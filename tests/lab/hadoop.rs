@@ -21,7 +21,7 @@ fn rejects_in_hdfs_are_for_their_owner_alone_and_are_retried_from_there() {
     wait_for("the reject in HDFS", || collector.run("rejects").contains("/bad: 1 event(s)"));
     wait_for("its final name", || hdfs.list("/bad")[0]["pathSuffix"].as_str().unwrap().ends_with(".jsonl"));
     assert_eq!(hdfs.list("/bad")[0]["permission"], "600");
-    assert!(collector.run("rejects --retry --header timestamp=1").contains("0 came back"));
+    assert!(collector.run("rejects --retry --header timestamp=1").contains("0 rejected again"));
     collector.drain();
     assert_eq!(collector.run("cat /t"), "no time\n");
     assert!(hdfs.list("/bad").is_empty());

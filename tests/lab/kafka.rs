@@ -283,7 +283,7 @@ fn a_collector_that_only_reads_kafka_retries_its_rejects(broker: &Broker) {
     std::fs::write(collector.path("s.rhai"), "body += ` at ${headers.offset}`").unwrap();
     collector.signal(rustix::process::Signal::HUP);
     collector.wait_for_log("the configuration is reloaded");
-    assert!(collector.run("rejects --retry").contains("0 came back"));
+    assert!(collector.run("rejects --retry").contains("0 rejected again"));
     collector.drain();
     assert_eq!(lines_in(&collector, "out"), ["one at 0"]);
 }

@@ -295,17 +295,20 @@ impl PartitionFlow<'_> {
         ];
         let actions: Vec<_> =
             actions.into_iter().filter_map(|(what, name)| Some(format!("{what} {}", name?))).collect();
-        let empty =
-            if self.expected_directories > 0 { "; also without events" } else { "; only for directories with events" };
+        let empty = if self.expected_directories > 0 {
+            ". An empty period gets these too"
+        } else {
+            ". Only a directory with events gets these"
+        };
         let mut lines = vec![
             format!(
-                "a period is complete {} s after its end. It also waits for {} s without an event{senders}, for {} s at most",
+                "a period is complete {} s after its end. It also waits for {} s of silence{senders}, but no longer than {} s after the end",
                 self.delay_seconds, self.quiet_seconds, self.max_delay_seconds
             ),
             if actions.is_empty() {
                 "then its files are finished, and there is no marker".to_owned()
             } else {
-                format!("then {}{empty}", actions.join(", "))
+                format!("then come: {}{empty}", actions.join(", "))
             },
             self.late_path.as_ref().map_or("late events are added to the complete directory".to_owned(), |path| {
                 format!("late events go to {path}")
@@ -313,7 +316,7 @@ impl PartitionFlow<'_> {
         ];
         lines.extend(self.keep_seconds.map(|seconds| {
             let days = seconds as f64 / 86_400.0;
-            format!("a directory is deleted {seconds} s ({days:.1} days) after the end of its period")
+            format!("a directory is deleted {days:.1} days ({seconds} s) after the end of its period")
         }));
         lines
     }

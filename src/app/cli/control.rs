@@ -76,7 +76,7 @@ pub fn running(state: &StateDir) -> Result<Vec<Peer>> {
     }
     let dirs: Vec<_> = dirs.iter().map(|dir| dir.display().to_string()).collect();
     bail!(
-        "no agent runs with its state in {}. Run this as the agent's user, with the same --state-dir",
+        "no agent runs with its state in {}. Start it, or run this as the agent's user and with the same --state-dir",
         dirs.join(" or ")
     )
 }

@@ -42,7 +42,10 @@ pub fn run(args: &Args) -> Result<()> {
         let job = Job { env: &env, runtime, settings, files };
         if job.files.logs.is_empty() && import::committed(&*env.disk, &settings.dir)?.is_none() {
             let dirs: Vec<_> = agent.flume_dirs[name].data.iter().map(|dir| dir.display().to_string()).collect();
-            say(format!("channel {name}: there are no logs of Flume's in {}", dirs.join(", ")))?;
+            say(format!(
+                "channel {name}: there is nothing to import, as Flume has no channel files in {}",
+                dirs.join(", ")
+            ))?;
             continue;
         }
         has_work = true;

@@ -74,7 +74,7 @@ impl RowCounts {
         let mut directories: BTreeSet<_> = counts.directories.keys().cloned().collect();
         let may_have_lost_counts = period.end < chrono::Utc::now().timestamp_millis() - COUNTS_LIFE.as_millis() as i64;
         if may_have_lost_counts && marking.manifest.is_some() {
-            directories.extend(directories_of(store, settings, marking, period).await?);
+            directories.extend(directories_of(store, settings, marking, period, &marking.expected).await?);
         }
         let mut row = Self { silent_senders: counts.silent_senders.clone(), ..Self::default() };
         let mut unplaced_rejects = counts.rejects_of(None).missing();
@@ -162,6 +162,7 @@ async fn directories_of(
     settings: &Settings,
     marking: &Marking,
     period: time::Period,
+    expected: &[BTreeMap<String, String>],
 ) -> Result<BTreeSet<String>> {
     const ANY: &str = "\u{1}";
     let at = |headers: &BTreeMap<String, String>| {
@@ -186,7 +187,7 @@ async fn directories_of(
         found = next;
     }
     let recognizer = settings.directory.recognizer(marking.calendar).context("hdfs.path is too long")?;
-    let mut all: BTreeSet<_> = marking.expected.iter().filter_map(at).collect();
+    let mut all: BTreeSet<_> = expected.iter().filter_map(at).collect();
     for directory in found {
         if recognizer.recognize(&directory).is_some_and(|one| one.period == period)
             && store.stat(&directory).await?.is_some()
@@ -208,14 +209,16 @@ async fn look_into(
 ) -> Result<()> {
     let store = stores.get(&settings.store);
     if let Some(marker) = marking.marker_or_manifest().filter(|_| row.state == "complete" && row.waits_for.is_none()) {
-        let directories = directories_of(&store, settings, marking, period).await?;
+        let was_watched = all.iter().any(|one| one.by_directory.since < Some(period.end));
+        // Nobody expected a directory before markers were turned on.
+        let expected = if was_watched { &marking.expected[..] } else { &[] };
+        let directories = directories_of(&store, settings, marking, period, expected).await?;
         for directory in &directories {
             if store.stat(&join_path(directory, marker)).await?.is_none() {
                 row.unmarked.push(settings.store.url(directory));
             }
         }
         // A period without a directory has simply had no events, unless markers were not on then.
-        let was_watched = all.iter().any(|one| one.by_directory.since < Some(period.end));
         if !row.unmarked.is_empty() || directories.is_empty() && !was_watched {
             row.state = "unmarked";
         }

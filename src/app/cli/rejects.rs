@@ -43,13 +43,13 @@ pub struct Args {
     /// With --retry: set a header on each event
     #[arg(long, value_name = "NAME=VALUE", value_parser = name_and_value, requires = "retry")]
     header: Vec<(String, String)>,
-    /// With --retry: the step that rejected the events, if an earlier release did that. Use `sink` also if their channel is gone
+    /// With --retry: the step to start from, for events that release 0.1.0 has rejected. Use `sink` also if their channel is gone
     #[arg(long, requires = "retry")]
     stage: Option<Stage>,
-    /// With --retry: the source for the events whose own is not recorded, or no longer exists
+    /// With --retry: the source to use if the original one is unknown, or has been removed
     #[arg(long, value_name = "NAME", requires = "retry")]
     source: Option<String>,
-    /// With --retry: let the events that an interceptor rejected pass no interceptor, not even one that masks them
+    /// With --retry: skip all interceptors, even those that hide personal data
     #[arg(long, requires = "retry")]
     skip_interceptors: bool,
     /// With --retry: for how many seconds at most to watch whether the events come back
@@ -145,7 +145,7 @@ fn show_all(peer: &Peer, channels: &[ChannelStatus], choice: &Choice, args: &Arg
     if !args.json {
         say(match has_any {
             true => {
-                "Fix the cause and add --retry, with --header NAME=VALUE if need be; or add --discard. --reason TEXT chooses a part."
+                "Fix the cause, and then add --retry. To delete these events, add --discard --all. To choose only some, add --reason TEXT."
             }
             false => "There are no rejected events.",
         })?;
@@ -293,7 +293,7 @@ fn change(peer: &Peer, channel: &ChannelStatus, order: Order, args: &Args) -> Re
         say(format!("channel {name}: {} event(s) discarded", HumanCount(discarded)))?;
     } else {
         let mut parts =
-            vec![format!("{} stored", HumanCount(retried.stored)), format!("{} came back", HumanCount(came_back))];
+            vec![format!("{} stored", HumanCount(retried.stored)), format!("{} rejected again", HumanCount(came_back))];
         parts.extend((retried.waiting > 0).then(|| format!("{} safely on their way", HumanCount(retried.waiting))));
         parts.extend(retried.dropped.iter().map(|(rule, events)| format!("{} dropped by {rule}", HumanCount(*events))));
         if let further @ 1.. = retried.copies + retried.emitted {

@@ -17,13 +17,13 @@ pub struct Args {
     /// The end of the last period
     #[arg(long, value_name = "TIME")]
     to: String,
-    /// Begin to read so long before --from, as a record may be older than the time of its event
+    /// How long before --from to start reading. A record may be older than the time of its event
     #[arg(long, value_name = "AGE", default_value = "1h", value_parser = super::recover::age_ms)]
     margin: i64,
     /// Write only the path of this sink again [default: each path with markers that Kafka feeds]
     #[arg(long, value_name = "NAME")]
     sink: Option<String>,
-    /// Go on although events may leave the table: Kafka's retention has reached the margin, other sources have written
+    /// Continue even if the new files may lack events: Kafka has removed records, other sources have written
     /// these directories, or fewer events would be there
     #[arg(long)]
     accept_loss: bool,

@@ -95,7 +95,7 @@ pub fn run(args: Args) -> Result<()> {
     sender.progress.finish_and_clear();
     let sent = sender.progress.position();
     result.with_context(|| format!("stopped after {sent} events were accepted"))?;
-    writeln!(io::stderr(), "{sent} events sent to {}:{}", target.host, target.port)?;
+    writeln!(io::stderr(), "{sent} event(s) sent to {}:{}", target.host, target.port)?;
     if args.rejects.is_some() {
         writeln!(io::stderr(), "They may be rejected again. `millpond rejects` there shows those that are.")?;
     }

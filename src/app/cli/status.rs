@@ -44,7 +44,9 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<ExitCode> {
     let mut before = BTreeMap::<u32, Report>::new();
     loop {
-        let reports = args.which.all()?.iter().map(|peer| peer.report()).collect::<io::Result<Vec<_>>>()?;
+        let mut reports = args.which.all()?.iter().map(|peer| peer.report()).collect::<io::Result<Vec<_>>>()?;
+        // The first line must show a fault of any agent.
+        reports.sort_by_key(|report| report.faults.is_empty());
         if args.watch && !args.json && io::stdout().is_terminal() {
             write!(io::stdout(), "\x1b[H\x1b[2J")?;
         }
@@ -137,7 +139,10 @@ fn removals(stats: &partition::retention::RemovalStats, expired: Option<i64>) ->
     let until = expired.map(|ms| format!("; periods up to {} have expired", time::show(ms))).unwrap_or_default();
     let directories = HumanCount(stats.directories.get());
     let files = HumanCount(stats.files.get());
-    format!("  removed here: {directories} directories, with {} in {files} files{until}", HumanBytes(stats.bytes.get()))
+    format!(
+        "  retention: this collector has deleted {directories} directories, with {} in {files} files{until}",
+        HumanBytes(stats.bytes.get())
+    )
 }
 
 /// Writes an account as an equation. A term that is zero is left out, unless every account has it.
@@ -146,7 +151,7 @@ fn equation(sums: &Sums) -> String {
     let if_any = |events: u64, what: &str| (events > 0).then(|| term(events, what));
     let entered = [
         (sums.inherited + sums.retried == 0 || sums.accepted > 0).then(|| term(sums.accepted, "accepted")),
-        if_any(sums.inherited, "from before the start"),
+        if_any(sums.inherited, "from the previous run"),
         if_any(sums.retried, "retried"),
         if_any(sums.emitted, "emitted by scripts"),
         if_any(sums.copies, "copies for further channels"),
@@ -254,11 +259,9 @@ impl Page<'_> {
         fleet.sort_by_key(|sender| std::cmp::Reverse((is_silent(sender), sender.faults > 0, sender.backlog)));
         let describe = |sender: &FleetSender| {
             let mut facts = vec![format!("backlog {}", HumanCount(sender.backlog))];
-            facts.push(
-                sender
-                    .read_until_ms
-                    .map_or("still catching up".to_owned(), |ms| format!("delivered up to {} ago", self.age(ms))),
-            );
+            facts.push(sender.read_until_ms.map_or("still catching up".to_owned(), |ms| {
+                format!("has delivered all that is older than {}", self.age(ms))
+            }));
             facts.extend(is_silent(sender).then(|| format!("SILENT for {}", self.age(sender.heard_ms))));
             facts.extend((sender.faults > 0).then(|| "NEEDS A PERSON: see `millpond status` there".to_owned()));
             format!("Millpond {} at {}: {}", sender.name, sender.address, facts.join(", "))
@@ -438,7 +441,7 @@ impl Page<'_> {
             kept.len(),
             kept.map(|(field, count)| {
                 format!(
-                    "field {field} has no column that holds it whole: in the rest column {} times",
+                    "field {field} has no column, or was rounded or cut: {} value(s) are in the rest column",
                     HumanCount(*count)
                 )
             }),

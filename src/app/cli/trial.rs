@@ -36,7 +36,7 @@ pub struct Args {
     /// Add a header to each event, or override it
     #[arg(long, value_name = "NAME=VALUE", value_parser = name_and_value)]
     header: Vec<(String, String)>,
-    /// The time of receipt, such as 2024-03-05T07:08:09Z, so that a test always gives the same
+    /// The time of receipt, such as 2024-03-05T07:08:09Z, so that a test always gives the same result
     #[arg(long, value_name = "TIME")]
     now: Option<String>,
     /// Print one line of JSON for each line

@@ -117,7 +117,7 @@ pub fn read(section: &Section, sink: &sink::Settings, clock: Clock, context: &Co
         let merges = section.flag("partition.merge", false).then_some("partition.merge");
         for key in merges.into_iter().chain(section.get("partition.keep").map(|_| "partition.keep")) {
             let remedy = "Set partition.marker = _SUCCESS, and have the whole date in hdfs.path";
-            section.error(key, format!("{key} needs complete directories, and this sink marks none"), remedy);
+            section.error(key, format!("{key} needs a marker or a manifest, and this sink writes none"), remedy);
         }
     } else if marking.as_ref().is_some_and(|own| own.merging.is_some() && own.marker_or_manifest().is_none()) {
         let message = "without a marker or a manifest, a merge cannot tell whether queries already read a directory";

@@ -343,7 +343,7 @@ fn rejects(channel: &ChannelStatus) -> Vec<Fault> {
 
 fn sink(SinkStatus { name, view, stats, .. }: &SinkStatus, now_ms: i64) -> impl Iterator<Item = Fault> {
     let late = stats.late_for_marker.is_recent(now_ms).then(|| {
-        let remedy = "Run the jobs for those directories again; the log names them. Raise partition.delay, or name partition.senderHeader";
+        let remedy = "Run the jobs for those directories again; the log names them. Raise partition.delay, or set partition.senderHeader";
         fault("LATE EVENTS", format!("sink {name} adds events to directories that were complete. {remedy}"))
     });
     let paused = view.paused.as_ref().map(|why| fault(PAUSED, format!("sink {name}: {why}")));

@@ -52,7 +52,11 @@ pub fn render(report: &Report) -> String {
         *kinds.entry(&fault.kind).or_default() += 1.0;
     }
     for (kind, count) in kinds {
-        families.of("", &[("kind", kind)]).gauge("fault", "The same for each kind that there is.", count);
+        families.of("", &[("kind", kind)]).gauge(
+            "fault",
+            "The faults of each kind. A kind has a series only while it has a fault.",
+            count,
+        );
     }
     for one in status.sources.iter() {
         source(&mut families, one, status.now_ms);
@@ -311,7 +315,7 @@ fn partition(families: &mut Families, view: &View, status: &Status) {
         );
         out.gauge(
             "watermark_lag_seconds",
-            "The clock less the watermark. It grows through each period.",
+            "Now minus the watermark. It grows through each period.",
             seconds(now_ms - watermark),
         );
     }

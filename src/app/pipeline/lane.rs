@@ -451,7 +451,7 @@ impl Lane {
         }));
         chores.extend((overview.reject_bytes > 0).then(|| {
             format!(
-                "{} holds rejected events. Start the collector and retry them, or give the file to `millpond rejects --retry FILE` at another",
+                "{} holds rejected events. Start the collector and retry them, or give the file to `millpond rejects --retry FILE` on another collector",
                 dir.join(RejectFile::Rejects.name()).display()
             )
         }));

@@ -217,7 +217,7 @@ impl<'a> Swap<'a> {
         }
         for name in &self.unknown {
             say(format!(
-                "{} is left, as no count shows that these collectors have written it. If they have, run `millpond mark --adopt` for it first, or its events may be there twice",
+                "{} is skipped, as no count shows that these collectors have written it. If they have, run `millpond mark --adopt` for it first, or its events may be there twice",
                 self.path.sink.store.url(name)
             ))?;
         }

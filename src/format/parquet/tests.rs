@@ -286,7 +286,9 @@ fn only_a_column_with_repeats_has_a_dictionary() {
     let body = |number: u32| format!(r#"{{"id":{number},"key":"k{number}","kind":"{}"}}"#, number % 3000);
     let bodies: Vec<_> = (0..5000).map(body).collect();
     let rows: Vec<_> = bodies.iter().map(|body| row_of(&table, body.as_bytes(), None).unwrap()).collect();
-    let file = file_of(&table, &rows);
+    let mut assembly = Assembler { table, options: OPTIONS }.begin().unwrap();
+    let group = assembly.row_group(rows.iter().map(|row| row.cells().to_vec().into()).collect());
+    let file = [assembly.append(group.encode().unwrap()).unwrap(), assembly.finish().unwrap()].concat();
     assert_eq!(lines_of(&file), bodies);
     let footer = ::parquet::file::metadata::ParquetMetaDataReader::new().parse_and_finish(&bytes::Bytes::from(file));
     let footer = footer.unwrap();

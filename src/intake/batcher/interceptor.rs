@@ -83,7 +83,7 @@ pub enum Failure {
     Date { sample: String, header: String },
     #[error("event_time: {0}")]
     Time(BadTime),
-    #[error("json: the body is no JSON object: {0}")]
+    #[error("json: the body is not a JSON object: {0}")]
     Json(Flaw),
     #[error("json: the body is not UTF-8. Name its encoding in the key charset")]
     Charset,

@@ -37,7 +37,7 @@ enum Unreadable {
 
 pub fn parse(body: &[u8]) -> Fallible<Dynamic> {
     let whole = |text: &str| value(if text.starts_with(['{', '[']) { text } else { json::value(text)? }, 0);
-    read(body, whole)?.map_err(|why| format!("it is no JSON: {why}").into())
+    read(body, whole)?.map_err(|why| format!("it is not valid JSON: {why}").into())
 }
 
 /// Whether the body is JSON. The check builds no value, so it needs no memory.

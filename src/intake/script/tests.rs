@@ -157,7 +157,10 @@ fn json_loses_no_digit_and_no_body_causes_a_panic() {
     assert!(run("if parse_json(body) > 1 { drop() }", b"1e999").contains("too long to compare"));
     for mut random in seeds(2000) {
         let said = outcome(&script, &mutate(&mut random, sample.as_bytes()));
-        assert!(said.contains("no JSON") || serde_json::from_str::<serde::de::IgnoredAny>(&said).is_ok(), "{said}");
+        assert!(
+            said.contains("not valid JSON") || serde_json::from_str::<serde::de::IgnoredAny>(&said).is_ok(),
+            "{said}"
+        );
     }
 }
 

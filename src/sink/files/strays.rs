@@ -18,7 +18,11 @@ impl StrayFields {
         } else if self.0.len() >= STRAY_FIELDS && field != OTHERS {
             self.count(sink, OTHERS);
         } else {
-            tracing::info!(sink, field, "no column holds a field whole. `millpond status` says what becomes of it");
+            tracing::info!(
+                sink,
+                field,
+                "a field has no column, or was rounded or cut. `millpond status` says what becomes of it"
+            );
             self.0.insert(field.to_owned(), 1);
         }
     }

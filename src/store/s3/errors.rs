@@ -70,9 +70,10 @@ pub fn explain_answer(status: u16, body: &str) -> Error {
         // Two conditional calls have met, and neither is known to have won.
         ("ConditionalRequestConflict" | "OperationAborted", ..) => (Kind::File, ""),
         ("AccessDenied", ..) => (Kind::Directory, PERMISSIONS),
-        ("KeyTooLongError" | "XMinioInvalidObjectName" | "XMinioInvalidResourceName" | "XMinioParentIsObject", ..) => {
-            (Kind::Directory, "Move away what stands in the directory's place, or change hdfs.path")
-        }
+        ("KeyTooLongError" | "XMinioInvalidObjectName" | "XMinioInvalidResourceName" | "XMinioParentIsObject", ..) => (
+            Kind::Directory,
+            "A file has the name of this directory, or of one above it. Move that file away, or change hdfs.path",
+        ),
         ("AuthorizationHeaderMalformed" | "PermanentRedirect", ..) => {
             (Kind::Store, "Check fs.s3a.endpoint and fs.s3a.endpoint.region")
         }

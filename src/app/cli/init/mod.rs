@@ -32,6 +32,10 @@ pub struct Args {
     /// time at which it arrives
     #[arg(long, value_name = "FIELD")]
     time_field: Option<String>,
+    /// The zone of the directories' hours, and of event times that have no offset, such as Asia/Tokyo [default: UTC
+    /// for directories, and the machine's zone for event times]
+    #[arg(long, value_name = "ZONE")]
+    time_zone: Option<String>,
     /// The Hive table that gets a partition for each complete hour. Parquet files take their columns from it
     #[arg(long, value_name = "DATABASE.TABLE")]
     table: Option<String>,
@@ -84,6 +88,7 @@ fn plan(args: &Args) -> Result<Plan> {
         format,
         columns: args.columns.clone(),
         time_field: args.time_field.clone(),
+        time_zone: args.time_zone.clone(),
         table: args.table.clone(),
         metastore: args.metastore.clone(),
     })

@@ -15,6 +15,7 @@ pub struct Plan {
     pub format: Format,
     pub columns: Option<String>,
     pub time_field: Option<String>,
+    pub time_zone: Option<String>,
     pub table: Option<String>,
     pub metastore: Option<String>,
 }
@@ -135,8 +136,11 @@ impl Plan {
             page.comment("This field of each JSON event holds its time. The time chooses the event's directory.");
             page.set("interceptors.time.type", "event_time");
             page.set_text("interceptors.time.jsonField", field);
-            page.comment("A time that names no zone is read in the machine's zone, unless you name another.");
-            page.offer("interceptors.time.timeZone", "UTC");
+            page.comment("The zone of a time that has no offset. Without this key, it is the machine's zone.");
+            match &self.time_zone {
+                Some(zone) => page.set_text("interceptors.time.timeZone", zone),
+                None => page.offer("interceptors.time.timeZone", "UTC"),
+            }
         } else {
             page.comment("An event without a timestamp header gets the time at which it arrives.");
             page.set("interceptors.time.type", "timestamp");
@@ -156,7 +160,7 @@ impl Plan {
         page.set("channel", "journal");
         page.comment("Each hour gets a directory.");
         page.set_text("hdfs.path", &format!("{url}/ds=%Y-%m-%d/hour=%H"));
-        page.set("hdfs.timeZone", "UTC");
+        page.set_text("hdfs.timeZone", self.time_zone.as_deref().unwrap_or("UTC"));
         match self.format {
             Format::Text => page.set("hdfs.fileType", "DataStream"),
             Format::Gzip => {
