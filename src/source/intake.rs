@@ -51,6 +51,8 @@ pub struct Stats {
     /// Events from sockets and commands that no journal could take as the source stopped.
     pub dropped_at_stop: Counter,
     pub has_dropped: LastSeen,
+    /// A TCP connection was reset in the middle of a line.
+    pub has_been_reset: LastSeen,
 }
 
 /// The answer to a call of a sending Millpond.

@@ -38,7 +38,8 @@ fn a_file_is_finished_the_moment_it_is_full() {
 #[test]
 fn bad_events_are_rejected_alone_and_can_be_sent_again() {
     let backtracker = r"r.interceptors=i; r.interceptors.i.type=regex_filter; r.interceptors.i.excludeEvents=true; r.interceptors.i.regex=^(x|x?)+\\1(?=y)";
-    let mut collector = running("memory", &format!("k.hdfs.path=file:out/%{{b}}/%Y; {backtracker}"));
+    let mut collector =
+        running("memory", &format!("k.hdfs.path=file:out/%{{b}}/%Y; r.maxInterceptorMillis=200000; {backtracker}"));
     let long = "n".repeat(300);
     let at = ("timestamp", "1709622489123");
     let bad =

@@ -92,7 +92,7 @@ fn it_plans_first_and_refuses_while_either_program_runs() {
 
     assert!(collector.run("import -f flume.conf --apply").contains("500 event(s)"));
     assert!(collector.path("two/log-1.imported").exists() && !collector.path("two/log-1.meta").exists());
-    assert!(collector.run("import -f flume.conf --apply").contains("there are no logs"));
+    assert!(collector.run("import -f flume.conf --apply").contains("nothing to import"));
     assert_eq!(delivered(&mut collector), lines(500));
     assert!(!collector.log().contains("millpond import"));
 }

@@ -47,6 +47,17 @@ fn a_full_channel_stops_a_tcp_source_and_drops_nothing() {
 }
 
 #[test]
+fn a_connection_that_is_reset_in_the_middle_of_a_line_is_a_fault() {
+    let collector = listening("netcat", "");
+    let mut stream = TcpStream::connect(("127.0.0.1", collector.port)).unwrap();
+    stream.write_all(b"whole\nhal").unwrap();
+    // To close with an unread answer resets the connection.
+    stream.peek(&mut [0]).unwrap();
+    drop(stream);
+    assert!(wait_for_fault(&collector, "LINES LOST").contains("ack-every-event = false"));
+}
+
+#[test]
 fn a_source_that_stops_keeps_what_has_arrived_although_its_channel_is_full() {
     let mut collector = listening("syslogtcp", STUCK);
     let mut stream = TcpStream::connect(("127.0.0.1", collector.port)).unwrap();

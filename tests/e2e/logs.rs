@@ -65,6 +65,109 @@ fn lines_that_are_rotated_twice_while_millpond_is_down_are_taken_once_and_in_ord
 }
 
 #[test]
+fn logs_that_are_compressed_while_millpond_is_frozen_are_taken_once() {
+    for options in ["rename gzip", "copy gzip"] {
+        for pattern in ["app.log", "app.log.*"] {
+            // With 0, the log is followed, and nothing of it has been read.
+            for read in [0, 1000] {
+                let mut collector = following(&format!("r.filegroups.f=logs/{pattern}"));
+                let log = collector.path("logs/app.log");
+                append(&log, numbered_lines(0..read));
+                wait_for("the file", || collector.metric("source_files") == 1.0);
+                wait_for_accepted(&collector, read as usize);
+                collector.freeze();
+                for lines in [read..2000, 2000..3000] {
+                    std::thread::sleep(std::time::Duration::from_millis(20));
+                    append(&log, numbered_lines(lines));
+                    rotate(&collector, options);
+                }
+                append(&log, numbered_lines(3000..4000));
+                collector.signal(Signal::CONT);
+                wait_for_accepted(&collector, 4000);
+                collector.kill();
+                collector.start();
+                collector.drain();
+                assert!(sorted_numbers(&collector) == Vec::from_iter(0..4000), "{options}, {pattern}, {read}");
+            }
+        }
+    }
+}
+
+fn sorted_numbers(collector: &Collector) -> Vec<u64> {
+    let mut numbers: Vec<_> = finished(collector, "out").lines().map(|line| line.parse().unwrap()).collect();
+    numbers.sort_unstable();
+    numbers
+}
+
+#[test]
+fn logs_that_are_rotated_into_a_directory_below_during_a_stop_are_taken_once() {
+    for (how, compresses) in [("mv", false), ("mv", true), ("cp", false), ("cp", true)] {
+        let mut collector = following("");
+        let log = collector.path("logs/app.log");
+        fs::create_dir(collector.path("logs/old")).unwrap();
+        append(&log, numbered_lines(0..1000));
+        wait_for_accepted(&collector, 1000);
+        collector.stop();
+        for round in 1..4 {
+            std::thread::sleep(std::time::Duration::from_millis(20));
+            append(&log, numbered_lines(round * 1000..round * 1000 + 1000));
+            let rotated = collector.path(&format!("logs/old/app.log.{}", 4 - round));
+            output(Command::new(how).arg(&log).arg(&rotated));
+            fs::write(&log, "").unwrap();
+            if compresses {
+                output(Command::new("gzip").arg(&rotated));
+            }
+        }
+        append(&log, numbered_lines(4000..5000));
+        collector.start();
+        collector.drain();
+        assert!(sorted_numbers(&collector) == Vec::from_iter(0..5000), "{how}, {compresses}");
+    }
+}
+
+#[test]
+fn a_log_that_is_copied_and_deleted_during_a_stop_goes_on_in_its_copy() {
+    let mut collector = following("");
+    let log = collector.path("logs/app.log");
+    append(&log, numbered_lines(0..1000));
+    wait_for_accepted(&collector, 1000);
+    collector.stop();
+    append(&log, numbered_lines(1000..2000));
+    fs::copy(&log, collector.path("logs/app.log.1")).unwrap();
+    fs::remove_file(&log).unwrap();
+    append(&log, numbered_lines(2000..3000));
+    collector.start();
+    collector.drain();
+    assert!(finished(&collector, "out") == numbered_lines(0..3000));
+}
+
+#[test]
+fn a_new_log_that_is_compressed_during_a_stop_is_taken_once() {
+    let mut collector = following("r.filegroups.f=logs/.*[.]log");
+    append(&collector.path("logs/monday.log"), numbered_lines(0..1000));
+    wait_for_accepted(&collector, 1000);
+    collector.stop();
+    append(&collector.path("logs/tuesday.log"), numbered_lines(1000..2000));
+    output(Command::new("gzip").args(["monday.log", "tuesday.log"]).current_dir(collector.path("logs")));
+    for _ in 0..2 {
+        collector.start();
+        collector.drain();
+        assert!(sorted_numbers(&collector) == Vec::from_iter(0..2000));
+    }
+}
+
+#[test]
+fn a_log_that_is_truncated_without_a_copy_during_a_stop_is_reported() {
+    let mut collector = following("");
+    append(&collector.path("logs/app.log"), "read\n");
+    wait_for_accepted(&collector, 1);
+    collector.stop();
+    fs::write(collector.path("logs/app.log"), "new\n").unwrap();
+    collector.start();
+    assert!(wait_for_fault(&collector, "LINES LOST").contains("was truncated while Millpond was stopped"));
+}
+
+#[test]
 fn a_log_that_is_rotated_out_of_sight_during_a_stop_is_reported() {
     let mut collector = following("");
     let log = collector.path("logs/app.log");
@@ -81,7 +184,10 @@ fn a_log_that_is_rotated_out_of_sight_during_a_stop_is_reported() {
 #[test]
 fn an_old_gzip_file_that_fits_the_pattern_may_be_deleted() {
     let mut collector = following("r.filegroups.f=logs/app.log.*");
-    fs::write(collector.path("logs/app.log.5.gz"), b"\x1f\x8b old").unwrap();
+    let old = collector.path("app.log.5.gz");
+    fs::write(&old, b"\x1f\x8b old").unwrap();
+    fs::File::open(&old).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    fs::rename(&old, collector.path("logs/app.log.5.gz")).unwrap();
     wait_for("the file", || collector.metric("source_files") == 1.0);
     fs::remove_file(collector.path("logs/app.log.5.gz")).unwrap();
     wait_for("its end", || collector.metric("source_files") == 0.0);
@@ -168,7 +274,8 @@ fn odd_lines_are_whole_and_a_file_that_has_none_is_named() {
     let file = fs::File::create(collector.path("logs/a")).unwrap();
     std::os::unix::fs::FileExt::write_all_at(&file, b"behind the hole\n", 4 << 20).unwrap();
     wait_for_accepted(&collector, 6);
-    collector.drain();
+    assert!(crate::failure(&collector, "drain").contains("logs/utf-16"));
+    assert!(collector.wait().success());
     assert!(finished(&collector, "out") == format!("first\n\n{long}\nunfinished\nlast\nbehind the hole\n"));
 }
 

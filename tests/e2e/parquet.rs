@@ -37,7 +37,7 @@ fn an_event_that_does_not_fit_is_rejected_alone_and_the_rest_survives_a_kill() {
 fn a_busy_file_gets_its_row_groups_before_its_roll_and_survives_a_kill() {
     let mut collector =
         running("file", &format!("{WITHOUT_REST} k.parquet.schema=id int, text string; k.hdfs.rollInterval=3600"));
-    let bodies: Vec<_> = (0..600).map(|id| format!(r#"{{"id":{id},"text":"{}"}}"#, "x".repeat(50_000))).collect();
+    let bodies: Vec<_> = (0..600).map(|id| format!(r#"{{"id":{id},"text":"{id}{}"}}"#, "x".repeat(50_000))).collect();
     for batch in bodies.chunks(20) {
         send(collector.port, &Vec::from_iter(batch.iter().map(|body| event(&[], body.as_str()))));
     }

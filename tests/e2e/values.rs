@@ -208,7 +208,7 @@ fn a_rest_column_must_hold_everything_and_gives_each_value_a_name() {
     send(collector.port, &[event(&[], r#"{"id":1,"x":"a","x":"\ud83d"}"#)]);
     collector.wait_for_log("cannot hold every JSON object");
     std::fs::write(collector.path("t.sql"), "id int, _rest map<string,string>").unwrap();
-    collector.wait_for_log("no column holds");
+    collector.wait_for_log("a field has no column");
     collector.drain();
     assert_eq!(rows(&collector, "out"), ["{\"id\":1,\"_rest\":{\"x\":\"a\",\"x#2\":\"\u{fffd}\"}}"]);
 }

@@ -67,7 +67,7 @@ enum Command {
     Rejects(rejects::Args),
     /// Take no more events, deliver all that wait, and then stop the agent
     Drain(control::Which),
-    /// Let a sender give its batches in doubt to any collector, although they may then be stored twice
+    /// Send a sender's unanswered batches to another collector. They may then be stored twice
     Resend(control::Which),
     /// List recent periods, and what each waits for
     Partitions(partitions::ListArgs),

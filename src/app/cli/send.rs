@@ -161,7 +161,7 @@ impl Sender {
     fn flush(&mut self) -> Result<()> {
         let batch = std::mem::take(&mut self.batch).finish();
         let started = Instant::now();
-        let in_doubt = || format!("the next {} may or may not have arrived; the collector's log says why", batch.count);
+        let in_doubt = || format!("the next {} may or may not have arrived", batch.count);
         while batch.count > 0
             && !self.runtime.block_on(self.client.append(&batch, None)).with_context(in_doubt)?.is_taken
         {

@@ -259,8 +259,8 @@ impl Page<'_> {
         fleet.sort_by_key(|sender| std::cmp::Reverse((is_silent(sender), sender.faults > 0, sender.backlog)));
         let describe = |sender: &FleetSender| {
             let mut facts = vec![format!("backlog {}", HumanCount(sender.backlog))];
-            facts.push(sender.read_until_ms.map_or("still catching up".to_owned(), |ms| {
-                format!("has delivered all that is older than {}", self.age(ms))
+            facts.push(sender.read_until_ms.map_or("has not yet reported that it is up to date".to_owned(), |ms| {
+                format!("has delivered all events older than {}", self.age(ms))
             }));
             facts.extend(is_silent(sender).then(|| format!("SILENT for {}", self.age(sender.heard_ms))));
             facts.extend((sender.faults > 0).then(|| "NEEDS A PERSON: see `millpond status` there".to_owned()));

@@ -46,7 +46,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             },
         )?;
     }
-    ensure!(checked > 0, "there is no {} there. Name another with --manifest NAME", args.manifest);
+    ensure!(
+        checked > 0,
+        "there is no {} there. The periods may not be complete yet, which `millpond partitions` shows. If your manifests have another name, add --manifest NAME",
+        args.manifest
+    );
     if !args.json {
         say(format!("{checked} manifest(s) checked, and {differing} differ."))?;
     }

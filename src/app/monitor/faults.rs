@@ -107,7 +107,7 @@ fn source(source: &SourceStatus, now_ms: i64) -> Vec<Fault> {
         let remedy = "Correct the keys of event_time. If such events are expected, set its onFailure = receipt";
         faults.push(fault(
             "UNREADABLE TIMES",
-            format!("source {name} files events by their time of receipt. The last: {sample}. {remedy}"),
+            format!("source {name} has found no time in some events, and has used their time of arrival. The last: {sample}. {remedy}"),
         ));
     }
     faults
@@ -135,6 +135,13 @@ fn lines(SourceStatus { name, reading, stats, .. }: &SourceStatus, now_ms: i64) 
             stats.cut_lines.get()
         );
         faults.push(fault("LONG LINES", text));
+    }
+    if stats.has_been_reset.is_recent(now_ms) {
+        let remedy = "If a netcat sender does not read the answers, set ack-every-event = false";
+        let text = format!(
+            "a sender of source {name} has reset its connection in the middle of a line. The log names it. {remedy}"
+        );
+        faults.push(fault("LINES LOST", text));
     }
     if stats.has_dropped.is_recent(now_ms) {
         let remedy = "See whether its channel is full. If not, raise net.core.rmem_max and restart, or send over TCP";

@@ -49,6 +49,7 @@ struct Connection<'a> {
     peer: Peer,
     splitter: Splitter,
     answers: bool,
+    was_reset: bool,
 }
 
 /// What a connection has found when it last read.
@@ -74,7 +75,7 @@ impl Protocol for TcpService {
         let Some(stream) = self.listening.open(socket, sender.peer.ip()).await else { return };
         let peer = self.names.peer(&self.listening.env, format, sender.peer, own_port).await;
         let splitter = Splitter::new(format.framing(), *max_message);
-        Connection { service: self, stream, sender, peer, splitter, answers: *answers }.run().await;
+        Connection { service: self, stream, sender, peer, splitter, answers: *answers, was_reset: false }.run().await;
     }
 }
 
@@ -89,7 +90,11 @@ impl Connection<'_> {
                 biased;
                 read = self.stream.read(&mut first) => match read {
                     Ok(len @ 1..) => (len, State::Open),
-                    _ => (0, State::Ended),
+                                        Ok(0) => (0, State::Ended),
+                    Err(error) => {
+                        self.was_reset |= is_reset(&error);
+                        (0, State::Ended)
+                    }
                 },
                 () = stop.cancelled() => (0, State::Ended),
                 () = sleep_until(last_read + WHOLE_FRAME), if self.splitter.has_unfinished() => (0, State::Overdue),
@@ -128,6 +133,11 @@ impl Connection<'_> {
             settings.format.add_event(piece, &self.peer, now_ms, &mut batch);
         };
         self.splitter.feed(&bytes, &mut add);
+        if state == State::Ended && self.was_reset && self.splitter.has_unfinished() {
+            let sender = self.sender.peer.ip();
+            tracing::error!(source = listening.intake.name, %sender, "a connection was reset in the middle of a line");
+            listening.intake.stats.has_been_reset.note(now_ms);
+        }
         if state != State::Open {
             self.splitter.finish(&mut add);
         }
@@ -147,7 +157,14 @@ impl Connection<'_> {
                 self.stream.write_all(&b"OK\n".repeat(lines)).await?;
                 self.stream.flush().await
             };
-            self.answers = matches!(timeout(ANSWER_PATIENCE, write).await, Ok(Ok(())));
+            let written = timeout(ANSWER_PATIENCE, write).await;
+            self.answers = matches!(written, Ok(Ok(())));
+            self.was_reset |= matches!(&written, Ok(Err(error)) if is_reset(error));
         }
     }
+}
+
+/// A sender's kernel resets a connection that is closed with unread answers, and drops all that it has not sent yet.
+fn is_reset(error: &std::io::Error) -> bool {
+    matches!(error.kind(), std::io::ErrorKind::ConnectionReset | std::io::ErrorKind::BrokenPipe)
 }

@@ -58,6 +58,8 @@ pub struct Followed {
     pub modified_ms: i64,
     /// The length that the file had when it last showed that it was whole.
     pub whole_len: u64,
+    /// Whether the file has shown that since the start.
+    pub was_seen_whole: bool,
     /// Below this length, the file has no line end that is not taken.
     pub searched_len: u64,
     /// When a look last showed a change.
@@ -236,6 +238,7 @@ impl Follower {
             handle: None,
             len,
             whole_len: len,
+            was_seen_whole: false,
             searched_len: len,
             changed: Instant::now(),
             is_truncated: false,

@@ -1,8 +1,8 @@
 //! The TAILDIR source, which takes each line of growing files once.
 //!
 //! Each file has a bookmark, which enters the journal together with the file's lines. `identity` says when two files
-//! are the same. `survey` and `succession` follow files through rotations, and `reading` makes batches of their lines.
-//! All three change the `Follower`, and block. `task` runs them, and talks to the journal.
+//! are the same. `survey`, `succession` and `unseen` follow files through rotations, and `reading` makes batches of their
+//! lines. All four change the `Follower`, and block. `task` runs them, and talks to the journal.
 
 mod archive;
 pub mod files;
@@ -15,6 +15,7 @@ mod settings;
 mod succession;
 mod survey;
 mod task;
+mod unseen;
 mod watch;
 
 pub use files::RealFiles;

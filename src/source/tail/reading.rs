@@ -206,6 +206,7 @@ impl Follower {
         };
 
         file.whole_len = stat.len;
+        file.was_seen_whole = true;
         let ahead = window.ahead();
         let mut maker = self.settings.event_maker(file.group, &file.place.log);
         let mut taken = filler(&window);

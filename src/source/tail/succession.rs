@@ -54,6 +54,10 @@ impl Follower {
         if self.go_on_in_archive(key, listing) || self.followed[&key].obstacle.is_some() {
             return;
         }
+        let relatives = self.named_after(Path::new(&self.followed[&key].place.log));
+        if let Some(copy) = self.best_copy(key, &relatives).filter(|copy| copy.fit == Fit::Whole) {
+            return self.go_on_in(key, copy, listing);
+        }
         let place = &self.followed[&key].place;
         let is_replaced = listing.new.iter().any(|found| found.path == Path::new(&place.log));
         if unread > 0 {
@@ -90,6 +94,11 @@ impl Follower {
             );
             if file.whole_len > file.place.position.offset {
                 self.report_loss(key, "truncated");
+            } else if !file.was_seen_whole {
+                self.lines_are_lost(format!(
+                    "{} was truncated while Millpond was stopped, and no copy of it is found. Any lines after its first {} bytes are lost. Keep copies beside their log, plain or as gzip",
+                    file.place.log, file.place.position.offset
+                ));
             }
             self.forget(key);
         }
@@ -111,10 +120,12 @@ impl Follower {
         ));
     }
 
-    /// The files that may be copies of a log, judged by their names.
+    /// The files that may be copies of a log, judged by their names. They are in its directory, or directly below.
     fn named_after(&self, log: &Path) -> BTreeMap<PathBuf, FileId> {
         let entries = log.parent().and_then(|directory| self.files.list(directory).ok()).unwrap_or_default();
-        let paths = entries.into_iter().map(|entry| entry.path).filter(|path| is_named_after(path, log));
+        let directories = entries.iter().filter(|entry| entry.is_directory);
+        let below: Vec<_> = directories.flat_map(|entry| self.files.list(&entry.path).unwrap_or_default()).collect();
+        let paths = entries.into_iter().chain(below).map(|entry| entry.path).filter(|path| is_named_after(path, log));
         paths
             .filter_map(|path| Some((path.clone(), self.files.stat(&path).ok().filter(|stat| stat.is_regular)?.id)))
             .collect()
@@ -134,6 +145,12 @@ impl Follower {
         });
         let since_ms = self.followed_since_ms[file.group].unwrap_or(i64::MIN);
         copies.filter(|copy| copy.stat.appeared_ms() + CLOCK_SLACK_MS >= since_ms).max_by_key(Successor::rank)
+    }
+
+    pub(super) fn go_on_in_gzip(&mut self, key: Key, path: &Path, archive: &mut Archive) {
+        if let Some(successor) = Successor::of(self.followed[&key].place.position, path, archive, Role::Archive) {
+            self.go_on_in(key, successor, &mut Listing::default());
+        }
     }
 
     fn go_on_in(&mut self, key: Key, successor: Successor, listing: &mut Listing) {
@@ -168,13 +185,15 @@ impl Follower {
     fn go_on_in_archive(&mut self, key: Key, listing: &mut Listing) -> bool {
         let place = self.followed[&key].place.clone();
         let log = Path::new(&place.log);
-        let paths = listing.others.iter().map(|entry| &entry.path).chain(listing.new.iter().map(|found| &found.path));
-        let of_log = paths.filter(|path| {
-            let plain = names::before_gzip(&name_of(path)).map(|name| path.with_file_name(name));
-            plain.is_some_and(|plain| plain == log || is_named_after(&plain, log)) && !self.by_path.contains_key(*path)
-        });
-        let mut archives: Vec<_> =
-            of_log.filter_map(|path| Some((self.files.stat(path).ok()?, path.clone()))).collect();
+        let is_free = |path: &PathBuf| {
+            self.by_path.get(path).is_none_or(|other| self.followed[other].place.role == Role::Bystander)
+        };
+        // Until something has been read, any file would fit. So one in another directory may be of another log.
+        let is_near = |path: &PathBuf| place.position.checksums.is_some() || path.parent() == log.parent();
+        let named = self.named_after(log).into_keys();
+        let of_log =
+            named.filter(|path| names::before_gzip(&name_of(path)).is_some() && is_free(path) && is_near(path));
+        let mut archives: Vec<_> = of_log.filter_map(|path| Some((self.files.stat(&path).ok()?, path))).collect();
         // gzip keeps a file's time of change.
         archives.retain(|(stat, _)| stat.modified_ms >= place.modified_ms);
         archives.sort_by_key(|(stat, _)| stat.modified_ms);
@@ -194,9 +213,13 @@ impl Follower {
         else {
             return false;
         };
+        let directory = successor.path.parent().map(Path::to_owned);
         self.go_on_in(key, successor, listing);
         for (path, archive) in unread.take_while(|_| is_newest) {
             let Ok(stat) = archive.stat() else { continue };
+            if path.parent() != directory.as_deref() || self.by_path.contains_key(&path) {
+                continue;
+            }
             listing.new.retain(|found| found.stat.id != stat.id);
             self.adopt(&path, &stat, log, self.followed[&key].group, Role::Archive);
         }
@@ -205,5 +228,7 @@ impl Follower {
 }
 
 fn is_named_after(path: &Path, log: &Path) -> bool {
-    path.parent() == log.parent() && names::originals_of(&name_of(path)).any(|original| original == name_of(log))
+    let name = name_of(path);
+    let plain = names::before_gzip(&name).unwrap_or(&name);
+    path != log && (plain == name_of(log) || names::originals_of(plain).any(|original| original == name_of(log)))
 }

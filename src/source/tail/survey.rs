@@ -32,6 +32,12 @@ pub struct Found {
     pub rotated_from: Option<PathBuf>,
 }
 
+impl Found {
+    fn is_log_by_name(&self) -> bool {
+        self.rotated_from.is_none() && !names::is_of_an_archive(&name_of(&self.path))
+    }
+}
+
 /// What a survey has seen and not yet dealt with.
 #[derive(Default)]
 pub struct Listing {
@@ -70,6 +76,7 @@ impl Follower {
         }
         let is_of_interest = |path: &PathBuf| {
             self.by_path.contains_key(path)
+                || names::before_gzip(&name_of(path)).is_some()
                 || self.settings.groups.iter().any(|group| group.directory == *path)
                 || self.group_and_log_of(path).is_some()
         };
@@ -102,6 +109,7 @@ impl Follower {
         for key in Vec::from_iter(truncated.map(|(key, _)| *key)) {
             self.was_truncated(key, &mut listing);
         }
+        self.find_unseen_logs(&mut listing);
         self.consider_all(std::mem::take(&mut listing.new));
         // Flume's positions in a directory that is missing or empty are kept for when its disk is mounted.
         let awaited: HashSet<_> =
@@ -181,7 +189,7 @@ impl Follower {
         let mut located = HashSet::new();
         for one in found {
             match key_of(self, &one.path, &one.stat) {
-                Some(key) if self.followed[&key].place.role == Role::Bystander && one.rotated_from.is_none() => {
+                Some(key) if self.followed[&key].place.role == Role::Bystander && one.is_log_by_name() => {
                     self.forget(key);
                     listing.new.push(one);
                 }
