@@ -232,6 +232,6 @@ fn a_period_names_a_recent_start_and_not_the_clock() {
         story.until(night("00:10:00")).await;
         story.start(0).await;
         story.until(night("00:11:00")).await;
-        story.assert_waits_for(night("00:00:00"), "it has just started");
+        story.assert_waits_for(night("00:00:00"), "It has just started");
     });
 }
