@@ -115,7 +115,7 @@ pub fn mark(
 #[derive(Default)]
 struct Plan {
     matching: usize,
-    /// How many past directories are skipped because a collector has not completed their periods.
+    /// How many directories from before the markers are skipped, because a collector has not completed their periods.
     waiting: usize,
     to_accept: Vec<Found>,
     /// The directories that the counts do not name yet.
@@ -160,7 +160,10 @@ async fn plan(path: &MarkedPath<'_>, root: &str, options: Options) -> Result<Pla
         }
         match partition::judge(found.period.end, chrono::Utc::now().timestamp_millis(), &path.collectors) {
             Verdict::Waiting(why) if path.members().next().is_some() => {
-                plan.waiting += 1;
+                // The collectors themselves mark the periods since they began to, and those are then their own.
+                let is_watched =
+                    path.members().any(|one| one.by_directory.since.is_some_and(|since| since < found.period.end));
+                plan.waiting += usize::from(!is_watched && !is_known);
                 say(format!("{url} is skipped: its period still waits for {why}"))?;
             }
             _ => {

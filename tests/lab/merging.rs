@@ -83,7 +83,7 @@ fn two_collectors_that_are_killed_and_frozen_leave_one_file_in_each_directory_un
     }
     let tallies = loads.map(Load::finish);
     let end_ms = now_ms();
-    wait_for("the last markers", || {
+    let are_marked = crate::support::try_for(Duration::from_secs(240), || {
         let rows = collectors[0].run("partitions -f flume.conf --json --last 30");
         let is_open = |row: &str| {
             let row: serde_json::Value = serde_json::from_str(row).unwrap();
@@ -93,6 +93,8 @@ fn two_collectors_that_are_killed_and_frozen_leave_one_file_in_each_directory_un
         };
         !rows.lines().any(is_open)
     });
+    let report = |one: &Collector| one.run("status") + &one.run("partitions -f flume.conf --last 40");
+    assert!(are_marked, "the last markers did not come:\n{}", collectors.each_ref().map(report).concat());
 
     let reader = &collectors[0];
     for root in [format!("{}/t", hdfs.url()), "s3a://lab/t".to_owned()] {
