@@ -184,7 +184,8 @@ pub fn run(rounds: usize, is_alone: bool) {
     let mut setups: Vec<_> = programs.iter().map(|program| Setup::start(*program, FILES, "")).collect();
     // The first backlog warms each program up.
     setups.iter_mut().for_each(|setup| _ = setup.backlog());
-    let workloads: [(&str, fn(&mut Setup) -> f64); 3] = [
+    type Load = fn(&mut Setup) -> f64;
+    let workloads: [(&str, Load); 3] = [
         ("a backlog in 100 files", Setup::backlog),
         ("50,000 lines a second in one file", |setup| setup.steady(1, STEADY_RATE)),
         ("50,000 lines a second in 100 files", |setup| setup.steady(FILES as usize, STEADY_RATE)),

@@ -103,8 +103,10 @@ pub struct Node {
     acknowledged: AtomicU64,
     /// The log files of the machine.
     pub logs: Arc<Mutex<Logs>>,
-    running: Arc<Mutex<Option<(Arc<Process>, Arc<Pipeline>)>>>,
+    running: Arc<Mutex<Option<Running>>>,
 }
+
+type Running = (Arc<Process>, Arc<Pipeline>);
 
 /// An event. Its body is its index.
 #[derive(Clone, Debug)]

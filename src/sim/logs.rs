@@ -19,8 +19,10 @@ pub struct Logs {
     device: u64,
     births: i64,
     /// Is run before each call of a collector, so that the files change between any two of its calls.
-    pub meddle: Option<Box<dyn FnMut(&mut Self) + Send>>,
+    pub meddle: Option<Meddling>,
 }
+
+type Meddling = Box<dyn FnMut(&mut Logs) + Send>;
 
 pub struct Log {
     pub bytes: Vec<u8>,

@@ -161,7 +161,7 @@ impl Connection for Client {
             let written = self.stream.write_all(&frame(self.serial, &[&head, &batch.bytes, &[0]])).await;
             let flushed = written.and(self.stream.flush().await);
             // A Millpond that stops refuses the next call before it closes, so there may be a reply even after an error.
-            self.next_message().await.or_else(|error| Err(flushed.err().map_or(error, Error::Io)))
+            self.next_message().await.map_err(|error| flushed.err().map_or(error, Error::Io))
         };
         let message = timeout(limit, exchange).await.map_err(|_| Error::Timeout(limit))??;
         let mut reader = Reader::new(&message);
