@@ -1,16 +1,13 @@
 //! From a message to an event. No I/O.
 
-use std::borrow::Cow;
 use std::net::{Ipv4Addr, SocketAddr};
 
-use super::syslog::Syslog;
+use super::syslog::{Headers, Syslog};
 use crate::base::event::BatchBuilder;
 use crate::base::event::charset::Charset;
 use crate::base::host;
 use crate::net::listen::Endpoint;
 use crate::source::splitting::{Framing, Piece};
-
-pub type Headers<'a> = Vec<(&'a [u8], Cow<'a, [u8]>)>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Format {

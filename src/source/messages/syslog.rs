@@ -7,12 +7,13 @@ use std::collections::BTreeMap;
 
 use chrono::{Datelike, NaiveDate};
 
-use super::format::Headers;
 use crate::base::event::charset::Charset;
 use crate::base::event::text_of;
 use crate::java::regex::{JavaRegex, Replacement};
 use crate::java::time::{Spelling, Zone};
 use crate::source::splitting::Piece;
+
+pub type Headers<'a> = Vec<(&'a [u8], Cow<'a, [u8]>)>;
 
 const STATUS: &[u8] = b"flume.syslog.status";
 const MONTHS: [&[u8; 3]; 12] =
