@@ -255,6 +255,7 @@ impl Announcer {
 
     /// Merges the directory if that is this collector's part. Returns whether its manifest may follow.
     async fn is_merged(&self, actions: &DirectoryActions<'_>, work: &Work, tries: &mut Tries) -> Result<bool, Failed> {
+        tries.merge.forget_old_findings();
         let Some(share) = self.agreement.share().filter(|_| !tries.merge.is_over) else { return Ok(true) };
         let is_own = share.has(actions.directory);
         let permit = self.markers.acquire().await;

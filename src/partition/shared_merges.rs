@@ -23,6 +23,8 @@ use crate::store;
 
 /// The directories that wait for another collector share one look at the counts for this long.
 const FRESH: Duration = Duration::from_millis(200);
+/// For this long, a collector relies on what it has found out about a directory that is still not done.
+const FINDINGS_LAST: Duration = Duration::from_secs(30);
 
 pub struct SharedMerges {
     env: Env,
@@ -60,7 +62,19 @@ pub struct MergeTries {
     pub is_over: bool,
     /// But for its merge, the directory could be marked.
     pub is_ready: bool,
+    /// When `is_over` and `is_ready` were last cleared.
+    cleared: Option<Instant>,
     failing_since: Option<Instant>,
+}
+
+impl MergeTries {
+    /// Two collectors that have looked at different moments may disagree on whether a merge is to come. The one that acts
+    /// would then wait for the other for ever. So each begins again from time to time, as it would after a restart.
+    pub fn forget_old_findings(&mut self) {
+        if self.cleared.is_none_or(|cleared| cleared.elapsed() >= FINDINGS_LAST) {
+            *self = Self { cleared: Some(Instant::now()), failing_since: self.failing_since, ..Self::default() };
+        }
+    }
 }
 
 /// Only the files that came in time decide, as all collectors know the same of those.

@@ -189,6 +189,29 @@ fn a_merge_that_keeps_failing_shows_and_is_abandoned() {
 }
 
 #[test]
+fn a_directory_that_someone_marks_while_it_waits_for_its_merge_gets_its_command() {
+    // At some of these moments, the merger has closed the period and has not looked at the directory yet.
+    for delay_ms in (0..4000).step_by(100) {
+        with_small_files(2, &settings(HDFS, ""), async |story| {
+            // After a restart, the merger is not the collector that acts for all.
+            story.until(night("07:00:58")).await;
+            let merger = story.merger();
+            story.cluster.nodes[merger].kill();
+            story.start(merger).await;
+
+            story.until(night("07:01:01") + delay_ms).await;
+            story.cluster.nodes[merger].running().unwrap().0.freeze_after(0, Duration::from_secs(4));
+            sleep(Duration::from_secs(3)).await;
+            let world = &story.cluster.world;
+            let marker = File::whole(Vec::new(), world);
+            story.cluster.hdfs.lock().files.entry(format!("{DIRECTORY}/_SUCCESS")).or_insert(marker);
+            story.until(night("07:02:00")).await;
+            assert!(!world.commands.lock().is_empty(), "no command has run, with a freeze after {delay_ms} ms");
+        });
+    }
+}
+
+#[test]
 fn nothing_is_merged_in_an_unfit_store_or_beside_a_collector_that_does_not_merge() {
     with_small_files(1, &settings(HDFS, ""), async |story| {
         story.cluster.hdfs.lock().spreads = true;
