@@ -56,9 +56,20 @@ pub struct Reading {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Problem {
-    /// The kind of the fault in `status`.
-    pub kind: String,
+    pub kind: ProblemKind,
     pub text: String,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ProblemKind {
+    CommandEnded,
+    CommandFails,
+    DirectoryFails,
+    FileSetAside,
+    LinesLost,
+    PositionFile,
+    TooManyFiles,
 }
 
 impl Reading {
@@ -70,11 +81,11 @@ impl Reading {
 
 impl Problem {
     pub fn leaves_lines_unread(&self) -> bool {
-        ["FILE SET ASIDE", "DIRECTORY FAILS", "TOO MANY FILES"].contains(&self.kind.as_str())
+        matches!(self.kind, ProblemKind::FileSetAside | ProblemKind::DirectoryFails | ProblemKind::TooManyFiles)
     }
 
-    pub fn new(kind: &str, text: String) -> Self {
-        Self { kind: kind.to_owned(), text }
+    pub fn new(kind: ProblemKind, text: String) -> Self {
+        Self { kind, text }
     }
 }
 

@@ -25,7 +25,7 @@ use tokio::sync::Semaphore;
 
 pub use fleet::FleetSender;
 pub use intake::{Intake, Stats};
-pub use interface::{Problem, Reading, SenderStatus, Source};
+pub use interface::{Problem, ProblemKind, Reading, SenderStatus, Source};
 pub use listener::Ports;
 pub use settings::Settings;
 pub use troubles::{Failures, Trouble};

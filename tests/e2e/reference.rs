@@ -74,10 +74,7 @@ fn the_reference_has_each_metric() {
 
 #[test]
 fn the_reference_has_each_fault() {
-    let mut in_code = find_all(r#""([A-Z][A-Z ]+)""#, &read("src/app/monitor/faults.rs"));
-    for file in files_in(&repository("src/source")) {
-        in_code.extend(find_all(r#"Problem::new\(\s*"([A-Z ]+)""#, &read(file)));
-    }
+    let in_code = find_all(r#""([A-Z][A-Z ]+)""#, &read("src/app/monitor/faults.rs"));
     assert_same("faults", &in_code, &find_all(r"`([A-Z][A-Z ]+)`", &first_cells(&read("docs/reference/faults.md"))));
 }
 

@@ -21,6 +21,7 @@ use crate::journal::UNMATCHED_LIMIT;
 use crate::journal::rejects::RejectFile;
 use crate::partition::{self, Step};
 use crate::sink::ColumnFindingKind;
+use crate::source::ProblemKind;
 use crate::source::kafka::IncidentKind;
 
 pub const PAUSED: &str = "PAUSED";
@@ -113,16 +114,31 @@ fn source(source: &SourceStatus, now_ms: i64) -> Vec<Fault> {
     faults
 }
 
+fn name_of(kind: ProblemKind) -> &'static str {
+    match kind {
+        ProblemKind::CommandEnded => "COMMAND ENDED",
+        ProblemKind::CommandFails => "COMMAND FAILS",
+        ProblemKind::DirectoryFails => "DIRECTORY FAILS",
+        ProblemKind::FileSetAside => "FILE SET ASIDE",
+        ProblemKind::LinesLost => "LINES LOST",
+        ProblemKind::PositionFile => "POSITION FILE",
+        ProblemKind::TooManyFiles => "TOO MANY FILES",
+    }
+}
+
 /// The faults of a source that takes lines from files, a command or a socket.
 fn lines(SourceStatus { name, reading, stats, .. }: &SourceStatus, now_ms: i64) -> Vec<Fault> {
     let mut faults = Vec::new();
     if let Some(reading) = reading {
         faults.extend(
-            reading.problems.iter().map(|problem| fault(&problem.kind, format!("source {name}: {}", problem.text))),
+            reading
+                .problems
+                .iter()
+                .map(|problem| fault(name_of(problem.kind), format!("source {name}: {}", problem.text))),
         );
         if let Some(last) = reading.problems.last().filter(|_| reading.further_problems > 0) {
             faults.push(fault(
-                &last.kind,
+                name_of(last.kind),
                 format!("source {name} has {} more. The log names them", reading.further_problems),
             ));
         }

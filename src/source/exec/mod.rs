@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::intake::Intake;
-use super::interface::{Problem, Reading, Source};
+use super::interface::{Problem, ProblemKind, Reading, Source};
 use super::splitting::{Framing, Piece, Splitter};
 use crate::base::env::{Env, shown_output};
 use crate::base::event::BatchBuilder;
@@ -210,11 +210,11 @@ impl Source for ExecSource {
         if let Some(Failed { why, .. }) = state.failure.as_ref().filter(is_current) {
             let remedy =
                 if settings.restart_after.is_some() { "Correct it" } else { "Correct it, and restart Millpond" };
-            reading.problems.push(Problem::new("COMMAND FAILS", format!("its command {why}. {remedy}")));
+            reading.problems.push(Problem::new(ProblemKind::CommandFails, format!("its command {why}. {remedy}")));
         } else if !state.is_running && settings.restart_after.is_none() {
             let remedy = "Restart Millpond. To run the command again by itself, set restart = true";
             reading.problems.push(Problem::new(
-                "COMMAND ENDED",
+                ProblemKind::CommandEnded,
                 format!("its command has ended, so it gets no more events. {remedy}"),
             ));
         }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::settings::{Completion, Order, Settings};
 use crate::base::disk::{create_dirs, sync_parent};
 use crate::java::regex::JavaRegex;
-use crate::source::interface::Problem;
+use crate::source::interface::{Problem, ProblemKind};
 use crate::source::tail::RealFiles;
 use crate::source::tail::files::{Files, Stat};
 
@@ -42,7 +42,7 @@ pub fn list(settings: &Settings) -> Listing {
     while let Some(directory) = directories.pop() {
         let entries = RealFiles.list(&directory).unwrap_or_else(|error| {
             let text = format!("cannot list {}: {error}. Create it, or let this user read it", directory.display());
-            listing.problems.push(Problem::new("DIRECTORY FAILS", text));
+            listing.problems.push(Problem::new(ProblemKind::DirectoryFails, text));
             Vec::new()
         });
         for entry in entries {
@@ -85,7 +85,7 @@ impl Listing {
             (Err(_), _) if !path.is_symlink() && !path.exists() && path.try_exists().is_ok() => return,
             (Err(error), _) => format!("cannot be opened: {error}"),
         };
-        self.problems.push(Problem::new("FILE SET ASIDE", format!("{} {why}", path.display())));
+        self.problems.push(Problem::new(ProblemKind::FileSetAside, format!("{} {why}", path.display())));
     }
 }
 

@@ -21,7 +21,7 @@ use crate::base::event::Batch;
 use crate::base::limits::{LATELY, REFUSAL_PAUSE};
 use crate::intake::batcher::Arrival;
 use crate::source::intake::Intake;
-use crate::source::interface::{Problem, Reading, Source};
+use crate::source::interface::{Problem, ProblemKind, Reading, Source};
 use crate::source::tail::files::{FileId, OpenFile, Stat};
 
 /// What the keys of the bookmarks begin with. The inode follows, as a file may be renamed while it is being taken.
@@ -367,11 +367,11 @@ impl Task {
         let set_aside = self
             .set_aside
             .iter()
-            .map(|(path, aside)| Problem::new("FILE SET ASIDE", format!("{} {}", path.display(), aside.why)));
+            .map(|(path, aside)| Problem::new(ProblemKind::FileSetAside, format!("{} {}", path.display(), aside.why)));
         let grown = self.grown.keys().map(|path| {
             let remedy = "Move files into the directory only when they are finished, or use TAILDIR";
             Problem::new(
-                "LINES LOST",
+                ProblemKind::LinesLost,
                 format!(
                     "{} has grown after it was completed, and its new lines are not taken. {remedy}",
                     path.display()

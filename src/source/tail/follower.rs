@@ -16,7 +16,7 @@ use super::position_file::{Entry, PositionFile};
 use super::settings::Settings;
 use crate::base::env::Env;
 use crate::base::limits::{LATELY, OPEN_TAILED_FILES};
-use crate::source::interface::{Problem, Reading};
+use crate::source::interface::{Problem, ProblemKind, Reading};
 
 /// The number under which a file is followed. An older file has a lower one.
 pub type Key = u64;
@@ -344,10 +344,10 @@ impl Follower {
             ..Reading::default()
         };
         let recent = self.incidents.iter().filter(|incident| incident.at.elapsed() < LATELY);
-        let lost = recent.map(|incident| Problem::new("LINES LOST", incident.text.clone()));
+        let lost = recent.map(|incident| Problem::new(ProblemKind::LinesLost, incident.text.clone()));
         let set_aside = logs().filter_map(|file| {
             let why = file.obstacle.as_ref()?;
-            Some(Problem::new("FILE SET ASIDE", format!("{} {why}", file.place.last_path().display())))
+            Some(Problem::new(ProblemKind::FileSetAside, format!("{} {why}", file.place.last_path().display())))
         });
         reading.set_problems(self.survey_problems.iter().cloned().chain(lost).chain(set_aside));
         reading

@@ -12,7 +12,7 @@ use super::follower::{Follower, Key, Role, Suspect, Whereabouts};
 use super::identity::{Fit, Position};
 use super::names;
 use crate::base::limits::{LATELY, TAILED_FILES};
-use crate::source::interface::Problem;
+use crate::source::interface::{Problem, ProblemKind};
 
 /// Clocks of files and of processes differ by this much, as some file systems keep only whole seconds.
 pub const CLOCK_SLACK_MS: i64 = 2000;
@@ -143,7 +143,7 @@ impl Follower {
             self.watcher.as_ref().map(|watcher| watcher.watch(directory));
             let entries = self.files.list(directory).unwrap_or_else(|error| {
                 let text = format!("cannot list {}: {error}. Create it, or let this user read it", directory.display());
-                self.survey_problems.push(Problem::new("DIRECTORY FAILS", text));
+                self.survey_problems.push(Problem::new(ProblemKind::DirectoryFails, text));
                 if error.kind() != io::ErrorKind::NotFound {
                     listing.failed.insert(directory.clone());
                 }
@@ -166,7 +166,7 @@ impl Follower {
                     Err(error) if error.kind() == io::ErrorKind::NotFound || rotated_from.is_some() => {}
                     Err(error) => {
                         let text = format!("{} cannot be opened: {error}. Let this user read it", entry.path.display());
-                        self.survey_problems.push(Problem::new("FILE SET ASIDE", text));
+                        self.survey_problems.push(Problem::new(ProblemKind::FileSetAside, text));
                     }
                 }
             }
@@ -265,7 +265,7 @@ impl Follower {
                 let text = format!(
                     "its groups have more than {TAILED_FILES} files, and further ones wait. Delete old files, or narrow the patterns"
                 );
-                return self.survey_problems.push(Problem::new("TOO MANY FILES", text));
+                return self.survey_problems.push(Problem::new(ProblemKind::TooManyFiles, text));
             }
             let Found { path, stat, group, rotated_from } = &found;
             let log = rotated_from.as_ref().unwrap_or(path);

@@ -21,7 +21,7 @@ use crate::base::env::Env;
 use crate::base::limits::{MIB, REFUSAL_PAUSE, TAIL_PACE};
 use crate::intake::batcher::{Arrival, Refusal};
 use crate::source::intake::Intake;
-use crate::source::interface::{Problem, Reading, Source};
+use crate::source::interface::{Problem, ProblemKind, Reading, Source};
 
 /// What the keys of the bookmarks begin with. A file's has its [`Place`], and a group's the time since it is followed.
 const FILE: &str = "file ";
@@ -359,7 +359,7 @@ impl Source for TailSource {
             let path = settings.position_file.display();
             let remedy = "Let this user write its directory, or name another positionFile";
             Problem::new(
-                "POSITION FILE",
+                ProblemKind::PositionFile,
                 format!("cannot write {path}, which Flume would need to take over again: {error}. {remedy}"),
             )
         }));

@@ -10,7 +10,7 @@ use super::follower::{Follower, Key, Role};
 use super::identity::{Fit, Position};
 use super::names;
 use super::survey::{Found, Listing, name_of};
-use crate::source::interface::Problem;
+use crate::source::interface::{Problem, ProblemKind};
 
 /// A gzip file that is not followed, and whose log has been written since its group is followed.
 struct Candidate {
@@ -123,7 +123,7 @@ impl Follower {
                     "{} may hold unread lines, and cannot be read: {error}. Let this user read it, or move it away",
                     path.display()
                 );
-                return self.survey_problems.push(Problem::new("FILE SET ASIDE", text));
+                return self.survey_problems.push(Problem::new(ProblemKind::FileSetAside, text));
             }
         };
         let Ok(stat) = archive.stat() else { return };
