@@ -22,7 +22,7 @@ use serde::de::DeserializeOwned;
 
 use super::append::Appended;
 use super::channel::Channel;
-use super::ledger::{BOOKMARKS, Bookmark, Retry};
+use super::ledger::{BOOKMARKS, Bookmark, Transfer};
 
 /// The bookmarks of one source, each under a key of the source's choice.
 pub struct Bookmarks {
@@ -116,16 +116,16 @@ impl Bookmarks {
 }
 
 /// Commits the pending records of one batch together with its bookmarks, and publishes the records. `home` is the
-/// journal that `step` names.
-pub async fn commit(home: &Channel, step: Retry, bookmarks: &[Bookmark], records: Vec<Appended>) {
+/// journal that `transfer` names.
+pub async fn commit(home: &Channel, transfer: Transfer, bookmarks: &[Bookmark], records: Vec<Appended>) {
     {
         let mut ledger = home.ledger();
-        step.commit(&mut ledger);
+        transfer.commit(&mut ledger);
         bookmarks.iter().for_each(|bookmark| bookmark.store(ledger.sections_mut()));
     }
     home.save().await;
     let journals: Vec<_> = records.iter().map(|record| record.channel().clone()).collect();
     records.into_iter().for_each(Appended::publish);
     join_all(journals.iter().map(|journal| journal.save())).await;
-    step.forget(home);
+    transfer.forget(home);
 }

@@ -65,8 +65,8 @@ impl Taken {
         self.record.is_large
     }
 
-    pub(super) fn is_retried(&self) -> bool {
-        matches!(self.record.origin.as_deref(), Some(Origin::Retry(_)))
+    pub(super) fn is_transferred(&self) -> bool {
+        matches!(self.record.origin.as_deref(), Some(Origin::Transfer(_)))
     }
 
     pub fn received_ms(&self) -> i64 {

@@ -44,8 +44,8 @@ pub use delivery::ClaimedPeriod;
 pub use inspect::{Leftovers, id_in, leftovers_in, watermark_in};
 pub use ledger::{
     Announcement, Bookmark, Causes, Checkpoint, Closed, Counts, Directory, Empty, Fact, FileEntry, FileId, Filed, Fill,
-    FinalName, Heard, Hold, LedgerPartitions, Origin, Retry, Saved, SavedFile, Section, Sections, SourcePosition,
-    Stage, Unclosed, UnfinishedFile, Unpublished,
+    FinalName, Heard, Hold, LedgerPartitions, Origin, Saved, SavedFile, Section, Sections, SourcePosition, Stage,
+    Transfer, Unclosed, UnfinishedFile, Unpublished,
 };
 pub use open::open;
 pub use rejects::arrivals::UNMATCHED_LIMIT;

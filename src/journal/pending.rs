@@ -8,13 +8,13 @@ use std::io;
 use std::ops::Range;
 
 use super::channel::Channel;
-use super::ledger::{Ledger, Origin, Retry, Section, SourcePosition};
+use super::ledger::{Ledger, Origin, Section, SourcePosition, Transfer};
 use super::log::SegmentLog;
 use super::segment::Found;
 
-/// The tokens of the retries that have taken their lines out of this journal's reject files. A token stays until the
-/// journals that got its events have saved that they keep them. A crash before that leaves it here for good.
-const COMMITTED_RETRIES: Section<()> = Section::new("committed-retries");
+/// The tokens of the transfers that this journal has committed. A token stays until the journals that got its events have
+/// saved that they keep them. A crash before that leaves it here for good.
+const COMMITTED_TRANSFERS: Section<()> = Section::new("committed-retries");
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct FromSource {
@@ -22,7 +22,7 @@ pub struct FromSource {
     pub position: SourcePosition,
 }
 
-impl Retry {
+impl Transfer {
     pub fn new(home: &Channel) -> Self {
         Self { home: home.id().0, token: home.env.machine.random() }
     }
@@ -31,17 +31,18 @@ impl Retry {
         format!("{:016x}", self.token)
     }
 
-    /// Commits the retry. The caller must do that in the same transition of the home's ledger that removes the lines.
+    /// Commits the transfer. The caller must do that in the same transition of the home's ledger that removes the rejects,
+    /// or that stores the bookmarks.
     pub(super) fn commit(self, ledger: &mut Ledger) {
-        COMMITTED_RETRIES.set(ledger.sections_mut(), &self.key(), &());
+        COMMITTED_TRANSFERS.set(ledger.sections_mut(), &self.key(), &());
     }
 
     pub fn forget(self, home: &Channel) {
-        COMMITTED_RETRIES.remove(&mut home.sections(), &self.key());
+        COMMITTED_TRANSFERS.remove(&mut home.sections(), &self.key());
     }
 
     fn is_committed_in(self, channel: &Channel) -> bool {
-        COMMITTED_RETRIES.get(&channel.sections(), &self.key()).is_some()
+        COMMITTED_TRANSFERS.get(&channel.sections(), &self.key()).is_some()
     }
 }
 
@@ -50,7 +51,7 @@ pub fn from_sources(channel: &Channel) -> Vec<FromSource> {
     let ledger = channel.ledger();
     let all = ledger.pending().filter_map(|pending| match &pending.origin {
         Origin::Source(position) => Some(FromSource { numbers: pending.numbers.clone(), position: position.clone() }),
-        Origin::Retry(_) => None,
+        Origin::Transfer(_) => None,
     });
     all.collect()
 }
@@ -61,8 +62,8 @@ pub fn settle(channel: &Channel, first: u64, is_kept: bool) {
     channel.settle(first, is_kept, None);
 }
 
-/// Settles the records of the retries that the last run has left open. `channels` are all that could be opened.
-pub async fn settle_retries(channels: &[std::sync::Arc<Channel>]) {
+/// Settles the records of the transfers that the last run has left open. `channels` are all that could be opened.
+pub async fn settle_transfers(channels: &[std::sync::Arc<Channel>]) {
     for channel in channels {
         let inherited: Vec<_> = channel
             .ledger()
@@ -71,15 +72,15 @@ pub async fn settle_retries(channels: &[std::sync::Arc<Channel>]) {
             .cloned()
             .collect();
         for pending in inherited {
-            let Origin::Retry(retry) = pending.origin else { continue };
-            let knows_home = channels.iter().any(|home| home.id().0 == retry.home);
+            let Origin::Transfer(transfer) = pending.origin else { continue };
+            let knows_home = channels.iter().any(|home| home.id().0 == transfer.home);
             if !knows_home {
                 tracing::warn!(
                     channel = channel.name,
                     "a batch was interrupted, and the journal that knows its outcome is missing. Its events are kept, and may come a second time"
                 );
             }
-            let is_kept = !knows_home || channels.iter().any(|home| retry.is_committed_in(home));
+            let is_kept = !knows_home || channels.iter().any(|home| transfer.is_committed_in(home));
             channel.settle(pending.numbers.start, is_kept, None);
             channel.save().await;
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut, Bytes};
 use roaring::RoaringTreemap;
 
-use super::ledger::{Bookmark, Ledger, Origin, Pending, Retry, SourceKind, SourcePosition};
+use super::ledger::{Bookmark, Ledger, Origin, Pending, SourceKind, SourcePosition, Transfer};
 use super::numbers::within;
 use crate::base::avro::{self, Malformed, Reader};
 use crate::base::budget::Charge;
@@ -296,7 +296,7 @@ fn put_origin(out: &mut Vec<u8>, origin: Option<&Origin>) {
             avro::put_long(out, (*part).into());
             avro::put_long(out, *end);
         }
-        Some(Origin::Retry(Retry { home, token })) => {
+        Some(Origin::Transfer(Transfer { home, token })) => {
             avro::put_long(out, ORIGIN_IN_REJECT_FILE);
             avro::put_long(out, (*home).into());
             avro::put_long(out, token.cast_signed());
@@ -322,7 +322,7 @@ fn read_origin(kind: i64, reader: &mut Reader) -> Result<Option<Origin>, Malform
             Ok(Some(Origin::Source(SourcePosition::in_kafka(group, topic, partition, reader.long()?))))
         }
         ORIGIN_IN_REJECT_FILE => {
-            Ok(Some(Origin::Retry(Retry { home: reader.long()? as u32, token: reader.long()?.cast_unsigned() })))
+            Ok(Some(Origin::Transfer(Transfer { home: reader.long()? as u32, token: reader.long()?.cast_unsigned() })))
         }
         _ => Err(Malformed("the origin is of no known kind")),
     }

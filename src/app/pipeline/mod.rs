@@ -172,7 +172,7 @@ impl Pipeline {
         self.open_channels(agent).await?;
         self.remember(agent, owner).await;
         self.open_remembered().await;
-        journal::pending::settle_retries(&self.channels()).await;
+        journal::pending::settle_transfers(&self.channels()).await;
         let lanes: BTreeMap<_, _> = agent
             .channels
             .iter()
@@ -415,7 +415,7 @@ impl Pipeline {
         self.sources.lock().clear();
         if !std::mem::replace(&mut self.left.lock().draining, true) {
             self.open_remembered().await;
-            journal::pending::settle_retries(&self.channels()).await;
+            journal::pending::settle_transfers(&self.channels()).await;
             for lane in self.lanes().iter().filter(|lane| !lane.has_had_sinks()) {
                 lane.keep_strays();
                 lane.run(Vec::new()).await;

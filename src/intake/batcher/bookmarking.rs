@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::shares::{Content, Shares};
 use super::{Arrival, Batcher, Part, Refusal};
-use crate::journal::{Bookmark, Channel, Origin, Retry, bookmarks};
+use crate::journal::{Bookmark, Channel, Origin, Transfer, bookmarks};
 
 impl Batcher {
     /// Returns once the events and the bookmarks are synced. After a refusal, neither is kept.
@@ -17,10 +17,10 @@ impl Batcher {
         // A record that carries bookmarks cannot be cancelled, so nobody may ask whether its sender has hung up.
         let arrival = Arrival { bookmarks: Some(bookmarks.clone()), abandoned: None, ..arrival };
         let receipt = self.put(parts, arrival).await?;
-        let step = receipt.step;
+        let transfer = receipt.transfer;
         let pending = receipt.publish();
-        if let Some(step) = step {
-            bookmarks::commit(self.home(), step, &bookmarks, pending).await;
+        if let Some(transfer) = transfer {
+            bookmarks::commit(self.home(), transfer, &bookmarks, pending).await;
         }
         Ok(())
     }
@@ -30,18 +30,18 @@ impl Batcher {
         &self.ways[0].inlet.channel
     }
 
-    /// Unless the batch becomes exactly one record, makes all of its records pending, and returns the step that will
+    /// Unless the batch becomes exactly one record, makes all of its records pending, and returns the transfer that will
     /// commit them.
-    pub(super) fn make_pending(&self, shares: &mut Shares) -> Option<Retry> {
+    pub(super) fn make_pending(&self, shares: &mut Shares) -> Option<Transfer> {
         if let ([only], []) = (&shares.required[..], &shares.optional[..])
             && (only.content != Content::Events || self.ways[only.channel].outbox.is_none())
         {
             return None;
         }
-        let step = Retry::new(self.home());
+        let transfer = Transfer::new(self.home());
         for share in shares.required.iter_mut().chain(shares.optional.iter_mut().flatten()) {
-            share.part.origin = Some(Origin::Retry(step));
+            share.part.origin = Some(Origin::Transfer(transfer));
         }
-        Some(step)
+        Some(transfer)
     }
 }

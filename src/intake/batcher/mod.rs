@@ -130,7 +130,7 @@ impl Batcher {
         let is_retry = arrival.retry.is_some();
         let divider = shares::Divider { settings: &self.settings, ways: &self.ways, next_channel: &self.next_channel };
         let mut shares = divider.divide(intercepted.parts, arrival.retry.as_ref());
-        let step = arrival.bookmarks.as_ref().and_then(|_| self.make_pending(&mut shares));
+        let transfer = arrival.bookmarks.as_ref().and_then(|_| self.make_pending(&mut shares));
         let Shares { required, optional, unmatched, mut sums } = shares;
         let mut transaction = Transaction {
             call: self
@@ -139,12 +139,12 @@ impl Batcher {
                 .filter(|_| arrival.is_resent_unless_answered)
                 .map(|any| any.reply_marks.begin_call()),
             has_stand_in_times: intercepted.tally.has_kept_a_bad_time || self.settings.stamps_some_events(),
-            bookmarks: arrival.bookmarks.clone().filter(|_| step.is_none()),
+            bookmarks: arrival.bookmarks.clone().filter(|_| transfer.is_none()),
             arrival,
         };
         let mut receipt = self.append_all(required, &transaction).await?;
 
-        receipt.step = step;
+        receipt.transfer = transfer;
         // The batch is not refused any more.
         transaction.arrival.abandoned = None;
         for shares in optional {

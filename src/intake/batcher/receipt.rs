@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::journal::replies::Call;
-use crate::journal::{Account, Appended, Retry, Sums};
+use crate::journal::{Account, Appended, Sums, Transfer};
 use crate::partition::{Observed, PartitionTracker};
 
 /// The records of a batch that every required channel has appended, and that no sink sees yet.
@@ -16,8 +16,8 @@ pub struct Receipt {
     /// The events that the topics of Kafka channels have taken.
     pub(super) produced: u64,
     pub(super) call: Option<Arc<Call>>,
-    /// The step that must commit the records, if they are those of a batch with bookmarks.
-    pub(super) step: Option<Retry>,
+    /// The transfer that must commit the records, if they are those of a batch with bookmarks.
+    pub(super) transfer: Option<Transfer>,
 }
 
 /// What a tracker has seen in a batch. It counts only once the batch is kept, as it may let a period pass.

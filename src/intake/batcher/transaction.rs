@@ -73,7 +73,7 @@ impl Batcher {
             shares.into_iter().map(|Share { channel, part: Part { batch, received_ms, origin, .. }, .. }| {
                 let Way { inlet, outbox } = &self.ways[channel];
                 // A Kafka source settles no record in the journal of a Kafka channel, which gets its events at least once.
-                let origin = origin.filter(|origin| outbox.is_none() || matches!(origin, Origin::Retry(_)));
+                let origin = origin.filter(|origin| outbox.is_none() || matches!(origin, Origin::Transfer(_)));
                 let provenance = Provenance {
                     origin,
                     bookmarks: bookmarks.clone(),

@@ -19,7 +19,7 @@ use crate::base::event::{BatchBuilder, CountedIn, OnlyFor, RejectStage};
 use crate::base::limits::{RETRY_AWAITS_JOINING, RETRY_BYTES, RETRY_RECORDS};
 use crate::intake::batcher::{self, Arrival, Batcher, Entry, Part, Refusal, Retrying, Way};
 use crate::journal::rejects::{self, Choice, Line, RejectFile, RejectLine, Window};
-use crate::journal::{Account, Appended, Channel, Origin, Retry};
+use crate::journal::{Account, Appended, Channel, Origin, Transfer};
 use crate::store::Address;
 
 /// How the reasons of interceptors began in formats 1 and 2.
@@ -380,7 +380,7 @@ impl Run<'_> {
     /// Moves some events out of the reject file, in one transaction.
     async fn step(&mut self, window: &Window<'_>, route: Route, events: &[Chosen]) -> Result<(), Error> {
         let home = &self.keeper.channel;
-        let retry = Retry::new(home);
+        let transfer = Transfer::new(home);
         let entry = if let Route::Source { entry, .. } = route { entry } else { Entry::Selector };
         let parts = events.chunk_by(|one, next| one.received_ms == next.received_ms).map(|events| {
             let mut batch = BatchBuilder::default();
@@ -391,7 +391,7 @@ impl Run<'_> {
                 batch: batch.finish(),
                 received_ms: events[0].received_ms,
                 entry,
-                origin: Some(Origin::Retry(retry)),
+                origin: Some(Origin::Transfer(transfer)),
             }
         });
         let counted_in = events.iter().flat_map(|event| event.counted_in.clone()).collect();
@@ -402,14 +402,14 @@ impl Run<'_> {
         let records = batcher.put(parts.collect(), arrival).await?.publish();
 
         let lines = events.iter().map(|event| event.line.clone()).collect();
-        let removed = window.remove(lines, Some(retry)).await;
+        let removed = window.remove(lines, Some(transfer)).await;
         self.removed_bytes += events.iter().map(|event| event.line.end - event.line.start).sum::<u64>();
         for record in records {
             self.outcome.note(&record);
             record.publish();
         }
         join_all(batcher.channels().map(|channel| channel.save())).await;
-        retry.forget(home);
+        transfer.forget(home);
         Ok(removed?)
     }
 }

@@ -18,7 +18,7 @@ use crate::base::limits::{KIB, SHIPPED_BYTES, SINK_TICK, back_off};
 use crate::base::path::join_path;
 use crate::commit::{FileInProgress, Summary};
 use crate::journal::rejects::{self, Line, Reject, RejectFile, Window};
-use crate::journal::{AppendError, Claim, Fate, FileEntry, Fill, FinalName, Origin, Provenance, Retry, Unit};
+use crate::journal::{AppendError, Claim, Fate, FileEntry, Fill, FinalName, Origin, Provenance, Transfer, Unit};
 use crate::net::kafka::{self, Outbox, Outcome};
 use crate::store::{self, Safety};
 
@@ -172,15 +172,15 @@ impl Shipper {
         drop(text);
         let batch = batch.finish();
         let now_ms = channel.env.now_ms();
-        let retry = Retry::new(channel);
-        let provenance = Provenance { origin: Some(Origin::Retry(retry)), ..Provenance::default() };
+        let transfer = Transfer::new(channel);
+        let provenance = Provenance { origin: Some(Origin::Transfer(transfer)), ..Provenance::default() };
         let record = channel.append(batch.clone(), now_ms, provenance).await?;
         let places: Vec<Range<u64>> = lines.iter().map(|line| line.bytes.clone()).collect();
-        let removed = window.remove(places, Some(retry)).await;
+        let removed = window.remove(places, Some(transfer)).await;
         let lines = Batch { rejected: Vec::new(), ..batch };
         self.parcel = Some(Parcel { lines, events: record.into_claim(), rejected_ms: rejected_ms(first, now_ms) });
         // One ledger has the token and the record, so no save can have the one change without the other before it.
-        retry.forget(channel);
+        transfer.forget(channel);
         Ok(removed?)
     }
 

@@ -93,8 +93,8 @@ pub struct Announcement {
 pub enum Origin {
     /// A source can read the events again, until it has given them up at this position.
     Source(SourcePosition),
-    /// Until this step is committed, the events are lines of a reject file, or lie behind their source's bookmarks.
-    Retry(Retry),
+    /// Until this transfer is committed, the events are lines of a reject file, or lie behind their source's bookmarks.
+    Transfer(Transfer),
 }
 
 /// How far a source has read in one ordered stream of events.
@@ -175,9 +175,9 @@ impl FileEntry {
 
 /// One step of moving events into one or more journals: from a reject file, or from behind a source's bookmarks.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-pub struct Retry {
-    /// The id of the journal whose ledger commits the step. For rejects, that is the one with their file.
+pub struct Transfer {
+    /// The id of the journal whose ledger commits the transfer. For rejects, that is the one with their file.
     pub home: u32,
-    /// A random number that names this step.
+    /// A random number that names this transfer.
     pub token: u64,
 }

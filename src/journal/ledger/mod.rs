@@ -21,8 +21,8 @@ pub(super) use bookmark::BOOKMARKS;
 pub use bookmark::Bookmark;
 pub use directories::{LedgerPartitions, UnfinishedFile};
 pub use entries::{
-    Announcement, FileEntry, FileId, Fill, FinalName, Origin, Pending, RejectChange, Retry, SourceKind, SourcePosition,
-    Stage,
+    Announcement, FileEntry, FileId, Fill, FinalName, Origin, Pending, RejectChange, SourceKind, SourcePosition, Stage,
+    Transfer,
 };
 pub use files::LedgerFiles;
 pub use periods::{Causes, Counts, Directory, Fact, Filed, Heard, Hold, Unpublished};

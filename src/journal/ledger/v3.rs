@@ -9,21 +9,21 @@ use serde::{Deserialize, Serialize};
 use super::entries::{Origin, Pending};
 use super::section::SectionKey;
 use super::state::{Content, Unsaved};
-use super::{Retry, v2};
+use super::{Transfer, v2};
 
 #[derive(Serialize, Deserialize)]
 pub struct Change {
     common: v2::Change,
     /// `None` removes a value.
     sections: BTreeMap<SectionKey, Option<String>>,
-    /// All retries that are pending, and not only those that have changed.
-    pending_retries: Vec<PendingRetry>,
+    /// All transfers that are pending, and not only those that have changed.
+    pending_transfers: Vec<PendingTransfer>,
     /// The whole set, and not only what has changed.
     rejected_at_intake: RoaringTreemap,
 }
 
 #[derive(Serialize, Deserialize)]
-struct PendingRetry {
+struct PendingTransfer {
     numbers: Range<u64>,
     home: u32,
     token: u64,
@@ -41,21 +41,23 @@ impl Change {
     }
 
     fn with(content: &Content, common: v2::Change, sections: BTreeMap<SectionKey, Option<String>>) -> Self {
-        let retries = content.pending.values().filter_map(|pending| match pending.origin {
-            Origin::Retry(Retry { home, token }) => {
-                Some(PendingRetry { numbers: pending.numbers.clone(), home, token })
+        let transfers = content.pending.values().filter_map(|pending| match pending.origin {
+            Origin::Transfer(Transfer { home, token }) => {
+                Some(PendingTransfer { numbers: pending.numbers.clone(), home, token })
             }
             Origin::Source(_) => None,
         });
         let rejected_at_intake = content.rejected_at_intake.clone();
-        Self { common, sections, pending_retries: retries.collect(), rejected_at_intake }
+        Self { common, sections, pending_transfers: transfers.collect(), rejected_at_intake }
     }
 
     pub fn apply(self, content: &mut Content) {
         self.common.apply(content);
         v2::apply_each(self.sections, &mut content.sections.values);
-        for PendingRetry { numbers, home, token } in self.pending_retries {
-            content.pending.insert(numbers.start, Pending { numbers, origin: Origin::Retry(Retry { home, token }) });
+        for PendingTransfer { numbers, home, token } in self.pending_transfers {
+            content
+                .pending
+                .insert(numbers.start, Pending { numbers, origin: Origin::Transfer(Transfer { home, token }) });
         }
         content.rejected_at_intake = self.rejected_at_intake;
     }

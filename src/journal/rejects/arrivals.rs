@@ -65,8 +65,8 @@ impl Gathered {
         let mut dropped = channel.empty_claim();
         self.has_large_record |= taken.is_large();
         for (event, rejected) in batch.events().zip(&batch.rejected) {
-            // A retry that changes nothing must lose nothing.
-            if !self.has_room(channel) && !taken.is_retried() {
+            // A retry that changes nothing must lose nothing. For other transfers, the intake has looked for room.
+            if !self.has_room(channel) && !taken.is_transferred() {
                 taken.hand_to(rejected.index, &mut dropped, None);
                 continue;
             }

@@ -17,7 +17,7 @@ use crate::base::event::RejectStage;
 use crate::journal::accounts::Fate;
 use crate::journal::channel::Channel;
 use crate::journal::claim::Claim;
-use crate::journal::ledger::{FileEntry, FileId, Ledger, Retry, Section};
+use crate::journal::ledger::{FileEntry, FileId, Ledger, Section, Transfer};
 
 /// The change that has begun in each reject file, by the name of the file.
 pub(in crate::journal) const CHANGES: Section<Change> = Section::new("reject-changes");
@@ -187,15 +187,15 @@ impl<'a> Window<'a> {
         channel.env.offload(move || log.copy_lines(&*file, &joined(lines), REPLACED_BY_REPLAY)).await
     }
 
-    /// The lines are gone for good once this returns, and `retry` is committed in the same transition. If the disk fails,
+    /// The lines are gone for good once this returns, and `transfer` is committed in the same transition. If the disk fails,
     /// they are taken out of the file before anything else reads it, and the window must be closed.
-    pub async fn remove(&self, lines: Vec<Range<u64>>, retry: Option<Retry>) -> io::Result<()> {
+    pub async fn remove(&self, lines: Vec<Range<u64>>, transfer: Option<Transfer>) -> io::Result<()> {
         let Exclusive { channel, log, .. } = &self.exclusive;
         {
             let mut ledger = channel.ledger();
             CHANGES.set(ledger.sections_mut(), log.file.name(), &Change::Remove { lines: joined(lines) });
-            if let Some(retry) = retry {
-                retry.commit(&mut ledger);
+            if let Some(transfer) = transfer {
+                transfer.commit(&mut ledger);
             }
         }
         channel.save().await;
