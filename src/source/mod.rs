@@ -4,6 +4,7 @@
 
 pub mod exec;
 mod fleet;
+mod from_millpond;
 pub mod http;
 mod intake;
 mod interface;

@@ -21,7 +21,7 @@ use crate::net::rpc::deflate::Deflated;
 use crate::net::rpc::frame::{frame, may_be_from_sender};
 use crate::net::rpc::notes::SenderNote;
 use crate::net::rpc::reader::{FrameReader, Stream};
-use crate::source::intake::Answer;
+use crate::source::from_millpond::Answer;
 use crate::source::listener::{Listening, Ports, Protocol};
 use crate::source::senders::Sender;
 use crate::source::troubles::Trouble;
