@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-const NAMED_PROBLEMS: usize = 20;
+pub const NAMED_PROBLEMS: usize = 20;
 
 /// A source gets batches from outside, hands each to its [`Intake`], and acknowledges only those that the intake has taken.
 ///
@@ -48,6 +48,8 @@ pub struct Reading {
     /// The files that the source follows, or that wait for it. `None` for a command.
     pub files: Option<u64>,
     pub unread_bytes: u64,
+    /// The first few files whose last line has no LF yet, and so is not taken.
+    pub files_with_unfinished_lines: Vec<String>,
     /// The first few things that need a person.
     pub problems: Vec<Problem>,
     /// How many more there are.

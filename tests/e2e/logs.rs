@@ -225,6 +225,19 @@ fn a_drain_takes_all_that_the_files_held_when_it_began() {
 }
 
 #[test]
+fn a_drain_fails_while_a_last_line_waits_for_its_end() {
+    let mut collector = following("");
+    append(&collector.path("logs/app.log"), "first\nsecond");
+    let said = crate::failure(&collector, "drain");
+    assert!(said.contains("the last line has no LF in") && said.contains("logs/app.log"), "{said}");
+    assert!(collector.wait().success());
+    append(&collector.path("logs/app.log"), "\n");
+    collector.start();
+    collector.drain();
+    assert_eq!(finished(&collector, "out"), "first\nsecond\n");
+}
+
+#[test]
 fn a_source_keeps_its_place_when_it_gets_another_channel_or_name() {
     let mut collector = following("");
     let log = collector.path("logs/app.log");

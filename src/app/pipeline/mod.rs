@@ -409,9 +409,11 @@ impl Pipeline {
 
     /// Stops intake for good. [`Self::tidy`] does the rest.
     pub async fn drain(&self) {
-        let unread: Vec<_> = self.sources().iter().filter_map(|running| running.unread_files()).collect();
-        self.left.lock().chores.extend(unread);
+        let obstacles: Vec<_> = self.sources().iter().filter_map(|running| running.obstacle_to_reading()).collect();
+        self.left.lock().chores.extend(obstacles);
         self.stop_intake().await;
+        let unread: Vec<_> = self.sources().iter().filter_map(|running| running.unread_lines()).collect();
+        self.left.lock().chores.extend(unread);
         self.sources.lock().clear();
         if !std::mem::replace(&mut self.left.lock().draining, true) {
             self.open_remembered().await;

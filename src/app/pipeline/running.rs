@@ -13,12 +13,25 @@ pub struct RunningSource {
 }
 
 impl RunningSource {
-    /// Tells of lines that the source cannot take from its files.
-    pub fn unread_files(&self) -> Option<String> {
-        let problems = self.source.reading()?.problems;
-        let problem = problems.into_iter().find(Problem::leaves_lines_unread).map(|problem| problem.text);
-        let why = problem.or_else(|| self.source.obstacle())?;
-        Some(format!("source {} has not read everything: {why}", self.intake.name))
+    /// Tells why a source of files or of a command does not read at all. The source must still run.
+    pub fn obstacle_to_reading(&self) -> Option<String> {
+        self.source.reading()?;
+        Some(self.has_not_read(&self.source.obstacle()?))
+    }
+
+    /// Tells of lines that the source has left in its files. The source must have stopped.
+    pub fn unread_lines(&self) -> Option<String> {
+        let reading = self.source.reading()?;
+        if let Some(problem) = reading.problems.into_iter().find(Problem::leaves_lines_unread) {
+            return Some(self.has_not_read(&problem.text));
+        }
+        let files = reading.files_with_unfinished_lines.join(", ");
+        let remedy = "If that line is complete, add an LF, start the agent, and drain again";
+        (!files.is_empty()).then(|| self.has_not_read(&format!("the last line has no LF in {files}. {remedy}")))
+    }
+
+    fn has_not_read(&self, why: &str) -> String {
+        format!("source {} has not read everything: {why}", self.intake.name)
     }
 
     /// Why senders should go elsewhere.

@@ -16,7 +16,7 @@ use super::position_file::{Entry, PositionFile};
 use super::settings::Settings;
 use crate::base::env::Env;
 use crate::base::limits::{LATELY, OPEN_TAILED_FILES};
-use crate::source::interface::{Problem, ProblemKind, Reading};
+use crate::source::interface::{NAMED_PROBLEMS, Problem, ProblemKind, Reading};
 
 /// The number under which a file is followed. An older file has a lower one.
 pub type Key = u64;
@@ -337,10 +337,16 @@ impl Follower {
     pub fn reading(&self) -> Reading {
         let logs = || self.followed.values().filter(|file| file.place.role != Role::Bystander && file.path().is_some());
         let unread = |file: &Followed| file.len.saturating_sub(file.place.position.offset);
+        let readable = self.followed.values().filter(|file| file.path().is_some() || file.handle.is_some());
+        let unfinished = readable.filter(|file| file.searched_len > file.place.position.offset);
         let mut reading = Reading {
             what: self.settings.to_string(),
             files: Some(logs().count() as u64),
             unread_bytes: self.due.keys().filter_map(|key| self.followed.get(key)).map(unread).sum(),
+            files_with_unfinished_lines: unfinished
+                .take(NAMED_PROBLEMS)
+                .map(|file| file.place.last_path().display().to_string())
+                .collect(),
             ..Reading::default()
         };
         let recent = self.incidents.iter().filter(|incident| incident.at.elapsed() < LATELY);

@@ -146,6 +146,7 @@ impl Task {
                 break;
             }
         }
+        self.shared.shown.lock().reading = self.follower().reading();
         self.write_position_file().await;
     }
 
