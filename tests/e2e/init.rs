@@ -77,3 +77,13 @@ fn what_cannot_be_honoured_is_refused() {
         assert!(printed.contains(words) && !printed.contains("hunter2"), "{arguments}: {printed}");
     }
 }
+
+#[test]
+fn try_says_when_the_time_field_is_not_in_a_line() {
+    let collector = Collector::new();
+    std::fs::write(collector.path("flume.conf"), collector.run("init --to out --time-field at")).unwrap();
+    std::fs::write(collector.path("sample"), "{\"at\": \"2025-01-02T03:04:05Z\"}\n{\"time\": 1}\n").unwrap();
+    let trial = collector.run("try -f flume.conf --now 2025-01-03T00:00:00Z sample");
+    assert!(trial.contains("line 2 gets no time of its own: it holds no time at the configured place"), "{trial}");
+    assert!(!trial.contains("line 1 gets no time"), "{trial}");
+}

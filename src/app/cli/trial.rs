@@ -50,6 +50,9 @@ struct Report {
     line: u64,
     /// Why an interceptor rejects it.
     rejected: Option<String>,
+    /// Why `event_time` has found no time in it, if it is kept all the same.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    no_time: Option<String>,
     /// What the event has become. The list is empty if the event is dropped or rejected.
     events: Vec<EventReport>,
 }
@@ -182,7 +185,9 @@ impl<'a> Trial<'a> {
         batch.push(&event.headers.iter().collect::<Vec<_>>(), &event.body()?);
         let mut interception = Interception::new(vec![Part::new(batch.finish(), self.now_ms)], settings, false);
         interception.run(settings, None);
-        let Intercepted { kept, rejected, .. } = interception.finish().parts.remove(0);
+        let mut outcome = interception.finish();
+        let Intercepted { kept, rejected, .. } = outcome.parts.remove(0);
+        let bad_time = outcome.tally.last_bad_time.filter(|_| outcome.tally.has_kept_a_bad_time);
         let mut events = Vec::new();
         for event in kept.batch.events() {
             let mut alone = BatchBuilder::default();
@@ -194,7 +199,8 @@ impl<'a> Trial<'a> {
             }
             events.push(EventReport { event: event.into(), channels });
         }
-        Ok(Report { line, rejected: rejected.rejection(0).map(|rejection| rejection.reason.clone()), events })
+        let rejected = rejected.rejection(0).map(|rejection| rejection.reason.clone());
+        Ok(Report { line, rejected, no_time: bad_time.map(|why| why.to_string()), events })
     }
 
     async fn enter(&mut self, channel: &str, optional: bool, event: Event<'_>) -> Result<ChannelReport> {
@@ -239,7 +245,10 @@ fn produced(destination: &crate::net::kafka::Destination, event: Event) -> Fate 
     topic.map_or_else(|why| Fate::Rejected { rejected: why.to_string() }, |topic| Fate::Topic { topic })
 }
 
-fn print(Report { line, rejected, events }: &Report, drops_unmatched: bool) -> Result<()> {
+fn print(Report { line, rejected, no_time, events }: &Report, drops_unmatched: bool) -> Result<()> {
+    if let Some(why) = no_time {
+        say(format!("line {line} gets no time of its own: {why}"))?;
+    }
     match rejected {
         Some(why) => say(format!("line {line} is rejected: {why}"))?,
         None if events.is_empty() => say(format!("line {line} is dropped"))?,
