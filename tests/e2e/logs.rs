@@ -142,6 +142,51 @@ fn a_log_that_is_copied_and_deleted_during_a_stop_goes_on_in_its_copy() {
 }
 
 #[test]
+fn only_a_longer_copy_in_the_place_of_a_log_continues_it() {
+    let mut collector = following("r.filegroups.f=logs/.*");
+    let replace = |collector: &Collector, text: &str| {
+        let draft = collector.path("logs/.app.log.x7Yz0Q");
+        fs::write(&draft, text).unwrap();
+        // A source that took the draft for a log would read it meanwhile.
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        fs::rename(draft, collector.path("logs/app.log")).unwrap();
+    };
+    append(&collector.path("logs/app.log"), numbered_lines(0..1000) + "10");
+    wait_for_accepted(&collector, 1000);
+    replace(&collector, &numbered_lines(0..2000));
+    wait_for_accepted(&collector, 2000);
+    collector.kill();
+    replace(&collector, &numbered_lines(0..3000));
+    collector.start();
+    wait_for_accepted(&collector, 1000);
+
+    replace(&collector, &numbered_lines(0..3000));
+    wait_for_accepted(&collector, 4000);
+    let other_log = numbered_lines(0..1000) + &numbered_lines(3000..6000);
+    replace(&collector, &other_log);
+    wait_for_accepted(&collector, 8000);
+    assert!(collector.run("status --check").contains("nothing needs a person"));
+    collector.drain();
+    assert!(finished(&collector, "out") == numbered_lines(0..3000).repeat(2) + &other_log);
+}
+
+#[test]
+fn a_new_log_with_the_same_long_heading_is_no_copy_of_the_rotated_one() {
+    let mut collector = following("");
+    let log = collector.path("logs/app.log");
+    let heading = "column,".repeat(300) + "\n";
+    append(&log, &heading);
+    wait_for_accepted(&collector, 1);
+    collector.stop();
+    append(&log, "old\n");
+    rotate(&collector, "rename gzip");
+    append(&log, format!("{heading}new\n"));
+    collector.start();
+    collector.drain();
+    assert!(finished(&collector, "out") == format!("{heading}old\n{heading}new\n"));
+}
+
+#[test]
 fn a_new_log_that_is_compressed_during_a_stop_is_taken_once() {
     let mut collector = following("r.filegroups.f=logs/.*[.]log");
     append(&collector.path("logs/monday.log"), numbered_lines(0..1000));

@@ -34,6 +34,12 @@ pub fn before_gzip(name: &str) -> Option<&str> {
     name.strip_suffix(".gz")
 }
 
+/// `rsync` writes a file under a hidden name with six random characters, and then gives it this name.
+pub fn after_rsync(name: &str) -> Option<&str> {
+    let (target, random) = name.strip_prefix('.')?.rsplit_once('.')?;
+    (random.len() == 6 && random.chars().all(|char| char.is_ascii_alphanumeric())).then_some(target)
+}
+
 pub fn is_of_an_archive(name: &str) -> bool {
     [".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip"].iter().any(|ending| name.ends_with(ending))
 }

@@ -1,4 +1,4 @@
-//! Where the unread lines of a log are after it has been truncated or deleted: in its copy, or in its gzip file.
+//! Where the unread lines of a log are after it has been truncated, deleted or replaced: in its copy, or in its gzip file.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -7,8 +7,8 @@ use tokio::time::Instant;
 
 use super::archive::Archive;
 use super::files::{FileId, OpenFile, Stat};
-use super::follower::{Follower, Key, Role, Whereabouts};
-use super::identity::{Fit, Position};
+use super::follower::{Follower, Handle, Key, Place, Role, Whereabouts};
+use super::identity::{COMPARED, Fit, Position};
 use super::names;
 use super::survey::{CLOCK_SLACK_MS, Listing, name_of};
 
@@ -39,6 +39,9 @@ impl Successor {
 
 impl Follower {
     pub(super) fn has_vanished(&mut self, key: Key, listing: &mut Listing) {
+        if let Some(copy) = self.longer_copy_in_its_place(key, listing) {
+            return self.go_on_in(key, copy, listing);
+        }
         let file = self.file(key);
         let was_watched = file.whereabouts != Whereabouts::Unknown;
         file.whereabouts = Whereabouts::Missing { since: Instant::now() };
@@ -68,6 +71,41 @@ impl Follower {
                 place.log, place.position.offset
             ));
         }
+    }
+
+    /// `rsync` adds lines to a log by putting a longer copy in its place. Different logs may begin with the same few lines,
+    /// and a job may write the same log twice, so neither a short log nor one of the same length counts.
+    fn longer_copy_in_its_place(&mut self, key: Key, listing: &Listing) -> Option<Successor> {
+        let file = self.file(key);
+        let place = file.place.clone();
+        let path = &listing.new.iter().find(|found| found.path == place.last_path())?.path;
+        // The copy must have all that is known of the log. If the log is open, that includes its unread lines.
+        let known = match &mut file.handle {
+            Some(Handle { file, .. }) => {
+                file.stat().and_then(|stat| Position::at_end_of(&mut **file, stat.len)).ok()?
+            }
+            None => place.position,
+        };
+        let old_len = file.len.max(known.offset);
+        if place.role != Role::Log || known.offset < COMPARED || known.checksums.is_none() {
+            return None;
+        }
+
+        let mut new_file = self.files.open(path).ok()?;
+        let has_all = known.fit(&mut *new_file).ok()? == Fit::Whole;
+        let copy = Successor::of(place.position, path, &mut *new_file, Role::Log)?;
+        let is_longer_copy = has_all && copy.fit == Fit::Whole && copy.stat.len > old_len;
+        (is_longer_copy && !self.may_have_been_rotated(&place)).then_some(copy)
+    }
+
+    /// Whether a file that is named after the log is recent enough to hold its lines.
+    fn may_have_been_rotated(&self, place: &Place) -> bool {
+        let is_recent = |path: &PathBuf| self.files.stat(path).is_ok_and(|stat| stat.modified_ms >= place.modified_ms);
+        let is_other_log = |path: &PathBuf| {
+            let key = self.by_path.get(path);
+            key.is_some_and(|key| self.followed[key].place.log != place.log)
+        };
+        self.named_after(Path::new(&place.log)).keys().any(|path| is_recent(path) && !is_other_log(path))
     }
 
     /// The file goes on as a new log, and its bookmark passes to its copy.

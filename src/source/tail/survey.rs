@@ -71,7 +71,11 @@ impl Follower {
         for path in changes.written {
             match self.by_path.get(&path) {
                 Some(key) => self.mark_due(*key),
-                None => self.needs_survey |= self.suspects.is_empty() && self.settings.group_of(&path).is_some(),
+                None => {
+                    self.needs_survey |= self.suspects.is_empty()
+                        && self.settings.group_of(&path).is_some()
+                        && !self.will_replace_a_log(&path)
+                }
             }
         }
         let is_of_interest = |path: &PathBuf| {
@@ -86,7 +90,9 @@ impl Follower {
     /// The group that has this path, or else that has the log of which it is a rotation, with that log.
     fn group_and_log_of(&self, path: &Path) -> Option<(usize, Option<PathBuf>)> {
         let position_file = &self.settings.position_file;
-        if path.parent() == position_file.parent() && (path == position_file || path == draft_of(position_file)) {
+        let is_own =
+            path.parent() == position_file.parent() && (path == position_file || path == draft_of(position_file));
+        if is_own || self.will_replace_a_log(path) {
             return None;
         } else if let Some(group) = self.settings.group_of(path) {
             return Some((group, None));
@@ -94,6 +100,11 @@ impl Follower {
         let name = name_of(path);
         let mut logs = names::rotated_from(&name).map(|log| path.with_file_name(log));
         logs.find_map(|log| Some((self.settings.group_of(&log)?, Some(log))))
+    }
+
+    fn will_replace_a_log(&self, path: &Path) -> bool {
+        let log = names::after_rsync(&name_of(path)).map(|name| path.with_file_name(name));
+        log.is_some_and(|log| self.settings.group_of(&log).is_some() && self.files.stat(&log).is_ok())
     }
 
     pub fn survey(&mut self) {
