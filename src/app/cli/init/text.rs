@@ -172,6 +172,7 @@ impl Plan {
         if let Some(columns) = &self.columns {
             page.comment("The fields of each JSON event fill these columns. Other fields go to the column _rest.");
             page.set_text("parquet.schema", columns);
+            page.comment("For CSV in place of JSON, see \"Delimited lines\" in docs/reference/parquet.md.");
         }
         page.comment("Hive and Spark skip a file while its name starts with this.");
         page.set("hdfs.inUsePrefix", "_");
