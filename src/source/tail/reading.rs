@@ -16,6 +16,9 @@ use crate::source::splitting::cut_point;
 
 /// The most files in one batch.
 const FILES_AT_ONCE: usize = 128;
+/// A file may add so many bytes to a batch, however many others wait. Each file in a batch costs a bookmark, a `stat` and
+/// two reads.
+const SMALLEST_SHARE: usize = 64 * KIB;
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// Lines that have been read, and what follows once they are taken.
@@ -131,15 +134,16 @@ impl Follower {
     pub fn read(&mut self, most_events: u32) -> Lines {
         self.batches += 1;
         let mut lines = Lines::default();
-        let keys = self.choose();
+        let mut keys = self.choose();
         let unread = |key: &Key| self.followed[key].len.saturating_sub(self.followed[key].place.position.offset);
         let expected = keys.iter().map(unread).sum::<u64>().min(LINES_AT_ONCE as u64) as usize;
         lines.batch.bytes.reserve(expected + expected / 8);
         for (index, key) in keys.iter().enumerate() {
             // A file that needs less than its share leaves the rest to those after it.
-            let bytes = (LINES_AT_ONCE.saturating_sub(lines.batch.bytes.len()) / (keys.len() - index)).max(4 * KIB);
-            let room = Room { bytes, events: most_events };
-            if lines.is_full(room) {
+            let left = LINES_AT_ONCE.saturating_sub(lines.batch.bytes.len());
+            let room = Room { bytes: (left / (keys.len() - index)).max(SMALLEST_SHARE), events: most_events };
+            if left == 0 || lines.is_full(room) {
+                keys.truncate(index);
                 break;
             }
             let outcome = self.read_file(*key, room, &mut lines);
