@@ -303,11 +303,12 @@ impl Follower {
     /// Looks at the open files, as the kernel tells nothing of those that were moved away or are on another machine.
     /// Closes those that are idle.
     pub fn look_at_open_files(&mut self) {
+        let now = Instant::now();
         let mut changed = Vec::new();
         for (key, file) in &mut self.followed {
             let stat = file.handle.as_ref().and_then(|handle| handle.file.stat().ok());
             let has_changed = stat.is_some_and(|stat| file.look(&stat));
-            let is_idle = file.changed.elapsed() >= self.settings.idle_timeout;
+            let is_idle = now - file.changed >= self.settings.idle_timeout;
             let has_unfinished_line =
                 file.len > file.place.position.offset && file.place.position.offset + LONGEST_LINE as u64 >= file.len;
             let can_be_read = file.obstacle.is_none()
@@ -316,7 +317,7 @@ impl Follower {
             if has_changed || is_idle && has_unfinished_line && can_be_read && !names::is_of_an_archive(&file.place.log)
             {
                 changed.push(*key);
-            } else if is_idle && !self.due.contains_key(key) {
+            } else if is_idle && file.handle.is_some() && !self.due.contains_key(key) {
                 file.handle = None;
             }
         }

@@ -31,6 +31,9 @@ const TAKEN_OVER: &str = "position-file";
 const LARGEST_POSITION_FILE: usize = 64 * MIB;
 /// The time between two looks at the open files.
 const TICK: Duration = Duration::from_secs(1);
+/// Such a look passes over all followed files. So the pause grows by one `TICK` for every so many of them, up to `MOST_TICKS`.
+const FILES_FOR_A_TICK: usize = 4096;
+const MOST_TICKS: usize = 5;
 /// The longest time between two surveys. They find the changes that the kernel does not tell, as on NFS.
 const LONGEST_SURVEY_PAUSE: Duration = Duration::from_secs(60);
 
@@ -246,7 +249,8 @@ impl Task {
         self.follower().note_progress(now);
         self.shared.shown.lock().caught_up = self.follower().caught_up;
         if is_tick {
-            self.schedule.tick = now + TICK;
+            let ticks = (1 + self.follower().followed.len() / FILES_FOR_A_TICK).min(MOST_TICKS);
+            self.schedule.tick = now + TICK * ticks as u32;
             self.shared.shown.lock().reading = self.follower().reading();
         }
         if now >= self.schedule.position_file {

@@ -48,7 +48,7 @@ pub fn inotify() -> Option<Arc<dyn Watcher>> {
         Ok(descriptor) => Some(Arc::new(Inotify { descriptor, paths: Mutex::default() })),
         Err(error) => {
             tracing::warn!(
-                "new lines are found only once a second, as inotify fails: {error}. Raise fs.inotify.max_user_instances"
+                "new lines are found only after a second or more, as inotify fails: {error}. Raise fs.inotify.max_user_instances"
             );
             None
         }
