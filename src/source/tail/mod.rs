@@ -5,6 +5,7 @@
 //! lines. All four change the `Follower`, and block. `task` runs them, and talks to the journal.
 
 mod archive;
+mod copies;
 pub mod files;
 mod follower;
 mod identity;

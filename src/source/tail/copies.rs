@@ -1,0 +1,123 @@
+//! Whether a new file has lines of its own, or is the copy of a log that a rotation is about to truncate.
+
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::files::Stat;
+use super::follower::{Follower, Key, Role, Suspect};
+use super::identity::{Fit, Position};
+use super::names;
+use super::survey::{CLOCK_SLACK_MS, Found, name_of};
+
+/// A new file that repeats a log is read only once it has not grown for this long, and the log is still whole. A copy
+/// shows before its log is truncated, and a large one is synced in between.
+const COPY_SETTLES: Duration = Duration::from_secs(5);
+const COPY_SYNCS_BYTES_A_SECOND: u64 = 20 << 20;
+/// A file that keeps growing in step with a log is no copy after this long.
+const LONGEST_COPY: Duration = Duration::from_secs(60);
+
+/// What a new file is, compared with the followed files that it may be a copy of.
+enum Kinship {
+    Unrelated,
+    /// It repeats the start of this file.
+    Repeats(Key),
+    /// One of those files is being rotated, so the next survey must decide.
+    Unclear,
+}
+
+impl Follower {
+    /// `None` if the file is left alone for now.
+    pub(super) fn role_of(&mut self, found: &Found, suspect: Option<Suspect>) -> Option<Role> {
+        let stat = &found.stat;
+        let Some(log) = &found.rotated_from else {
+            let name = name_of(&found.path);
+            let originals =
+                names::originals_of(&name).filter_map(|name| self.by_path.get(&found.path.with_file_name(name)));
+            return match self.kinship(found, originals.copied().collect()) {
+                Kinship::Unrelated => Some(Role::Log),
+                Kinship::Unclear => None,
+                Kinship::Repeats(_) => self.has_outlasted_suspicion(stat, suspect).then_some(Role::Log),
+            };
+        };
+        // No group has this name, so the file is read only if it was the log while nobody looked.
+        let since_ms = self.followed_since_ms[found.group]?;
+        let is_restored = stat.modified_ms + CLOCK_SLACK_MS < stat.appeared_ms();
+        if stat.appeared_ms() < since_ms || is_restored || stat.len == 0 {
+            return None;
+        }
+        let of_log =
+            self.followed.iter().filter(|(_, file)| Path::new(&file.place.log) == log && file.place.role == Role::Log);
+        let relatives = of_log.filter(|(_, file)| file.path().is_some()).map(|(key, _)| *key).collect();
+        match self.kinship(found, relatives) {
+            Kinship::Unclear => None,
+            // While nothing of the log has been read, its truncation would not show.
+            Kinship::Repeats(key) => (self.followed[&key].place.position.offset > 0).then_some(Role::Bystander),
+            Kinship::Unrelated => {
+                let current = self.by_path.get(log).map(|key| &self.followed[key].place);
+                let came_later =
+                    current.is_some_and(|current| current.position.offset > 0 && current.begun_ms < stat.appeared_ms());
+                Some(if came_later { Role::Bystander } else { Role::Log })
+            }
+        }
+    }
+
+    fn kinship(&mut self, found: &Found, relatives: Vec<Key>) -> Kinship {
+        if relatives.is_empty() {
+            return Kinship::Unrelated;
+        }
+        let end = self.files.open(&found.path).and_then(|mut file| {
+            let stat = file.stat()?;
+            Ok((stat.id == found.stat.id).then_some(Position::at_end_of(&mut *file, stat.len)?))
+        });
+        let end = match end {
+            Ok(Some(end)) => end,
+            // Its obstacle shows once it is followed.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied && found.rotated_from.is_none() => {
+                return Kinship::Unrelated;
+            }
+            _ => return Kinship::Unclear,
+        };
+        let mut kinship = Kinship::Unrelated;
+        for key in relatives {
+            let file = &self.followed[&key];
+            let Some(path) = file.path() else { continue };
+            // In this order: a log that is still whole after the comparison was whole during it.
+            let comparison = self.files.open(path).and_then(|mut log| {
+                let is_repeated = end.fit(&mut *log)? == Fit::Whole;
+                let is_whole = file.place.position.fit(&mut *log)? == Fit::Whole;
+                Ok((file.is_same_file(path, &log.stat()?), is_whole, is_repeated))
+            });
+            match comparison {
+                Ok((true, true, true)) => kinship = Kinship::Repeats(key),
+                Ok((true, true, false)) => {}
+                Err(error) if error.kind() != io::ErrorKind::NotFound => {}
+                other => {
+                    self.file(key).is_truncated |= matches!(other, Ok((true, false, _)));
+                    self.needs_survey = true;
+                    return Kinship::Unclear;
+                }
+            }
+        }
+        kinship
+    }
+
+    /// Otherwise the file stays a suspect.
+    fn has_outlasted_suspicion(&mut self, stat: &Stat, suspect: Option<Suspect>) -> bool {
+        let now = Instant::now();
+        let mut suspect = suspect.unwrap_or(Suspect { first_seen: now, len: stat.len, changed: now });
+        if suspect.len != stat.len {
+            suspect.len = stat.len;
+            suspect.changed = now;
+        }
+        let syncing = Duration::from_secs(stat.len / COPY_SYNCS_BYTES_A_SECOND);
+        let has_outlasted =
+            now - suspect.changed >= COPY_SETTLES + syncing || now - suspect.first_seen >= LONGEST_COPY + 4 * syncing;
+        if !has_outlasted {
+            self.suspects.insert(stat.id, suspect);
+        }
+        has_outlasted
+    }
+}
