@@ -38,15 +38,14 @@ fn rotated(log: &str, number: usize) -> PathBuf {
 }
 
 impl Writer {
+    fn new(world: Arc<World>, heading_lines: usize, copies_and_truncates: bool) -> Self {
+        Self { world, last_line: 0, heading_lines, headings: 0, copies_and_truncates, copied: None, rotations: 0 }
+    }
+
     fn act(&mut self, logs: &mut Logs) {
-        let now_ms = self.world.now_ms();
         let log = self.world.pick(&LOGS);
-        if let Some(copied) = self.copied.take() {
-            self.world.note(("truncate", copied));
-            let file = &mut *logs.names[&PathBuf::from(copied)].lock();
-            file.bytes.clear();
-            file.synced_len = 0;
-            file.modified_ms = now_ms;
+        if self.copied.is_some() {
+            self.truncate(logs);
         } else if self.world.one_in(8)
             && logs.names.get(&PathBuf::from(log)).is_some_and(|file| !file.lock().bytes.is_empty())
         {
@@ -54,6 +53,15 @@ impl Writer {
         } else {
             self.append(logs, log);
         }
+    }
+
+    fn truncate(&mut self, logs: &mut Logs) {
+        let copied = self.copied.take().expect("a log is truncated only after it is copied");
+        self.world.note(("truncate", copied));
+        let file = &mut *logs.names[&PathBuf::from(copied)].lock();
+        file.bytes.clear();
+        file.synced_len = 0;
+        file.modified_ms = self.world.now_ms();
     }
 
     fn append(&mut self, logs: &mut Logs, log: &str) {
@@ -150,15 +158,7 @@ fn run(seed: u64, breakage: Option<Breakage>) {
         let collector = text(&["k"], "hdfs.path=hdfs://nn:8020/t/d");
         let pattern = world.pick(&[r"[ab]\\.log", r"[ab]\\.log.*"]);
         let texts = [collector.clone(), collector, sender_text(&world, pattern)];
-        let writer = Arc::new(Mutex::new(Writer {
-            world: world.clone(),
-            last_line: 0,
-            heading_lines: world.pick(&HEADINGS),
-            headings: 0,
-            copies_and_truncates: world.one_in(2),
-            copied: None,
-            rotations: 0,
-        }));
+        let writer = Arc::new(Mutex::new(Writer::new(world.clone(), world.pick(&HEADINGS), world.one_in(2))));
         for (node, text) in texts.iter().enumerate() {
             cluster.start(node, text, i64::MAX).await;
         }
@@ -256,6 +256,59 @@ fn write_lines(cluster: &Cluster, node: usize, lines: std::ops::Range<usize>) {
         .cloned()
         .unwrap_or_else(|| logs.create(LOGS[0].as_ref(), Vec::new(), now_ms));
     log.lock().bytes.extend(lines.flat_map(|number| format!("{number:020}\n").into_bytes()));
+}
+
+/// One collector, and a sender that has sent the first lines of a log and is then killed.
+async fn killed_sender(world: &Arc<World>, pattern: &str, writer: &mut Writer) -> (Cluster, String) {
+    let cluster = Cluster::new(world.clone(), 2);
+    let [collector, sender] = pair_of_texts("hdfs.path=hdfs://nn:8020/t/d");
+    let sender = sender.replace("/logs/a.log", &format!("/logs/{pattern}"));
+    cluster.start(0, &collector, i64::MAX).await;
+    cluster.start(1, &sender, i64::MAX).await;
+    writer.append(&mut cluster.nodes[1].logs.lock(), LOGS[0]);
+    until_all_is_sent(&cluster, 1).await;
+    cluster.nodes[1].kill();
+    (cluster, sender)
+}
+
+#[test]
+fn a_log_that_is_first_seen_between_its_copying_and_its_truncation_is_read_once() {
+    for pattern in ["a.log", "a.log.*"] {
+        simulate(1, night("23:00:00"), async |world| {
+            let mut writer = Writer::new(world.clone(), 0, true);
+            let (cluster, sender) = killed_sender(&world, pattern, &mut writer).await;
+            let logs = &cluster.nodes[1].logs;
+            writer.rotate(&mut logs.lock(), LOGS[0]);
+            writer.truncate(&mut logs.lock());
+            writer.append(&mut logs.lock(), LOGS[0]);
+            writer.rotate(&mut logs.lock(), LOGS[0]);
+
+            cluster.start(1, &sender, i64::MAX).await;
+            sleep(Duration::from_secs(2)).await;
+            writer.truncate(&mut logs.lock());
+            writer.append(&mut logs.lock(), LOGS[0]);
+            until_all_is_sent(&cluster, 1).await;
+            cluster.drain_one(0).await;
+            assert_eq!(stored(&cluster), Vec::from_iter(1..=writer.last_line), "{pattern}");
+        });
+    }
+}
+
+#[test]
+fn a_renamed_log_is_read_although_its_successor_begins_with_the_same_lines() {
+    simulate(1, night("23:00:00"), async |world| {
+        let mut writer = Writer::new(world.clone(), 0, false);
+        let (cluster, sender) = killed_sender(&world, "a.log", &mut writer).await;
+        for _ in 0..2 {
+            writer.rotate(&mut cluster.nodes[1].logs.lock(), LOGS[0]);
+            write_lines(&cluster, 1, 0..1);
+        }
+
+        cluster.start(1, &sender, i64::MAX).await;
+        until_all_is_sent(&cluster, 1).await;
+        cluster.drain_one(0).await;
+        assert_eq!(stored(&cluster), Vec::from_iter([0, 0].into_iter().chain(1..=writer.last_line)));
+    });
 }
 
 #[test]

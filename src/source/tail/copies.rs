@@ -1,12 +1,13 @@
 //! Whether a new file has lines of its own, or is the copy of a log that a rotation is about to truncate.
 
+use std::collections::HashMap;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::files::Stat;
+use super::files::{FileId, Stat};
 use super::follower::{Follower, Key, Role, Suspect};
 use super::identity::{Fit, Position};
 use super::names;
@@ -28,7 +29,49 @@ enum Kinship {
     Unclear,
 }
 
+/// The logs that a survey has found, and that were not followed before it. A log that has just been truncated is one.
+pub struct NewLogs(HashMap<PathBuf, FileId>);
+
+impl NewLogs {
+    pub fn among(new: &[Found]) -> Self {
+        let logs = new.iter().filter(|found| found.rotated_from.is_none());
+        Self(logs.map(|log| (log.path.clone(), log.stat.id)).collect())
+    }
+
+    /// The logs that this file may be a copy of, judged by names and times of creation.
+    fn originals_of(&self, found: &Found) -> Vec<PathBuf> {
+        let paths = match &found.rotated_from {
+            Some(log) => vec![log.clone()],
+            None => names::originals_of(&name_of(&found.path)).map(|name| found.path.with_file_name(name)).collect(),
+        };
+        // A log that was renamed is older than its successor, and a link is the log itself.
+        let may_be_original = |log: &FileId| {
+            let is_younger = log.born_ns.zip(found.stat.id.born_ns).is_some_and(|(log, copy)| log > copy);
+            !is_younger && *log != found.stat.id
+        };
+        paths.into_iter().filter(|path| self.0.get(path).is_some_and(may_be_original)).collect()
+    }
+}
+
 impl Follower {
+    /// Whether a file may be the copy of a log that is not followed yet. It can be judged only once that log is.
+    pub(super) fn may_repeat_a_new_log(&self, found: &Found, new_logs: &NewLogs) -> bool {
+        let repeats = |log: &Path| -> io::Result<bool> {
+            let Some(end) = self.end_of(found)? else { return Ok(true) };
+            Ok(end.fit(&mut *self.files.open(log)?)? == Fit::Whole)
+        };
+        let originals = new_logs.originals_of(found);
+        originals.iter().filter(|log| !self.by_path.contains_key(*log)).any(|log| repeats(log).unwrap_or(true))
+    }
+
+    /// The position at a file's end. `None` if another file has its path by now.
+    fn end_of(&self, found: &Found) -> io::Result<Option<Position>> {
+        let mut file = self.files.open(&found.path)?;
+        let stat = file.stat()?;
+        let end = Position::at_end_of(&mut *file, stat.len)?;
+        Ok((stat.id == found.stat.id).then_some(end))
+    }
+
     /// `None` if the file is left alone for now.
     pub(super) fn role_of(&mut self, found: &Found, suspect: Option<Suspect>) -> Option<Role> {
         let stat = &found.stat;
@@ -68,11 +111,7 @@ impl Follower {
         if relatives.is_empty() {
             return Kinship::Unrelated;
         }
-        let end = self.files.open(&found.path).and_then(|mut file| {
-            let stat = file.stat()?;
-            Ok((stat.id == found.stat.id).then_some(Position::at_end_of(&mut *file, stat.len)?))
-        });
-        let end = match end {
+        let end = match self.end_of(found) {
             Ok(Some(end)) => end,
             // Its obstacle shows once it is followed.
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied && found.rotated_from.is_none() => {

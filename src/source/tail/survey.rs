@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::copies::NewLogs;
 use super::files::{Changes, Entry, Stat, draft_of};
 use super::follower::{Follower, Key, Role, Whereabouts};
 use super::identity::Position;
@@ -252,6 +253,7 @@ impl Follower {
         let inherited = self.inherited.clone().unwrap_or_default();
         let entries: HashMap<_, _> = inherited.entries.iter().map(|entry| (entry.inode, entry)).collect();
         let mut suspects = std::mem::take(&mut self.suspects);
+        let new_logs = NewLogs::among(&new);
         let mut considered = HashSet::new();
         for found in new.into_iter().filter(|found| considered.insert(found.stat.id)) {
             if self.followed.len() >= TAILED_FILES {
@@ -277,6 +279,10 @@ impl Follower {
                 None if is_at_first_look && rotated_from.is_some() => continue,
                 None if is_at_first_look && self.settings.skips_to_end && was_there_at_start => stat.len,
                 None if is_at_first_look => 0,
+                None if self.may_repeat_a_new_log(&found, &new_logs) => {
+                    self.needs_survey = true;
+                    continue;
+                }
                 None => {
                     if let Some(role) = self.role_of(&found, suspects.remove(&stat.id)) {
                         self.adopt(path, stat, log, *group, role);
