@@ -124,7 +124,7 @@ async fn serve(
     let mut draining = false;
     loop {
         tokio::select! {
-                                    () = monitor.drain.cancelled(), if drain_asked.is_none() => drain_asked = Some(Instant::now()),
+            () = monitor.drain.cancelled(), if drain_asked.is_none() => drain_asked = Some(Instant::now()),
             () = tokio::time::sleep(Duration::from_millis(if drain_asked.is_some() { 20 } else { 1000 })) => {
                 if pipeline.tidy().await && draining {
                     return;
