@@ -465,6 +465,10 @@ impl Cluster {
             self.nodes[node].drained_ms.lock().push(self.world.now_ms());
             let watched = pipeline.clone();
             let drain = async move {
+                let asked = tokio::time::Instant::now();
+                while !pipeline.has_read_files_until(asked) {
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
                 pipeline.drain().await;
                 while !pipeline.tidy().await {
                     tokio::time::sleep(Duration::from_millis(100)).await;

@@ -27,6 +27,8 @@ enum Kinship {
     Repeats(Key),
     /// One of those files is being rotated, so the next survey must decide.
     Unclear,
+    /// The file cannot be read now. If that lasts, it is followed, so that its obstacle shows.
+    Unreadable,
 }
 
 /// The logs that a survey has found, and that were not followed before it. A log that has just been truncated is one.
@@ -53,9 +55,14 @@ impl NewLogs {
     }
 }
 
+/// Whether an error means only that the file has just been renamed or truncated.
+fn is_from_a_rotation(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof)
+}
+
 impl Follower {
     /// Whether a file may be the copy of a log that is not followed yet. It can be judged only once that log is.
-    pub(super) fn may_repeat_a_new_log(&self, found: &Found, new_logs: &NewLogs) -> bool {
+    fn may_repeat_a_new_log(&self, found: &Found, new_logs: &NewLogs) -> bool {
         let repeats = |log: &Path| -> io::Result<bool> {
             let Some(end) = self.end_of(found)? else { return Ok(true) };
             Ok(end.fit(&mut *self.files.open(log)?)? == Fit::Whole)
@@ -73,16 +80,27 @@ impl Follower {
     }
 
     /// `None` if the file is left alone for now.
-    pub(super) fn role_of(&mut self, found: &Found, suspect: Option<Suspect>) -> Option<Role> {
+    pub(super) fn role_of(&mut self, found: &Found, suspect: Option<Suspect>, new_logs: &NewLogs) -> Option<Role> {
         let stat = &found.stat;
+        let suspect = suspect.unwrap_or_else(|| self.new_suspect(stat));
+        if self.may_repeat_a_new_log(found, new_logs) {
+            self.suspects.insert(stat.id, suspect);
+            self.needs_survey = true;
+            return None;
+        }
         let Some(log) = &found.rotated_from else {
             let name = name_of(&found.path);
             let originals =
                 names::originals_of(&name).filter_map(|name| self.by_path.get(&found.path.with_file_name(name)));
             return match self.kinship(found, originals.copied().collect()) {
                 Kinship::Unrelated => Some(Role::Log),
-                Kinship::Unclear => None,
-                Kinship::Repeats(_) => self.has_outlasted_suspicion(stat, suspect).then_some(Role::Log),
+                Kinship::Unclear => {
+                    self.suspects.insert(stat.id, suspect);
+                    None
+                }
+                Kinship::Repeats(_) | Kinship::Unreadable => {
+                    self.has_outlasted_suspicion(stat, suspect).then_some(Role::Log)
+                }
             };
         };
         // No group has this name, so the file is read only if it was the log while nobody looked.
@@ -95,7 +113,7 @@ impl Follower {
             self.followed.iter().filter(|(_, file)| Path::new(&file.place.log) == log && file.place.role == Role::Log);
         let relatives = of_log.filter(|(_, file)| file.path().is_some()).map(|(key, _)| *key).collect();
         match self.kinship(found, relatives) {
-            Kinship::Unclear => None,
+            Kinship::Unclear | Kinship::Unreadable => None,
             // While nothing of the log has been read, its truncation would not show.
             Kinship::Repeats(key) => (self.followed[&key].place.position.offset > 0).then_some(Role::Bystander),
             Kinship::Unrelated => {
@@ -117,6 +135,7 @@ impl Follower {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied && found.rotated_from.is_none() => {
                 return Kinship::Unrelated;
             }
+            Err(error) if !is_from_a_rotation(&error) => return Kinship::Unreadable,
             _ => return Kinship::Unclear,
         };
         let mut kinship = Kinship::Unrelated;
@@ -143,10 +162,14 @@ impl Follower {
         kinship
     }
 
-    /// Otherwise the file stays a suspect.
-    fn has_outlasted_suspicion(&mut self, stat: &Stat, suspect: Option<Suspect>) -> bool {
+    fn new_suspect(&self, stat: &Stat) -> Suspect {
         let now = Instant::now();
-        let mut suspect = suspect.unwrap_or(Suspect { first_seen: now, len: stat.len, changed: now });
+        Suspect { first_seen: now, len: stat.len, changed: now, caught_up: self.caught_up }
+    }
+
+    /// Otherwise the file stays a suspect.
+    fn has_outlasted_suspicion(&mut self, stat: &Stat, mut suspect: Suspect) -> bool {
+        let now = Instant::now();
         if suspect.len != stat.len {
             suspect.len = stat.len;
             suspect.changed = now;

@@ -112,6 +112,8 @@ pub struct Suspect {
     pub first_seen: Instant,
     pub len: u64,
     pub changed: Instant,
+    /// How far in time the source had read before it saw the file, which may yet turn out to be a log.
+    pub caught_up: Option<Instant>,
 }
 
 struct Incident {

@@ -296,7 +296,9 @@ impl Follower {
         if !self.needs_survey {
             // The files of a directory that cannot be listed hold nothing up.
             let readable = self.due.iter().filter(|(key, _)| self.followed[key].whereabouts != Whereabouts::Unknown);
-            self.caught_up = readable.map(|(_, due)| due.caught_up).fold(Some(noticed), Option::min);
+            let of_readable = readable.map(|(_, due)| due.caught_up);
+            let of_suspects = self.suspects.values().map(|suspect| suspect.caught_up);
+            self.caught_up = of_readable.chain(of_suspects).fold(Some(noticed), Option::min);
         }
     }
 

@@ -182,7 +182,11 @@ impl Follower {
             Successor::of(file.place.position, path, &mut *self.files.open(path).ok()?, Role::Log)
         });
         let since_ms = self.followed_since_ms[file.group].unwrap_or(i64::MIN);
-        copies.filter(|copy| copy.stat.appeared_ms() + CLOCK_SLACK_MS >= since_ms).max_by_key(Successor::rank)
+        // A suspect may have been begun before the first start, as copying a large log takes time.
+        let is_recent = |copy: &Successor| {
+            copy.stat.appeared_ms() + CLOCK_SLACK_MS >= since_ms || self.suspects.contains_key(&copy.stat.id)
+        };
+        copies.filter(is_recent).max_by_key(Successor::rank)
     }
 
     pub(super) fn go_on_in_gzip(&mut self, key: Key, path: &Path, archive: &mut Archive) {

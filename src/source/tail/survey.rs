@@ -278,13 +278,8 @@ impl Follower {
                 Some(entry) => entry.pos,
                 None if is_at_first_look && rotated_from.is_some() => continue,
                 None if is_at_first_look && self.settings.skips_to_end && was_there_at_start => stat.len,
-                None if is_at_first_look => 0,
-                None if self.may_repeat_a_new_log(&found, &new_logs) => {
-                    self.needs_survey = true;
-                    continue;
-                }
                 None => {
-                    if let Some(role) = self.role_of(&found, suspects.remove(&stat.id)) {
+                    if let Some(role) = self.role_of(&found, suspects.remove(&stat.id), &new_logs) {
                         self.adopt(path, stat, log, *group, role);
                     }
                     continue;
