@@ -1,11 +1,11 @@
 //! The TAILDIR source, which takes each line of growing files once.
 //!
 //! Each file has a bookmark, which enters the journal together with the file's lines. `identity` says when two files
-//! are the same. `survey`, `copies`, `succession` and `unseen` follow files through rotations, and `reading` makes
+//! are the same. `survey`, `adoption`, `succession` and `unseen` follow files through rotations, and `reading` makes
 //! batches of their lines. All five work on the `Follower`, and block. `task` runs them, and talks to the journal.
 
+mod adoption;
 mod archive;
-mod copies;
 pub mod files;
 mod follower;
 mod identity;

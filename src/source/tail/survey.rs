@@ -4,12 +4,10 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::copies::NewLogs;
 use super::files::{Changes, Entry, Stat, draft_of};
 use super::follower::{Follower, Key, Role, Whereabouts};
-use super::identity::Position;
 use super::names;
-use crate::base::limits::{LATELY, TAILED_FILES};
+use crate::base::limits::LATELY;
 use crate::source::interface::{Problem, ProblemKind};
 
 /// Clocks of files and of processes differ by this much, as some file systems keep only whole seconds.
@@ -244,49 +242,6 @@ impl Follower {
         let file = self.file(key);
         if file.look(stat) || file.obstacle.is_some() {
             self.mark_due(key);
-        }
-    }
-
-    /// Decides for each new file whether it is read. The older ones get the lower keys.
-    fn consider_all(&mut self, mut new: Vec<Found>) {
-        new.sort_by(|one, other| (one.stat.modified_ms, &other.path).cmp(&(other.stat.modified_ms, &one.path)));
-        let inherited = self.inherited.clone().unwrap_or_default();
-        let entries: HashMap<_, _> = inherited.entries.iter().map(|entry| (entry.inode, entry)).collect();
-        let mut suspects = std::mem::take(&mut self.suspects);
-        let new_logs = NewLogs::among(&new);
-        let mut considered = HashSet::new();
-        for found in new.into_iter().filter(|found| considered.insert(found.stat.id)) {
-            if self.followed.len() >= TAILED_FILES {
-                let text = format!(
-                    "its groups have more than {TAILED_FILES} files, and further ones wait. Delete old files, or narrow the patterns"
-                );
-                return self.survey_problems.push(Problem::new(ProblemKind::TooManyFiles, text));
-            }
-            let Found { path, stat, group, rotated_from } = &found;
-            let log = rotated_from.as_ref().unwrap_or(path);
-            let entry = entries.get(&stat.id.inode).filter(|entry| {
-                let was_there_then =
-                    stat.id.born_ns.is_none() || stat.appeared_ms() <= inherited.modified_ms + CLOCK_SLACK_MS;
-                let was_that_log = |original| path.with_file_name(original) == Path::new(&entry.file);
-                let has_its_name =
-                    *path == Path::new(&entry.file) || names::originals_of(&name_of(path)).any(was_that_log);
-                was_there_then && has_its_name && entry.pos <= stat.len
-            });
-            let is_at_first_look = self.followed_since_ms[*group].is_none();
-            let was_there_at_start = self.first_survey_ms.is_none_or(|start_ms| stat.appeared_ms() <= start_ms);
-            let offset = match entry.filter(|_| is_at_first_look) {
-                Some(entry) => entry.pos,
-                None if is_at_first_look && rotated_from.is_some() => continue,
-                None if is_at_first_look && self.settings.skips_to_end && was_there_at_start => stat.len,
-                None => {
-                    if let Some(role) = self.role_of(&found, suspects.remove(&stat.id), &new_logs) {
-                        self.adopt(path, stat, log, *group, role);
-                    }
-                    continue;
-                }
-            };
-            let key = self.adopt(path, stat, log, *group, Role::Log);
-            self.file(key).place.position = Position { offset, checksums: None };
         }
     }
 }

@@ -1,6 +1,6 @@
-//! Whether a new file has lines of its own, or is the copy of a log that a rotation is about to truncate.
+//! Whether a new file is read, and from where. It may be the copy of a log that a rotation is about to truncate.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -12,6 +12,8 @@ use super::follower::{Follower, Key, Role, Suspect};
 use super::identity::{Fit, Position};
 use super::names;
 use super::survey::{CLOCK_SLACK_MS, Found, name_of};
+use crate::base::limits::TAILED_FILES;
+use crate::source::interface::{Problem, ProblemKind};
 
 /// A new file that repeats a log is read only once it has not grown for this long, and the log is still whole. A copy
 /// shows before its log is truncated, and a large one is synced in between.
@@ -32,10 +34,10 @@ enum Kinship {
 }
 
 /// The logs that a survey has found, and that were not followed before it. A log that has just been truncated is one.
-pub struct NewLogs(HashMap<PathBuf, FileId>);
+struct NewLogs(HashMap<PathBuf, FileId>);
 
 impl NewLogs {
-    pub fn among(new: &[Found]) -> Self {
+    fn among(new: &[Found]) -> Self {
         let logs = new.iter().filter(|found| found.rotated_from.is_none());
         Self(logs.map(|log| (log.path.clone(), log.stat.id)).collect())
     }
@@ -61,6 +63,49 @@ fn is_from_a_rotation(error: &io::Error) -> bool {
 }
 
 impl Follower {
+    /// Decides for each new file whether it is read. The older ones get the lower keys.
+    pub(super) fn consider_all(&mut self, mut new: Vec<Found>) {
+        new.sort_by(|one, other| (one.stat.modified_ms, &other.path).cmp(&(other.stat.modified_ms, &one.path)));
+        let inherited = self.inherited.clone().unwrap_or_default();
+        let entries: HashMap<_, _> = inherited.entries.iter().map(|entry| (entry.inode, entry)).collect();
+        let mut suspects = std::mem::take(&mut self.suspects);
+        let new_logs = NewLogs::among(&new);
+        let mut considered = HashSet::new();
+        for found in new.into_iter().filter(|found| considered.insert(found.stat.id)) {
+            if self.followed.len() >= TAILED_FILES {
+                let text = format!(
+                    "its groups have more than {TAILED_FILES} files, and further ones wait. Delete old files, or narrow the patterns"
+                );
+                return self.survey_problems.push(Problem::new(ProblemKind::TooManyFiles, text));
+            }
+            let Found { path, stat, group, rotated_from } = &found;
+            let log = rotated_from.as_ref().unwrap_or(path);
+            let entry = entries.get(&stat.id.inode).filter(|entry| {
+                let was_there_then =
+                    stat.id.born_ns.is_none() || stat.appeared_ms() <= inherited.modified_ms + CLOCK_SLACK_MS;
+                let was_that_log = |original| path.with_file_name(original) == Path::new(&entry.file);
+                let has_its_name =
+                    *path == Path::new(&entry.file) || names::originals_of(&name_of(path)).any(was_that_log);
+                was_there_then && has_its_name && entry.pos <= stat.len
+            });
+            let is_at_first_look = self.followed_since_ms[*group].is_none();
+            let was_there_at_start = self.first_survey_ms.is_none_or(|start_ms| stat.appeared_ms() <= start_ms);
+            let offset = match entry.filter(|_| is_at_first_look) {
+                Some(entry) => entry.pos,
+                None if is_at_first_look && rotated_from.is_some() => continue,
+                None if is_at_first_look && self.settings.skips_to_end && was_there_at_start => stat.len,
+                None => {
+                    if let Some(role) = self.role_of(&found, suspects.remove(&stat.id), &new_logs) {
+                        self.adopt(path, stat, log, *group, role);
+                    }
+                    continue;
+                }
+            };
+            let key = self.adopt(path, stat, log, *group, Role::Log);
+            self.file(key).place.position = Position { offset, checksums: None };
+        }
+    }
+
     /// Whether a file may be the copy of a log that is not followed yet. It can be judged only once that log is.
     fn may_repeat_a_new_log(&self, found: &Found, new_logs: &NewLogs) -> bool {
         let repeats = |log: &Path| -> io::Result<bool> {
@@ -80,7 +125,7 @@ impl Follower {
     }
 
     /// `None` if the file is left alone for now.
-    pub(super) fn role_of(&mut self, found: &Found, suspect: Option<Suspect>, new_logs: &NewLogs) -> Option<Role> {
+    fn role_of(&mut self, found: &Found, suspect: Option<Suspect>, new_logs: &NewLogs) -> Option<Role> {
         let stat = &found.stat;
         let suspect = suspect.unwrap_or_else(|| self.new_suspect(stat));
         if self.may_repeat_a_new_log(found, new_logs) {
