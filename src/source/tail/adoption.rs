@@ -46,7 +46,7 @@ impl NewLogs {
     fn originals_of(&self, found: &Found) -> Vec<PathBuf> {
         let paths = match &found.rotated_from {
             Some(log) => vec![log.clone()],
-            None => names::originals_of(&name_of(&found.path)).map(|name| found.path.with_file_name(name)).collect(),
+            None => originals_by_name(&found.path),
         };
         // A log that was renamed is older than its successor, and a link is the log itself.
         let may_be_original = |log: &FileId| {
@@ -55,6 +55,11 @@ impl NewLogs {
         };
         paths.into_iter().filter(|path| self.0.get(path).is_some_and(may_be_original)).collect()
     }
+}
+
+/// The paths beside a file that it may be a copy of, judged by its name alone.
+fn originals_by_name(path: &Path) -> Vec<PathBuf> {
+    names::originals_of(&name_of(path)).map(|name| path.with_file_name(name)).collect()
 }
 
 /// Whether an error means only that the file has just been renamed or truncated.
@@ -83,9 +88,8 @@ impl Follower {
             let entry = entries.get(&stat.id.inode).filter(|entry| {
                 let was_there_then =
                     stat.id.born_ns.is_none() || stat.appeared_ms() <= inherited.modified_ms + CLOCK_SLACK_MS;
-                let was_that_log = |original| path.with_file_name(original) == Path::new(&entry.file);
-                let has_its_name =
-                    *path == Path::new(&entry.file) || names::originals_of(&name_of(path)).any(was_that_log);
+                let is_that_log = |path: &PathBuf| path == Path::new(&entry.file);
+                let has_its_name = is_that_log(path) || originals_by_name(path).iter().any(is_that_log);
                 was_there_then && has_its_name && entry.pos <= stat.len
             });
             let is_at_first_look = self.followed_since_ms[*group].is_none();
@@ -108,12 +112,14 @@ impl Follower {
 
     /// Whether a file may be the copy of a log that is not followed yet. It can be judged only once that log is.
     fn may_repeat_a_new_log(&self, found: &Found, new_logs: &NewLogs) -> bool {
-        let repeats = |log: &Path| -> io::Result<bool> {
-            let Some(end) = self.end_of(found)? else { return Ok(true) };
-            Ok(end.fit(&mut *self.files.open(log)?)? == Fit::Whole)
-        };
-        let originals = new_logs.originals_of(found);
-        originals.iter().filter(|log| !self.by_path.contains_key(*log)).any(|log| repeats(log).unwrap_or(true))
+        let mut originals = new_logs.originals_of(found);
+        originals.retain(|log| !self.by_path.contains_key(log));
+        if originals.is_empty() {
+            return false;
+        }
+        let Ok(Some(end)) = self.end_of(found) else { return true };
+        let repeats = |log: &Path| -> io::Result<bool> { Ok(end.fit(&mut *self.files.open(log)?)? == Fit::Whole) };
+        originals.iter().any(|log| repeats(log).unwrap_or(true))
     }
 
     /// The position at a file's end. `None` if another file has its path by now.
@@ -134,9 +140,7 @@ impl Follower {
             return None;
         }
         let Some(log) = &found.rotated_from else {
-            let name = name_of(&found.path);
-            let originals =
-                names::originals_of(&name).filter_map(|name| self.by_path.get(&found.path.with_file_name(name)));
+            let originals = originals_by_name(&found.path).into_iter().filter_map(|path| self.by_path.get(&path));
             return match self.kinship(found, originals.copied().collect()) {
                 Kinship::Unrelated => Some(Role::Log),
                 Kinship::Unclear => {
