@@ -276,6 +276,17 @@ async fn killed_sender(world: &Arc<World>, pattern: &str, writer: &mut Writer) -
     (cluster, sender)
 }
 
+/// Starts the sender while a copied log awaits its truncation. Then the rotation ends, and all lines are stored.
+async fn send_across_the_truncation(cluster: &Cluster, sender: &str, writer: &mut Writer) {
+    let logs = &cluster.nodes[1].logs;
+    cluster.start(1, sender, i64::MAX).await;
+    sleep(Duration::from_secs(2)).await;
+    writer.truncate(&mut logs.lock());
+    writer.append(&mut logs.lock(), LOGS[0]);
+    until_all_is_sent(cluster, 1).await;
+    cluster.drain_one(0).await;
+}
+
 #[test]
 fn a_log_that_is_first_seen_between_its_copying_and_its_truncation_is_read_once() {
     for pattern in ["a.log", "a.log.*"] {
@@ -288,12 +299,7 @@ fn a_log_that_is_first_seen_between_its_copying_and_its_truncation_is_read_once(
             writer.append(&mut logs.lock(), LOGS[0]);
             writer.rotate(&mut logs.lock(), LOGS[0]);
 
-            cluster.start(1, &sender, i64::MAX).await;
-            sleep(Duration::from_secs(2)).await;
-            writer.truncate(&mut logs.lock());
-            writer.append(&mut logs.lock(), LOGS[0]);
-            until_all_is_sent(&cluster, 1).await;
-            cluster.drain_one(0).await;
+            send_across_the_truncation(&cluster, &sender, &mut writer).await;
             assert_eq!(stored(&cluster), Vec::from_iter(1..=writer.last_line), "{pattern}");
         });
     }
@@ -310,12 +316,7 @@ fn a_first_start_between_the_copying_and_the_truncation_of_a_log_reads_it_once()
             writer.rotate(&mut logs.lock(), LOGS[0]);
             sleep(Duration::from_secs(10)).await;
 
-            cluster.start(1, &sender, i64::MAX).await;
-            sleep(Duration::from_secs(2)).await;
-            writer.truncate(&mut logs.lock());
-            writer.append(&mut logs.lock(), LOGS[0]);
-            until_all_is_sent(&cluster, 1).await;
-            cluster.drain_one(0).await;
+            send_across_the_truncation(&cluster, &sender, &mut writer).await;
             assert_eq!(stored(&cluster), Vec::from_iter(1..=writer.last_line), "{pattern}");
         });
     }
