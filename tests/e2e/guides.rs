@@ -2,7 +2,7 @@
 
 use crate::support::collector::Collector;
 use crate::support::guide::Guide;
-use crate::support::{output, repository};
+use crate::support::{output, repository, wait_for};
 
 fn follow(name: &str) {
     Guide::open(name, Collector::new(), &[]).follow();
@@ -52,8 +52,10 @@ fn upgrade() {
     let file = format!("flume.conf -Dport={} -Ddelay=0", reader.port);
     let mut guide = Guide::open("upgrade", reader, &[["/etc/millpond/flume.conf", &file]]);
     guide.follow();
-    crate::support::wait_for("the backlog", || {
-        guide.reader.run("cat out") == "parked\nfinished 1\nfinished 2\nsynced\n"
+    // The fixture holds a torn file, so `cat` fails until the collector has recovered that file.
+    wait_for("the backlog", || {
+        let cat = guide.reader.command("cat out").output().unwrap();
+        cat.status.success() && cat.stdout == b"parked\nfinished 1\nfinished 2\nsynced\n"
     });
 }
 
