@@ -19,6 +19,7 @@ mod partitions;
 mod reject_counts;
 mod rejects;
 mod retention;
+mod rotations;
 mod sending;
 mod spilling;
 mod store;

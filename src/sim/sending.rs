@@ -16,14 +16,14 @@ use super::{Breakage, World, simulate};
 use crate::testing::seeds;
 
 const SENDER: usize = 2;
-const LOGS: [&str; 2] = ["/logs/a.log", "/logs/b.log"];
+pub const LOGS: [&str; 2] = ["/logs/a.log", "/logs/b.log"];
 /// Each log begins with so many lines that all logs share. They have the number 0.
 const HEADINGS: [usize; 3] = [0, 1, 60];
 
 /// The program that writes the logs, and the job that rotates them.
-struct Writer {
+pub struct Writer {
     world: Arc<World>,
-    last_line: usize,
+    pub last_line: usize,
     heading_lines: usize,
     /// How many files have got a heading.
     headings: usize,
@@ -38,7 +38,7 @@ fn rotated(log: &str, number: usize) -> PathBuf {
 }
 
 impl Writer {
-    fn new(world: Arc<World>, heading_lines: usize, copies_and_truncates: bool) -> Self {
+    pub fn new(world: Arc<World>, heading_lines: usize, copies_and_truncates: bool) -> Self {
         Self { world, last_line: 0, heading_lines, headings: 0, copies_and_truncates, copied: None, rotations: 0 }
     }
 
@@ -55,7 +55,7 @@ impl Writer {
         }
     }
 
-    fn truncate(&mut self, logs: &mut Logs) {
+    pub fn truncate(&mut self, logs: &mut Logs) {
         let copied = self.copied.take().expect("a log is truncated only after it is copied");
         self.world.note(("truncate", copied));
         let file = &mut *logs.names[&PathBuf::from(copied)].lock();
@@ -64,7 +64,7 @@ impl Writer {
         file.modified_ms = self.world.now_ms();
     }
 
-    fn append(&mut self, logs: &mut Logs, log: &str) {
+    pub fn append(&mut self, logs: &mut Logs, log: &str) {
         let now_ms = self.world.now_ms();
         let file = logs
             .names
@@ -87,7 +87,7 @@ impl Writer {
         }
     }
 
-    fn rotate(&mut self, logs: &mut Logs, log: &'static str) {
+    pub fn rotate(&mut self, logs: &mut Logs, log: &'static str) {
         self.world.note(("rotate", log));
         self.rotations += 1;
         for number in (1..self.rotations).rev() {
@@ -128,7 +128,7 @@ fn sender_text(world: &World, pattern: &str) -> String {
 }
 
 /// The numbers of all lines in the store, in order.
-fn stored(cluster: &Cluster) -> Vec<usize> {
+pub fn stored(cluster: &Cluster) -> Vec<usize> {
     let hdfs = cluster.hdfs.lock();
     let files = hdfs.files.iter().filter(|(path, _)| path.starts_with("/t/") && path.contains("FlumeData"));
     let mut all: Vec<_> = files.flat_map(|(path, file)| numbers(path, &file.bytes)).collect();
@@ -136,7 +136,7 @@ fn stored(cluster: &Cluster) -> Vec<usize> {
     all
 }
 
-async fn until_all_is_sent(cluster: &Cluster, sender: usize) {
+pub async fn until_all_is_sent(cluster: &Cluster, sender: usize) {
     sleep(Duration::from_secs(15)).await;
     let is_done = || {
         let status = cluster.nodes[sender].running().unwrap().1.status();
@@ -239,7 +239,7 @@ fn a_sender_that_did_not_sync_its_logs_would_be_found_out() {
 }
 
 /// One collector, and a sender on the second node.
-fn pair_of_texts(settings: &str) -> [String; 2] {
+pub fn pair_of_texts(settings: &str) -> [String; 2] {
     let sender = "a.sources=t\na.sources.t.type=TAILDIR\na.sources.t.filegroups=f\na.sources.t.filegroups.f=/logs/a.log\n\
         a.sources.t.positionFile=/positions/p\na.sources.t.channels=c\na.channels=c\na.channels.c.type=file\n\
         a.sources.t.interceptors=i\na.sources.t.interceptors.i.type=timestamp\n\
@@ -247,7 +247,7 @@ fn pair_of_texts(settings: &str) -> [String; 2] {
     [text(&["k"], settings), sender.to_owned()]
 }
 
-fn write_lines(cluster: &Cluster, node: usize, lines: std::ops::Range<usize>) {
+pub fn write_lines(cluster: &Cluster, node: usize, lines: std::ops::Range<usize>) {
     let now_ms = cluster.world.now_ms();
     let logs = &mut *cluster.nodes[node].logs.lock();
     let log = logs
@@ -256,104 +256,6 @@ fn write_lines(cluster: &Cluster, node: usize, lines: std::ops::Range<usize>) {
         .cloned()
         .unwrap_or_else(|| logs.create(LOGS[0].as_ref(), Vec::new(), now_ms));
     log.lock().bytes.extend(lines.flat_map(|number| format!("{number:020}\n").into_bytes()));
-}
-
-/// A running collector, and the configuration of a sender for the second node.
-async fn collector_and_sender_text(world: &Arc<World>, pattern: &str) -> (Cluster, String) {
-    let cluster = Cluster::new(world.clone(), 2);
-    let [collector, sender] = pair_of_texts("hdfs.path=hdfs://nn:8020/t/d");
-    cluster.start(0, &collector, i64::MAX).await;
-    (cluster, sender.replace("/logs/a.log", &format!("/logs/{pattern}")))
-}
-
-/// One collector, and a sender that has sent the first lines of a log and is then killed.
-async fn killed_sender(world: &Arc<World>, pattern: &str, writer: &mut Writer) -> (Cluster, String) {
-    let (cluster, sender) = collector_and_sender_text(world, pattern).await;
-    cluster.start(1, &sender, i64::MAX).await;
-    writer.append(&mut cluster.nodes[1].logs.lock(), LOGS[0]);
-    until_all_is_sent(&cluster, 1).await;
-    cluster.nodes[1].kill();
-    (cluster, sender)
-}
-
-/// Starts the sender while a copied log awaits its truncation. Then the rotation ends, and all lines are stored.
-async fn send_across_the_truncation(cluster: &Cluster, sender: &str, writer: &mut Writer) {
-    let logs = &cluster.nodes[1].logs;
-    cluster.start(1, sender, i64::MAX).await;
-    sleep(Duration::from_secs(2)).await;
-    writer.truncate(&mut logs.lock());
-    writer.append(&mut logs.lock(), LOGS[0]);
-    until_all_is_sent(cluster, 1).await;
-    cluster.drain_one(0).await;
-}
-
-#[test]
-fn a_log_that_is_first_seen_between_its_copying_and_its_truncation_is_read_once() {
-    for pattern in ["a.log", "a.log.*"] {
-        simulate(1, night("23:00:00"), async |world| {
-            let mut writer = Writer::new(world.clone(), 0, true);
-            let (cluster, sender) = killed_sender(&world, pattern, &mut writer).await;
-            let logs = &cluster.nodes[1].logs;
-            writer.rotate(&mut logs.lock(), LOGS[0]);
-            writer.truncate(&mut logs.lock());
-            writer.append(&mut logs.lock(), LOGS[0]);
-            writer.rotate(&mut logs.lock(), LOGS[0]);
-
-            send_across_the_truncation(&cluster, &sender, &mut writer).await;
-            assert_eq!(stored(&cluster), Vec::from_iter(1..=writer.last_line), "{pattern}");
-        });
-    }
-}
-
-#[test]
-fn a_first_start_between_the_copying_and_the_truncation_of_a_log_reads_it_once() {
-    for pattern in ["a.log", "a.log.*"] {
-        simulate(1, night("23:00:00"), async |world| {
-            let mut writer = Writer::new(world.clone(), 0, true);
-            let (cluster, sender) = collector_and_sender_text(&world, pattern).await;
-            let logs = &cluster.nodes[1].logs;
-            writer.append(&mut logs.lock(), LOGS[0]);
-            writer.rotate(&mut logs.lock(), LOGS[0]);
-            sleep(Duration::from_secs(10)).await;
-
-            send_across_the_truncation(&cluster, &sender, &mut writer).await;
-            assert_eq!(stored(&cluster), Vec::from_iter(1..=writer.last_line), "{pattern}");
-        });
-    }
-}
-
-#[test]
-fn a_drain_waits_for_a_log_that_looks_like_a_copy_at_first() {
-    simulate(1, night("23:00:00"), async |world| {
-        let (cluster, sender) = collector_and_sender_text(&world, "a.*log").await;
-        write_lines(&cluster, 1, 0..3);
-        cluster.start(1, &sender, i64::MAX).await;
-        until_all_is_sent(&cluster, 1).await;
-        let first_line = format!("{:020}\n", 0).into_bytes();
-        cluster.nodes[1].logs.lock().create("/logs/a-errors.log".as_ref(), first_line, world.now_ms());
-        sleep(Duration::from_secs(2)).await;
-
-        cluster.drain_one(1).await;
-        cluster.drain_one(0).await;
-        assert_eq!(stored(&cluster), [0, 0, 1, 2]);
-    });
-}
-
-#[test]
-fn a_renamed_log_is_read_although_its_successor_begins_with_the_same_lines() {
-    simulate(1, night("23:00:00"), async |world| {
-        let mut writer = Writer::new(world.clone(), 0, false);
-        let (cluster, sender) = killed_sender(&world, "a.log", &mut writer).await;
-        for _ in 0..2 {
-            writer.rotate(&mut cluster.nodes[1].logs.lock(), LOGS[0]);
-            write_lines(&cluster, 1, 0..1);
-        }
-
-        cluster.start(1, &sender, i64::MAX).await;
-        until_all_is_sent(&cluster, 1).await;
-        cluster.drain_one(0).await;
-        assert_eq!(stored(&cluster), Vec::from_iter([0, 0].into_iter().chain(1..=writer.last_line)));
-    });
 }
 
 #[test]
