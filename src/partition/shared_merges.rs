@@ -18,7 +18,7 @@ use crate::base::counter::{Counter, LastSeen, Latest};
 use crate::base::env::Env;
 use crate::base::limits::MERGE_FAILS_FOR;
 use crate::base::path::join_path;
-use crate::commit::merge::{LeftAlone, Options, ReplacementError, Room};
+use crate::commit::merge::{LeftAlone, Options, ReplacementError, Room, why_unsafe};
 use crate::store;
 
 /// The directories that wait for another collector share one look at the counts for this long.
@@ -154,7 +154,7 @@ impl SharedMerges {
         let folders = candidates(options, known.standing().map(|(key, _)| (&key.name, key.bytes)));
         if folders.is_empty() || store.stat(directory).await?.is_none() {
             return Ok(Outcome::default());
-        } else if let Some(why) = self.unfitness.get_or_try_init(|| store.why_two_can_create(directory)).await? {
+        } else if let Some(why) = self.unfitness.get_or_try_init(|| why_unsafe(&self.env, store, directory)).await? {
             self.stats.unfit_store.replace(Some((*why).to_owned()));
             return Ok(Outcome::default());
         }

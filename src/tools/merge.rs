@@ -18,7 +18,7 @@ use crate::base::env::Env;
 use crate::base::limits::MERGES_AT_ONCE;
 use crate::base::path::{join_path, split_path};
 use crate::commit::merge::names::Name;
-use crate::commit::merge::{LeftAlone, Room, Site};
+use crate::commit::merge::{LeftAlone, Room, Site, why_unsafe};
 use crate::java::time::{self, Period};
 use crate::partition::actions::DirectoryActions;
 use crate::partition::counts::PeriodCounts;
@@ -399,7 +399,7 @@ impl Directory<'_> {
         }
         let mut outcome = Ok(Outcome::default());
         if survey.obstacle.is_none() && survey.size.small_bytes > 0 {
-            self.ensure_store_is_fit(fit_stores).await?;
+            self.ensure_store_is_fit(env, fit_stores).await?;
             let finished = survey.files.keys().cloned().collect();
             let books = actions.as_ref().map(|actions| Books { actions, counts });
             let actor = Actor::Command { finished: &finished, books };
@@ -419,10 +419,10 @@ impl Directory<'_> {
         Ok(outcome?)
     }
 
-    async fn ensure_store_is_fit(&self, fit_stores: &Mutex<BTreeSet<String>>) -> Result<()> {
+    async fn ensure_store_is_fit(&self, env: &Env, fit_stores: &Mutex<BTreeSet<String>>) -> Result<()> {
         let mut fit = fit_stores.lock().await;
         if !fit.contains(&self.path.sink.path()) {
-            if let Some(why) = self.path.store.why_two_can_create(&self.name).await? {
+            if let Some(why) = why_unsafe(env, &self.path.store, &self.name).await? {
                 bail!("it is not safe for merging, as {why}");
             }
             fit.insert(self.path.sink.path());

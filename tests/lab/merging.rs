@@ -12,7 +12,7 @@ use crate::support::java::{FLUME_1_11, Flume, total};
 use crate::support::metastore::Metastore;
 use crate::support::s3::{KEY, S3, SECRET};
 use crate::support::sender::{Load, assert_exact, event, send};
-use crate::support::{free_port, now_ms, usual, wait_for};
+use crate::support::{files_in, free_port, now_ms, usual, wait_for};
 
 /// Periods of ten seconds, with a file for each 300 events. Each collector has several files in each.
 const KEYS: [&str; 10] = [
@@ -221,4 +221,27 @@ fn hadoop_reads_the_same_from_every_kind_of_flumes_files_once_they_are_merged() 
         kinds.push(format!("k.hdfs.fileType=SequenceFile; k.hdfs.codeC={codec}"));
     }
     merges_the_files_of_flume(&kinds, 4);
+}
+
+/// The command's first rename is the one that tries whether the store is safe for merging.
+#[test]
+#[ignore = "needs strace: tests/second-tier"]
+fn a_command_that_is_killed_while_it_tries_the_store_leaves_nothing_after_its_next_run() {
+    let collector = Collector::new();
+    collector.configure(&usual(collector.port, "memory", "file:out/%Y%m%d"));
+    let day = collector.path("out/20240305");
+    std::fs::create_dir_all(&day).unwrap();
+    for name in ["FlumeData.1709622489001", "FlumeData.1709622489002"] {
+        std::fs::write(day.join(name), "line\n").unwrap();
+    }
+    let merge = "merge out -f flume.conf --apply";
+    let mut killed = collector.prepare("strace".as_ref());
+    killed.args(["-f", "-e", "trace=renameat2", "-e", "inject=renameat2:signal=KILL"]);
+    killed.arg(&collector.program).args(merge.split(' ')).output().unwrap();
+    let left = files_in(&day);
+    assert!(left.iter().any(|path| path.to_string_lossy().contains(".millpond-trial-")), "{left:?}");
+
+    collector.run(merge);
+    assert_eq!(day.read_dir().unwrap().count(), 1, "{:?}", files_in(&day));
+    assert_eq!(collector.run("cat out"), "line\nline\n");
 }

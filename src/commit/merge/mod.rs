@@ -12,6 +12,6 @@ mod settling;
 mod worker;
 
 pub use joining::{Joined, LeftAlone, Options, Output, join, without_restricted};
-pub use replacement::{Replacement, ReplacementError};
+pub use replacement::{Replacement, ReplacementError, why_unsafe};
 pub use room::Room;
 pub use settling::{Decision, OldFile, Record, Site, sites_in, was_taken};

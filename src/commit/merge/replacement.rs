@@ -35,6 +35,22 @@ pub enum ReplacementError {
 
 type Result<T> = std::result::Result<T, ReplacementError>;
 
+/// Why replacements are not safe in this directory's store. `None` if they are.
+///
+/// On a file system, the trial is made in the folder of a replacement that is never begun. So whatever a kill leaves of
+/// it is rubbish, which the next replacement deletes.
+pub async fn why_unsafe(env: &Env, store: &Store, directory: &str) -> store::Result<Option<&'static str>> {
+    if let Writes::Objects(_) = store.writes() {
+        return store.why_two_can_create(directory).await;
+    }
+    let site = Site::new(directory, &*env.machine);
+    // The file's creation makes the folder.
+    store.touch(&site.inside("trial")).await?;
+    let why = store.why_two_can_create(&site.folder()).await;
+    site.clean_up(store).await?;
+    why
+}
+
 /// After [`Self::begin`], whatever has happened, its [`Site`] must be settled.
 pub struct Replacement<'a> {
     pub(super) env: &'a Env,
@@ -46,8 +62,7 @@ pub struct Replacement<'a> {
 
 impl<'a> Replacement<'a> {
     pub fn new(env: &'a Env, store: &'a Store, room: &'a Room, directory: &str) -> Self {
-        let site = Site { directory: directory.to_owned(), id: format!("{:016x}", env.machine.random()) };
-        Self { env, store, room, site, drafts: 0 }
+        Self { env, store, room, site: Site::new(directory, &*env.machine), drafts: 0 }
     }
 
     /// Returns the directory's listing, from a moment at which no other replacement was there.

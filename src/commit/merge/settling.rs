@@ -101,11 +101,15 @@ pub async fn was_taken(store: &Store, path: &str) -> Result<bool> {
 
 /// The paths.
 impl Site {
+    pub(super) fn new(directory: &str, machine: &dyn Machine) -> Self {
+        Self { directory: directory.to_owned(), id: format!("{:016x}", machine.random()) }
+    }
+
     pub(super) fn begun(&self) -> String {
         join_path(&self.directory, &format!("{START}{}{BEGUN}", self.id))
     }
 
-    fn folder(&self) -> String {
+    pub(super) fn folder(&self) -> String {
         join_path(&self.directory, &format!("{START}{}", self.id))
     }
 
