@@ -2,11 +2,12 @@
 
 use std::fs;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
 use crate::support::collector::Collector;
-use crate::support::{append, numbered_lines, output, wait_for};
+use crate::support::{Daemon, append, numbered_lines, output, wait_for};
 use crate::{configure_source, finished, wait_for_accepted, wait_for_fault};
 
 const TAIL: &str = "r.type=TAILDIR; r.filegroups=f; r.filegroups.f=logs/app.log; r.positionFile=positions.json;";
@@ -267,6 +268,28 @@ fn a_drain_takes_all_that_the_files_held_when_it_began() {
     append(&collector.path("logs/app.log"), numbered_lines(0..1_000_000));
     collector.drain();
     assert!(finished(&collector, "out") == numbered_lines(0..1_000_000));
+}
+
+/// A batch has the lines of at most 128 files, so some of these logs always wait for their turn.
+#[test]
+fn a_drain_ends_although_many_logs_never_rest() {
+    let mut collector = following("r.filegroups.f=logs/.*log");
+    let logs = Vec::from_iter((0..400).map(|number| collector.path(&format!("logs/app{number}.log"))));
+    let write_to_each = |line: &str| logs.iter().for_each(|log| append(log, line));
+    write_to_each("early\n");
+    wait_for_accepted(&collector, logs.len());
+
+    while collector.metric("source_accepted_events_total") < 10.0 * logs.len() as f64 {
+        write_to_each("late\n");
+    }
+    let mut drain = Daemon::start(&mut collector.command("drain"), &collector.path("drain.log"));
+    let deadline = Instant::now() + Duration::from_secs(240);
+    while drain.exited().is_none() {
+        assert!(Instant::now() < deadline, "the drain does not end");
+        write_to_each("late\n");
+    }
+    assert!(drain.wait().success() && collector.wait().success());
+    assert_eq!(finished(&collector, "out").matches("early\n").count(), logs.len());
 }
 
 #[test]

@@ -99,8 +99,11 @@ impl Follower {
                 None if is_at_first_look && rotated_from.is_some() => continue,
                 None if is_at_first_look && self.settings.skips_to_end && was_there_at_start => stat.len,
                 None => {
-                    if let Some(role) = self.role_of(&found, suspects.remove(&stat.id), &new_logs) {
-                        self.adopt(path, stat, log, *group, role);
+                    let suspect = suspects.remove(&stat.id);
+                    let Some(role) = self.role_of(&found, suspect, &new_logs) else { continue };
+                    let key = self.adopt(path, stat, log, *group, role);
+                    if let (Some(suspect), Some(due)) = (suspect, self.due.get_mut(&key)) {
+                        due.caught_up = suspect.caught_up;
                     }
                     continue;
                 }
@@ -213,7 +216,7 @@ impl Follower {
 
     fn new_suspect(&self, stat: &Stat) -> Suspect {
         let now = Instant::now();
-        Suspect { first_seen: now, len: stat.len, changed: now, caught_up: self.caught_up }
+        Suspect { first_seen: now, len: stat.len, changed: now, caught_up: self.others_caught_up }
     }
 
     /// Otherwise the file stays a suspect.

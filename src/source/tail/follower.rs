@@ -108,11 +108,12 @@ pub struct Goal {
 }
 
 /// A new file that may be the copy of a log which is about to be truncated.
+#[derive(Clone, Copy)]
 pub struct Suspect {
     pub first_seen: Instant,
     pub len: u64,
     pub changed: Instant,
-    /// How far in time the source had read before it saw the file, which may yet turn out to be a log.
+    /// The file had no lines at this time. It may yet turn out to be a log.
     pub caught_up: Option<Instant>,
 }
 
@@ -146,6 +147,9 @@ pub struct Follower {
     pub survey_problems: Vec<Problem>,
     /// All that the files had at this time has been taken.
     pub caught_up: Option<Instant>,
+    /// The same for the files that are neither due nor suspects. A file that becomes one of those starts with this time.
+    /// If it started with `caught_up`, files that wait in turns would hand one old time on for ever.
+    pub others_caught_up: Option<Instant>,
     pub batches: u64,
     next_key: Key,
     incidents: Vec<Incident>,
@@ -208,6 +212,7 @@ impl Follower {
             needs_survey: true,
             survey_problems: Vec::new(),
             caught_up: None,
+            others_caught_up: None,
             batches: 0,
             next_key: 0,
             incidents: Vec::new(),
@@ -301,7 +306,8 @@ impl Follower {
 
     pub fn mark_due(&mut self, key: Key) {
         if self.followed.get(&key).is_some_and(|file| file.place.role != Role::Bystander) {
-            self.due.entry(key).or_insert(Due { caught_up: self.caught_up, goal: None, last_batch: self.batches });
+            let due = Due { caught_up: self.others_caught_up, goal: None, last_batch: self.batches };
+            self.due.entry(key).or_insert(due);
         }
     }
 

@@ -299,6 +299,7 @@ impl Follower {
             let of_readable = readable.map(|(_, due)| due.caught_up);
             let of_suspects = self.suspects.values().map(|suspect| suspect.caught_up);
             self.caught_up = of_readable.chain(of_suspects).fold(Some(noticed), Option::min);
+            self.others_caught_up = Some(noticed);
         }
     }
 

@@ -113,6 +113,10 @@ impl Follower {
         let Some(file) = self.followed.get(&key) else { return };
         let path = file.path().map(Path::to_owned);
         let id = file.place.id;
+        if let Some(due) = self.due.get(&key) {
+            // The new log may have got lines while the file waited for its turn.
+            self.others_caught_up = self.others_caught_up.min(due.caught_up);
+        }
         let relatives = self.named_after(file.place.last_path());
         let copy = self.best_copy(key, &relatives);
         if self.named_after(file.place.last_path()) != relatives {
