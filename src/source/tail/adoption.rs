@@ -8,10 +8,11 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::files::{FileId, Stat};
-use super::follower::{Follower, Key, Role, Suspect};
+use super::follower::{Follower, Role, Suspect};
 use super::identity::{Fit, Position};
-use super::names;
-use super::survey::{CLOCK_SLACK_MS, Found, name_of};
+use super::index::Key;
+use super::names::{self, name_of};
+use super::survey::{CLOCK_SLACK_MS, Found};
 use crate::base::limits::TAILED_FILES;
 use crate::source::interface::{Problem, ProblemKind};
 
@@ -70,6 +71,8 @@ fn is_from_a_rotation(error: &io::Error) -> bool {
 impl Follower {
     /// Decides for each new file whether it is read. The older ones get the lower keys.
     pub(super) fn consider_all(&mut self, mut new: Vec<Found>) {
+        // A file may have become the successor of a log since it was listed.
+        new.retain(|found| self.with_inode(found.stat.id.inode).all(|(_, file)| file.place.id != found.stat.id));
         new.sort_by(|one, other| (one.stat.modified_ms, &other.path).cmp(&(other.stat.modified_ms, &one.path)));
         let inherited = self.inherited.clone().unwrap_or_default();
         let entries: HashMap<_, _> = inherited.entries.iter().map(|entry| (entry.inode, entry)).collect();
@@ -161,9 +164,8 @@ impl Follower {
         if stat.appeared_ms() < since_ms || is_restored || stat.len == 0 {
             return None;
         }
-        let of_log =
-            self.followed.iter().filter(|(_, file)| Path::new(&file.place.log) == log && file.place.role == Role::Log);
-        let relatives = of_log.filter(|(_, file)| file.path().is_some()).map(|(key, _)| *key).collect();
+        let present = self.of_log(log).filter(|(_, file)| file.place.role == Role::Log && file.path().is_some());
+        let relatives = present.map(|(key, _)| key).collect();
         match self.kinship(found, relatives) {
             Kinship::Unclear | Kinship::Unreadable => None,
             // While nothing of the log has been read, its truncation would not show.

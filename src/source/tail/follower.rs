@@ -12,14 +12,12 @@ use tokio::time::Instant;
 use super::archive::Archive;
 use super::files::{FileId, Files, OpenFile, Stat, Watcher};
 use super::identity::Position;
+use super::index::{Index, Key};
 use super::position_file::{Entry, PositionFile};
 use super::settings::Settings;
 use crate::base::env::Env;
 use crate::base::limits::{LATELY, OPEN_TAILED_FILES};
 use crate::source::interface::{NAMED_PROBLEMS, Problem, ProblemKind, Reading};
-
-/// The number under which a file is followed. An older file has a lower one.
-pub type Key = u64;
 
 /// A file's bookmark.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -132,6 +130,8 @@ pub struct Follower {
     pub followed: BTreeMap<Key, Followed>,
     /// The followed files by their paths at the last survey.
     pub by_path: HashMap<PathBuf, Key>,
+    by_inode: Index<u64>,
+    by_log: Index<PathBuf>,
     pub due: BTreeMap<Key, Due>,
     /// The files whose bookmarks must be stored or removed before the next batch.
     pub unsaved: BTreeSet<Key>,
@@ -202,6 +202,8 @@ impl Follower {
             files,
             followed: BTreeMap::new(),
             by_path: HashMap::new(),
+            by_inode: Index::new(),
+            by_log: Index::new(),
             due: BTreeMap::new(),
             unsaved: BTreeSet::new(),
             followed_since_ms: vec![None; settings.groups.len()],
@@ -236,6 +238,8 @@ impl Follower {
     }
 
     fn insert(&mut self, key: Key, place: Place, group: usize, whereabouts: Whereabouts) {
+        self.by_inode.add(place.id.inode, key);
+        self.by_log.add(PathBuf::from(&place.log), key);
         let len = place.position.offset;
         let followed = Followed {
             modified_ms: place.modified_ms,
@@ -279,6 +283,33 @@ impl Follower {
         self.followed.get_mut(&key).expect("only the keys of followed files are used")
     }
 
+    /// The followed files with this inode, the oldest first.
+    pub fn with_inode(&self, inode: u64) -> impl DoubleEndedIterator<Item = (Key, &Followed)> {
+        self.by_inode.get(&inode).iter().map(|key| (*key, &self.followed[key]))
+    }
+
+    /// The followed files that have or had the lines of this log, the oldest first.
+    pub fn of_log(&self, log: &Path) -> impl Iterator<Item = (Key, &Followed)> + Clone {
+        self.by_log.get(&log.to_owned()).iter().map(|key| (*key, &self.followed[key]))
+    }
+
+    /// Lets a bookmark pass to another file.
+    pub fn change_id(&mut self, key: Key, id: FileId) {
+        let old = std::mem::replace(&mut self.file(key).place.id, id);
+        self.by_inode.remove(&old.inode, key);
+        self.by_inode.add(id.inode, key);
+    }
+
+    /// Makes a file the log of this path.
+    pub fn change_log(&mut self, key: Key, log: &Path, group: usize) {
+        let log = log.to_string_lossy().into_owned();
+        let file = self.file(key);
+        file.group = group;
+        let old = std::mem::replace(&mut file.place.log, log.clone());
+        self.by_log.remove(&PathBuf::from(old), key);
+        self.by_log.add(PathBuf::from(log), key);
+    }
+
     /// Notes the path at which a file has been found.
     pub fn is_at(&mut self, key: Key, path: &Path) {
         self.by_path.insert(path.to_owned(), key);
@@ -298,6 +329,8 @@ impl Follower {
         self.due.remove(&key);
         self.unsaved.insert(key);
         let file = self.followed.remove(&key)?;
+        self.by_inode.remove(&file.place.id.inode, key);
+        self.by_log.remove(&PathBuf::from(&file.place.log), key);
         if let Some(path) = file.path().filter(|path| self.by_path.get(*path) == Some(&key)) {
             self.by_path.remove(path);
         }

@@ -1,6 +1,13 @@
 //! What a file's name tells of the log that it may have come from. No I/O.
 
+use std::borrow::Cow;
+use std::path::Path;
+
 const SEPARATORS: [char; 3] = ['.', '-', '_'];
+
+pub fn name_of(path: &Path) -> Cow<'_, str> {
+    path.file_name().unwrap_or_default().to_string_lossy()
+}
 
 /// The names of the files that this one may be a copy of. `app.log.1`, `app.log.bak` and `app-old.log` give `app.log`.
 pub fn originals_of(name: &str) -> impl Iterator<Item = String> {

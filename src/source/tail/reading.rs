@@ -5,11 +5,11 @@ use std::io;
 
 use tokio::time::Instant;
 
-use super::follower::{Follower, Goal, Key, Place, Role, Whereabouts};
+use super::follower::{Follower, Goal, Place, Role, Whereabouts};
 use super::identity::Window;
-use super::names;
+use super::index::Key;
+use super::names::{self, name_of};
 use super::settings::EventMaker;
-use super::survey::name_of;
 use crate::base::event::BatchBuilder;
 use crate::base::limits::{BATCH_OF_LINES, KIB, LINES_AT_ONCE, LONGEST_LINE};
 use crate::source::splitting::cut_point;

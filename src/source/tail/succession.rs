@@ -1,16 +1,17 @@
 //! Where the unread lines of a log are after it has been truncated, deleted or replaced: in its copy, or in its gzip file.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use tokio::time::Instant;
 
 use super::archive::Archive;
 use super::files::{FileId, OpenFile, Stat};
-use super::follower::{Follower, Handle, Key, Place, Role, Whereabouts};
+use super::follower::{Follower, Handle, Place, Role, Whereabouts};
 use super::identity::{COMPARED, Fit, Position};
-use super::names;
-use super::survey::{CLOCK_SLACK_MS, Listing, name_of};
+use super::index::Key;
+use super::names::{self, name_of};
+use super::relatives::Relatives;
+use super::survey::{CLOCK_SLACK_MS, Found, Listing};
 
 /// A file that has what a log had.
 struct Successor {
@@ -38,9 +39,41 @@ impl Successor {
 }
 
 impl Follower {
-    pub(super) fn has_vanished(&mut self, key: Key, listing: &mut Listing) {
-        if let Some(copy) = self.longer_copy_in_its_place(key, listing) {
-            return self.go_on_in(key, copy, listing);
+    /// Deals with the files that have gone since the last survey, and with those that have been truncated.
+    pub(super) fn find_successors(&mut self, vanished: &[Key], listing: &mut Listing) {
+        let relatives = self.relatives_of(vanished);
+        for key in vanished {
+            if self.followed.contains_key(key) {
+                self.has_vanished(*key, &relatives, listing);
+            }
+        }
+
+        let truncated = Vec::from_iter(self.followed.iter().filter(|(_, file)| file.is_truncated).map(|(key, _)| *key));
+        let before = self.relatives_of(&truncated);
+        let best_copy = |key: &Key| self.best_copy(*key, self.followed[key].place.last_path(), &before);
+        let copies = Vec::from_iter(truncated.iter().map(best_copy));
+        let after = self.relatives_of(&truncated);
+        for (key, copy) in truncated.into_iter().zip(copies) {
+            let Some(file) = self.followed.get(&key) else { continue };
+            // Another rotation may have hidden the copy, or another log may have taken it.
+            let have_relatives_changed = before.of(file.place.last_path()) != after.of(file.place.last_path());
+            if have_relatives_changed || copy.as_ref().is_some_and(|copy| self.is_read(copy.stat.id)) {
+                self.needs_survey = true;
+            } else {
+                self.was_truncated(key, copy, &after, listing);
+            }
+        }
+    }
+
+    fn relatives_of(&self, keys: &[Key]) -> Relatives {
+        let places = keys.iter().map(|key| &self.followed[key].place);
+        let logs = places.flat_map(|place| [PathBuf::from(&place.log), place.last_path().to_owned()]);
+        Relatives::find(&*self.files, logs)
+    }
+
+    fn has_vanished(&mut self, key: Key, relatives: &Relatives, listing: &Listing) {
+        if let Some(copy) = self.longer_copy_in_its_place(key, relatives, listing) {
+            return self.go_on_in(key, copy);
         }
         let file = self.file(key);
         let was_watched = file.whereabouts != Whereabouts::Unknown;
@@ -54,15 +87,15 @@ impl Follower {
         if file.place.position.offset == 0 && names::is_of_an_archive(&name_of(file.place.last_path())) {
             return;
         }
-        if self.go_on_in_archive(key, listing) || self.followed[&key].obstacle.is_some() {
+        if self.go_on_in_archive(key, relatives) || self.followed[&key].obstacle.is_some() {
             return;
         }
-        let relatives = self.named_after(Path::new(&self.followed[&key].place.log));
-        if let Some(copy) = self.best_copy(key, &relatives).filter(|copy| copy.fit == Fit::Whole) {
-            return self.go_on_in(key, copy, listing);
-        }
         let place = &self.followed[&key].place;
-        let is_replaced = listing.new.iter().any(|found| found.path == Path::new(&place.log));
+        let log = Path::new(&place.log);
+        if let Some(copy) = self.best_copy(key, log, relatives).filter(|copy| copy.fit == Fit::Whole) {
+            return self.go_on_in(key, copy);
+        }
+        let is_replaced = listing.new.contains_key(log);
         if unread > 0 {
             self.report_loss(key, "deleted");
         } else if place.moved_to.is_none() && is_replaced {
@@ -75,10 +108,10 @@ impl Follower {
 
     /// `rsync` adds lines to a log by putting a longer copy in its place. Different logs may begin with the same few lines,
     /// and a job may write the same log twice, so neither a short log nor one of the same length counts.
-    fn longer_copy_in_its_place(&mut self, key: Key, listing: &Listing) -> Option<Successor> {
+    fn longer_copy_in_its_place(&mut self, key: Key, relatives: &Relatives, listing: &Listing) -> Option<Successor> {
         let file = self.file(key);
         let place = file.place.clone();
-        let path = &listing.new.iter().find(|found| found.path == place.last_path())?.path;
+        let path = &listing.new.get(place.last_path())?.path;
         // The copy must have all that is known of the log. If the log is open, that includes its unread lines.
         let known = match &mut file.handle {
             Some(Handle { file, .. }) => {
@@ -95,38 +128,31 @@ impl Follower {
         let has_all = known.fit(&mut *new_file).ok()? == Fit::Whole;
         let copy = Successor::of(place.position, path, &mut *new_file, Role::Log)?;
         let is_longer_copy = has_all && copy.fit == Fit::Whole && copy.stat.len > old_len;
-        (is_longer_copy && !self.may_have_been_rotated(&place)).then_some(copy)
+        (is_longer_copy && !self.may_have_been_rotated(&place, relatives)).then_some(copy)
     }
 
     /// Whether a file that is named after the log is recent enough to hold its lines.
-    fn may_have_been_rotated(&self, place: &Place) -> bool {
+    fn may_have_been_rotated(&self, place: &Place, relatives: &Relatives) -> bool {
         let is_recent = |path: &PathBuf| self.files.stat(path).is_ok_and(|stat| stat.modified_ms >= place.modified_ms);
         let is_other_log = |path: &PathBuf| {
             let key = self.by_path.get(path);
             key.is_some_and(|key| self.followed[key].place.log != place.log)
         };
-        self.named_after(Path::new(&place.log)).keys().any(|path| is_recent(path) && !is_other_log(path))
+        relatives.of(Path::new(&place.log)).keys().any(|path| is_recent(path) && !is_other_log(path))
     }
 
     /// The file goes on as a new log, and its bookmark passes to its copy.
-    pub(super) fn was_truncated(&mut self, key: Key, listing: &mut Listing) {
-        let Some(file) = self.followed.get(&key) else { return };
+    fn was_truncated(&mut self, key: Key, copy: Option<Successor>, relatives: &Relatives, listing: &mut Listing) {
+        let file = &self.followed[&key];
         let path = file.path().map(Path::to_owned);
         let id = file.place.id;
         if let Some(due) = self.due.get(&key) {
             // The new log may have got lines while the file waited for its turn.
             self.others_caught_up = self.others_caught_up.min(due.caught_up);
         }
-        let relatives = self.named_after(file.place.last_path());
-        let copy = self.best_copy(key, &relatives);
-        if self.named_after(file.place.last_path()) != relatives {
-            // Another rotation is under way, and may have hidden the copy.
-            self.needs_survey = true;
-            return;
-        }
         let is_in_archive =
-            copy.as_ref().is_none_or(|copy| copy.fit != Fit::Whole) && self.go_on_in_archive(key, listing);
-        let has_successor = is_in_archive || copy.map(|copy| self.go_on_in(key, copy, listing)).is_some();
+            copy.as_ref().is_none_or(|copy| copy.fit != Fit::Whole) && self.go_on_in_archive(key, relatives);
+        let has_successor = is_in_archive || copy.map(|copy| self.go_on_in(key, copy)).is_some();
         if !has_successor {
             let file = &self.followed[&key];
             tracing::info!(
@@ -149,7 +175,7 @@ impl Follower {
         if let Some(group) = self.settings.group_of(&path)
             && let Some(stat) = self.files.stat(&path).ok().filter(|stat| stat.id.is_same_as(id, true))
         {
-            listing.new.push(super::survey::Found { path, stat, group, rotated_from: None });
+            listing.add_new(Found { path, stat, group, rotated_from: None });
         }
     }
 
@@ -162,26 +188,17 @@ impl Follower {
         ));
     }
 
-    /// The files that may be copies of a log, judged by their names. They are in its directory, or directly below.
-    fn named_after(&self, log: &Path) -> BTreeMap<PathBuf, FileId> {
-        let entries = log.parent().and_then(|directory| self.files.list(directory).ok()).unwrap_or_default();
-        let directories = entries.iter().filter(|entry| entry.is_directory);
-        let below: Vec<_> = directories.flat_map(|entry| self.files.list(&entry.path).unwrap_or_default()).collect();
-        let paths = entries.into_iter().chain(below).map(|entry| entry.path).filter(|path| is_named_after(path, log));
-        paths
-            .filter_map(|path| Some((path.clone(), self.files.stat(&path).ok().filter(|stat| stat.is_regular)?.id)))
-            .collect()
+    /// Whether the file is followed for its lines.
+    fn is_read(&self, id: FileId) -> bool {
+        self.with_inode(id.inode)
+            .any(|(_, file)| file.place.role != Role::Bystander && file.place.id.is_same_as(id, true))
     }
 
-    fn best_copy(&self, key: Key, relatives: &BTreeMap<PathBuf, FileId>) -> Option<Successor> {
+    /// The best among the plain files that are named after `log`.
+    fn best_copy(&self, key: Key, log: &Path, relatives: &Relatives) -> Option<Successor> {
         let file = &self.followed[&key];
         file.place.position.checksums?;
-        let is_read = |id: FileId| {
-            self.followed
-                .values()
-                .any(|other| other.place.role != Role::Bystander && other.place.id.is_same_as(id, true))
-        };
-        let unread = relatives.iter().filter(|(_, id)| !is_read(**id));
+        let unread = relatives.of(log).iter().filter(|(_, id)| !self.is_read(**id));
         let copies = unread.filter_map(|(path, _)| {
             Successor::of(file.place.position, path, &mut *self.files.open(path).ok()?, Role::Log)
         });
@@ -195,20 +212,20 @@ impl Follower {
 
     pub(super) fn go_on_in_gzip(&mut self, key: Key, path: &Path, archive: &mut Archive) {
         if let Some(successor) = Successor::of(self.followed[&key].place.position, path, archive, Role::Archive) {
-            self.go_on_in(key, successor, &mut Listing::default());
+            self.go_on_in(key, successor);
         }
     }
 
-    fn go_on_in(&mut self, key: Key, successor: Successor, listing: &mut Listing) {
+    fn go_on_in(&mut self, key: Key, successor: Successor) {
         let Successor { path, stat, position, role, .. } = successor;
-        listing.new.retain(|found| found.stat.id != stat.id);
-        let bystander =
-            self.followed.iter().find(|(other, file)| **other != key && file.place.id.is_same_as(stat.id, true));
-        if let Some((&bystander, _)) = bystander {
+        let bystander = self
+            .with_inode(stat.id.inode)
+            .find(|(other, file)| *other != key && file.place.id.is_same_as(stat.id, true));
+        if let Some((bystander, _)) = bystander {
             self.forget(bystander);
         }
+        self.change_id(key, stat.id);
         let file = self.file(key);
-        file.place.id = stat.id;
         file.place.position = position;
         file.place.role = role;
         file.len = stat.len;
@@ -228,7 +245,7 @@ impl Follower {
 
     /// Returns whether the file has been found among the gzip files. Any later ones are then of logs that nobody has
     /// seen, unless a later log is followed.
-    fn go_on_in_archive(&mut self, key: Key, listing: &mut Listing) -> bool {
+    fn go_on_in_archive(&mut self, key: Key, relatives: &Relatives) -> bool {
         let place = self.followed[&key].place.clone();
         let log = Path::new(&place.log);
         let is_free = |path: &PathBuf| {
@@ -236,7 +253,7 @@ impl Follower {
         };
         // Until something has been read, any file would fit. So one in another directory may be of another log.
         let is_near = |path: &PathBuf| place.position.checksums.is_some() || path.parent() == log.parent();
-        let named = self.named_after(log).into_keys();
+        let named = relatives.of(log).keys().cloned();
         let of_log =
             named.filter(|path| names::before_gzip(&name_of(path)).is_some() && is_free(path) && is_near(path));
         let mut archives: Vec<_> = of_log.filter_map(|path| Some((self.files.stat(&path).ok()?, path))).collect();
@@ -244,10 +261,10 @@ impl Follower {
         archives.retain(|(stat, _)| stat.modified_ms >= place.modified_ms);
         archives.sort_by_key(|(stat, _)| stat.modified_ms);
 
-        let relatives = self.followed.iter().filter(|(other, file)| **other != key && file.place.log == place.log);
-        let is_newest = relatives.clone().all(|(other, file)| *other < key || file.place.role == Role::Bystander);
+        let others = self.of_log(log).filter(|(other, _)| *other != key);
+        let is_newest = others.clone().all(|(other, file)| other < key || file.place.role == Role::Bystander);
         let read_before: Vec<_> =
-            relatives.map(|(_, file)| file.place.position).filter(|read| read.checksums.is_some()).collect();
+            others.map(|(_, file)| file.place.position).filter(|read| read.checksums.is_some()).collect();
         let files = self.files.clone();
         let mut unread = archives.into_iter().filter_map(|(_, path)| {
             let mut archive = Archive::open(&files, &path).ok()?;
@@ -260,21 +277,14 @@ impl Follower {
             return false;
         };
         let directory = successor.path.parent().map(Path::to_owned);
-        self.go_on_in(key, successor, listing);
+        self.go_on_in(key, successor);
         for (path, archive) in unread.take_while(|_| is_newest) {
             let Ok(stat) = archive.stat() else { continue };
             if path.parent() != directory.as_deref() || self.by_path.contains_key(&path) {
                 continue;
             }
-            listing.new.retain(|found| found.stat.id != stat.id);
             self.adopt(&path, &stat, log, self.followed[&key].group, Role::Archive);
         }
         true
     }
-}
-
-fn is_named_after(path: &Path, log: &Path) -> bool {
-    let name = name_of(path);
-    let plain = names::before_gzip(&name).unwrap_or(&name);
-    path != log && (plain == name_of(log) || names::originals_of(plain).any(|original| original == name_of(log)))
 }

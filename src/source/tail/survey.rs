@@ -1,12 +1,13 @@
 //! A look at the groups' directories: where each followed file is now, and which files are new.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
 use super::files::{Changes, Entry, Stat, draft_of};
-use super::follower::{Follower, Key, Role, Whereabouts};
-use super::names;
+use super::follower::{Follower, Role, Whereabouts};
+use super::index::Key;
+use super::names::{self, name_of};
 use crate::base::limits::LATELY;
 use crate::source::interface::{Problem, ProblemKind};
 
@@ -31,8 +32,8 @@ impl Found {
 /// What a survey has seen and not yet dealt with.
 #[derive(Default)]
 pub struct Listing {
-    /// The files that are not followed.
-    pub new: Vec<Found>,
+    /// The files that were not followed when they were listed, by their paths.
+    pub new: BTreeMap<PathBuf, Found>,
     /// The entries with other names.
     pub others: Vec<Entry>,
     /// The directories that exist, and could not be listed.
@@ -41,8 +42,10 @@ pub struct Listing {
     filled: HashSet<PathBuf>,
 }
 
-pub fn name_of(path: &Path) -> std::borrow::Cow<'_, str> {
-    path.file_name().unwrap_or_default().to_string_lossy()
+impl Listing {
+    pub fn add_new(&mut self, found: Found) {
+        self.new.insert(found.path.clone(), found);
+    }
 }
 
 impl Follower {
@@ -94,15 +97,9 @@ impl Follower {
         let began_ms = self.env.now_ms();
         let (found, mut listing) = self.list();
         let vanished = self.locate(found, &mut listing);
-        for key in vanished {
-            self.has_vanished(key, &mut listing);
-        }
-        let truncated = self.followed.iter().filter(|(_, file)| file.is_truncated);
-        for key in Vec::from_iter(truncated.map(|(key, _)| *key)) {
-            self.was_truncated(key, &mut listing);
-        }
+        self.find_successors(&vanished, &mut listing);
         self.find_unseen_logs(&mut listing);
-        self.consider_all(std::mem::take(&mut listing.new));
+        self.consider_all(std::mem::take(&mut listing.new).into_values().collect());
         // Flume's positions in a directory that is missing or empty are kept for when its disk is mounted.
         let awaited: HashSet<_> =
             self.waiting_entries().filter_map(|entry| Some(Path::new(&entry.file).parent()?.to_owned())).collect();
@@ -170,27 +167,22 @@ impl Follower {
     /// last survey.
     fn locate(&mut self, found: Vec<Found>, listing: &mut Listing) -> Vec<Key> {
         self.by_path.clear();
-        let mut by_inode = HashMap::<u64, smallvec::SmallVec<[Key; 1]>>::new();
-        for (key, file) in &self.followed {
-            by_inode.entry(file.place.id.inode).or_default().push(*key);
-        }
         let key_of = |own: &Self, path: &Path, stat: &Stat| {
-            let is_it = |key: &Key| own.followed.get(key).is_some_and(|file| file.is_same_file(path, stat));
-            by_inode.get(&stat.id.inode)?.iter().copied().rfind(is_it)
+            own.with_inode(stat.id.inode).rfind(|(_, file)| file.is_same_file(path, stat)).map(|(key, _)| key)
         };
         let mut located = HashSet::new();
         for one in found {
             match key_of(self, &one.path, &one.stat) {
                 Some(key) if self.followed[&key].place.role == Role::Bystander && one.is_log_by_name() => {
                     self.forget(key);
-                    listing.new.push(one);
+                    listing.add_new(one);
                 }
                 // A file with two names keeps the one that it has.
                 Some(key) if !located.insert(key) && self.followed[&key].place.log != one.path.to_string_lossy() => {
                     self.by_path.insert(one.path, key);
                 }
                 Some(key) => self.found_at(key, &one.path, &one.stat),
-                None => listing.new.push(one),
+                None => listing.add_new(one),
             }
         }
 
@@ -234,9 +226,7 @@ impl Follower {
             && let Some(group) = self.settings.group_of(path)
             && !names::originals_of(&name_of(path)).any(|original| Path::new(&file.place.log).ends_with(original))
         {
-            let file = self.file(key);
-            file.group = group;
-            file.place.log = path.to_string_lossy().into_owned();
+            self.change_log(key, path, group);
         }
         self.is_at(key, path);
         let file = self.file(key);

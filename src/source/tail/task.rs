@@ -13,7 +13,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::files::Files;
-use super::follower::{Follower, Key, Place};
+use super::follower::{Follower, Place};
+use super::index::Key;
 use super::position_file::PositionFile;
 use super::reading::Lines;
 use super::settings::{Group, Settings};

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 
 use super::archive::Archive;
 use super::files::{OpenFile, Stat};
-use super::follower::{Follower, Key, Role};
+use super::follower::{Follower, Role};
 use super::identity::{Fit, Position};
-use super::names;
-use super::survey::{Found, Listing, name_of};
+use super::index::Key;
+use super::names::{self, name_of};
+use super::survey::{Found, Listing};
 use crate::source::interface::{Problem, ProblemKind};
 
 /// A gzip file that is not followed, and whose log has been written since its group is followed.
@@ -37,7 +38,7 @@ impl Follower {
 
     /// Adds the plain logs of this kind to the listing, and begins to follow the compressed ones.
     pub(super) fn find_unseen_logs(&mut self, listing: &mut Listing) {
-        let paths = listing.others.iter().map(|entry| &entry.path).chain(listing.new.iter().map(|found| &found.path));
+        let paths = listing.others.iter().map(|entry| &entry.path).chain(listing.new.keys());
         let mut candidates: Vec<_> = paths.filter_map(|path| self.candidate(path, path.parent()?)).collect();
         for (directory, logs) in self.rotation_directories() {
             let homes = BTreeSet::from_iter(logs.iter().filter_map(|log| log.parent()));
@@ -45,15 +46,18 @@ impl Follower {
                 for home in &homes {
                     candidates.extend(self.candidate(&entry.path, home).filter(|one| logs.contains(&one.log)));
                     let found = self.rotated_away(&entry.path, home);
-                    listing.new.extend(found.filter(|one| one.rotated_from.iter().any(|log| logs.contains(log))));
+                    if let Some(found) = found.filter(|one| one.rotated_from.iter().any(|log| logs.contains(log))) {
+                        listing.add_new(found);
+                    }
                 }
             }
         }
         if candidates.is_empty() {
             return;
         }
-        let taken = BTreeSet::from_iter(candidates.iter().map(|one| &one.path));
-        listing.new.retain(|found| !taken.contains(&found.path));
+        for candidate in &candidates {
+            listing.new.remove(&candidate.path);
+        }
         candidates.sort_by_key(|one| one.stat.modified_ms);
 
         let mut by_name = HashMap::<String, Vec<Key>>::new();
