@@ -164,7 +164,7 @@ impl Follower {
         if stat.appeared_ms() < since_ms || is_restored || stat.len == 0 {
             return None;
         }
-        let present = self.of_log(log).filter(|(_, file)| file.place.role == Role::Log && file.path().is_some());
+        let present = self.in_series_of(log).filter(|(_, file)| file.place.role == Role::Log && file.path().is_some());
         let relatives = present.map(|(key, _)| key).collect();
         match self.kinship(found, relatives) {
             Kinship::Unclear | Kinship::Unreadable => None,

@@ -13,6 +13,7 @@ use super::archive::Archive;
 use super::files::{FileId, Files, OpenFile, Stat, Watcher};
 use super::identity::Position;
 use super::index::{Index, Key};
+use super::names::series_of;
 use super::position_file::{Entry, PositionFile};
 use super::settings::Settings;
 use crate::base::env::Env;
@@ -131,7 +132,7 @@ pub struct Follower {
     /// The followed files by their paths at the last survey.
     pub by_path: HashMap<PathBuf, Key>,
     by_inode: Index<u64>,
-    by_log: Index<PathBuf>,
+    by_series: Index<PathBuf>,
     pub due: BTreeMap<Key, Due>,
     /// The files whose bookmarks must be stored or removed before the next batch.
     pub unsaved: BTreeSet<Key>,
@@ -203,7 +204,7 @@ impl Follower {
             followed: BTreeMap::new(),
             by_path: HashMap::new(),
             by_inode: Index::new(),
-            by_log: Index::new(),
+            by_series: Index::new(),
             due: BTreeMap::new(),
             unsaved: BTreeSet::new(),
             followed_since_ms: vec![None; settings.groups.len()],
@@ -239,7 +240,7 @@ impl Follower {
 
     fn insert(&mut self, key: Key, place: Place, group: usize, whereabouts: Whereabouts) {
         self.by_inode.add(place.id.inode, key);
-        self.by_log.add(PathBuf::from(&place.log), key);
+        self.by_series.add(series_of(place.log.as_ref()), key);
         let len = place.position.offset;
         let followed = Followed {
             modified_ms: place.modified_ms,
@@ -288,9 +289,9 @@ impl Follower {
         self.by_inode.get(&inode).iter().map(|key| (*key, &self.followed[key]))
     }
 
-    /// The followed files that have or had the lines of this log, the oldest first.
-    pub fn of_log(&self, log: &Path) -> impl Iterator<Item = (Key, &Followed)> + Clone {
-        self.by_log.get(&log.to_owned()).iter().map(|key| (*key, &self.followed[key]))
+    /// The followed files that have or had the lines of this log or of its numbered rotations, the oldest first.
+    pub fn in_series_of(&self, log: &Path) -> impl Iterator<Item = (Key, &Followed)> + Clone {
+        self.by_series.get(&series_of(log)).iter().map(|key| (*key, &self.followed[key]))
     }
 
     /// Lets a bookmark pass to another file.
@@ -306,8 +307,8 @@ impl Follower {
         let file = self.file(key);
         file.group = group;
         let old = std::mem::replace(&mut file.place.log, log.clone());
-        self.by_log.remove(&PathBuf::from(old), key);
-        self.by_log.add(PathBuf::from(log), key);
+        self.by_series.remove(&series_of(old.as_ref()), key);
+        self.by_series.add(series_of(log.as_ref()), key);
     }
 
     /// Notes the path at which a file has been found.
@@ -330,7 +331,7 @@ impl Follower {
         self.unsaved.insert(key);
         let file = self.followed.remove(&key)?;
         self.by_inode.remove(&file.place.id.inode, key);
-        self.by_log.remove(&PathBuf::from(&file.place.log), key);
+        self.by_series.remove(&series_of(file.place.log.as_ref()), key);
         if let Some(path) = file.path().filter(|path| self.by_path.get(*path) == Some(&key)) {
             self.by_path.remove(path);
         }

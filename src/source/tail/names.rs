@@ -1,7 +1,7 @@
 //! What a file's name tells of the log that it may have come from. No I/O.
 
 use std::borrow::Cow;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 const SEPARATORS: [char; 3] = ['.', '-', '_'];
 
@@ -36,6 +36,22 @@ pub fn rotated_from(name: &str) -> impl Iterator<Item = String> {
     })
 }
 
+/// The name without the number that each rotation raises. `app.log.1` and `app.2.log` give `app.log`.
+pub fn without_number(name: &str) -> Option<String> {
+    let is_number = |text: &str| (1..=4).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_digit());
+    let (start, extension) = name.rsplit_once('.').filter(|(start, _)| !start.is_empty())?;
+    if is_number(extension) {
+        return Some(start.to_owned());
+    }
+    let (stem, number) = start.rsplit_once('.')?;
+    is_number(number).then(|| format!("{stem}.{extension}"))
+}
+
+/// The path that stands for a log and for its numbered rotations. A pattern such as `app.log.*` makes logs of those too.
+pub fn series_of(log: &Path) -> PathBuf {
+    without_number(&name_of(log)).map_or_else(|| log.to_owned(), |name| log.with_file_name(name))
+}
+
 /// The name that a file had before gzip compressed it.
 pub fn before_gzip(name: &str) -> Option<&str> {
     name.strip_suffix(".gz")
@@ -54,6 +70,16 @@ pub fn is_of_an_archive(name: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn numbered_rotations_are_one_series_and_dated_logs_are_not() {
+        for name in ["app.log", "app.log.1", "app.log.120", "app.2.log"] {
+            assert_eq!(series_of(&Path::new("/logs").join(name)), Path::new("/logs/app.log"));
+        }
+        for name in ["app.log.20240305", "app-2.log", "app.log.1.gz", ".1", "1"] {
+            assert_eq!(without_number(name), None, "{name}");
+        }
+    }
 
     #[test]
     fn only_numbers_and_dates_make_a_rotation() {

@@ -1,5 +1,6 @@
 //! Where the unread lines of a log are after it has been truncated, deleted or replaced: in its copy, or in its gzip file.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use tokio::time::Instant;
@@ -67,7 +68,9 @@ impl Follower {
 
     fn relatives_of(&self, keys: &[Key]) -> Relatives {
         let places = keys.iter().map(|key| &self.followed[key].place);
-        let logs = places.flat_map(|place| [PathBuf::from(&place.log), place.last_path().to_owned()]);
+        let logs = places.flat_map(|place| {
+            [PathBuf::from(&place.log), names::series_of(place.log.as_ref()), place.last_path().to_owned()]
+        });
         Relatives::find(&*self.files, logs)
     }
 
@@ -253,15 +256,18 @@ impl Follower {
         };
         // Until something has been read, any file would fit. So one in another directory may be of another log.
         let is_near = |path: &PathBuf| place.position.checksums.is_some() || path.parent() == log.parent();
-        let named = relatives.of(log).keys().cloned();
-        let of_log =
-            named.filter(|path| names::before_gzip(&name_of(path)).is_some() && is_free(path) && is_near(path));
+        // The archive of `app.log.1` may be `app.log.2.gz`.
+        let named = BTreeSet::from_iter(relatives.of(log).keys().chain(relatives.of(&names::series_of(log)).keys()));
+        let of_log = named
+            .into_iter()
+            .cloned()
+            .filter(|path| names::before_gzip(&name_of(path)).is_some() && is_free(path) && is_near(path));
         let mut archives: Vec<_> = of_log.filter_map(|path| Some((self.files.stat(&path).ok()?, path))).collect();
         // gzip keeps a file's time of change.
         archives.retain(|(stat, _)| stat.modified_ms >= place.modified_ms);
         archives.sort_by_key(|(stat, _)| stat.modified_ms);
 
-        let others = self.of_log(log).filter(|(other, _)| *other != key);
+        let others = self.in_series_of(log).filter(|(other, _)| *other != key);
         let is_newest = others.clone().all(|(other, file)| other < key || file.place.role == Role::Bystander);
         let read_before: Vec<_> =
             others.map(|(_, file)| file.place.position).filter(|read| read.checksums.is_some()).collect();

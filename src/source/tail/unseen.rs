@@ -62,7 +62,8 @@ impl Follower {
 
         let mut by_name = HashMap::<String, Vec<Key>>::new();
         for (key, file) in &self.followed {
-            for path in BTreeSet::from([Path::new(&file.place.log), file.place.last_path()]) {
+            let log = Path::new(&file.place.log);
+            for path in BTreeSet::from([log, &names::series_of(log), file.place.last_path()]) {
                 by_name.entry(name_of(path).into_owned()).or_default().push(*key);
             }
         }
