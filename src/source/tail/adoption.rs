@@ -172,9 +172,13 @@ impl Follower {
             Kinship::Repeats(key) => (self.followed[&key].place.position.offset > 0).then_some(Role::Bystander),
             Kinship::Unrelated => {
                 let current = self.by_path.get(log).map(|key| &self.followed[key].place);
-                let came_later =
-                    current.is_some_and(|current| current.position.offset > 0 && current.begun_ms < stat.appeared_ms());
-                Some(if came_later { Role::Bystander } else { Role::Log })
+                let begun_earlier =
+                    current.filter(|current| current.position.offset > 0 && current.begun_ms < stat.appeared_ms());
+                let Some(current) = begun_earlier else { return Some(Role::Log) };
+                // If only a heading has been read, a log that was truncated and begun again still looks whole. Its copy
+                // then has that heading, and lines that the log has not.
+                let fit = self.files.open(&found.path).and_then(|mut file| current.position.fit(&mut *file)).ok()?;
+                Some(if fit == Fit::Whole { Role::Log } else { Role::Bystander })
             }
         }
     }

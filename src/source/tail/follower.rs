@@ -169,6 +169,11 @@ impl Followed {
         if let Whereabouts::At(path) = &self.whereabouts { Some(path) } else { None }
     }
 
+    /// Whether the file still has the path under which it is a log.
+    pub fn is_at_its_name(&self) -> bool {
+        self.path().is_some() && self.place.moved_to.is_none()
+    }
+
     pub fn is_same_file(&self, path: &Path, stat: &Stat) -> bool {
         self.place.id.is_same_as(stat.id, self.place.last_path().parent() == path.parent())
     }

@@ -111,7 +111,10 @@ impl Follower {
         // The rest of a rotated file comes before the lines of its successor.
         let mut behind = HashMap::new();
         let mut keys = Vec::new();
-        for (key, due) in &self.due {
+        let is_rotated = |(key, _): &(&Key, _)| !self.followed[*key].is_at_its_name();
+        let rotated = self.due.iter().filter(is_rotated);
+        let current = self.due.iter().filter(|entry| !is_rotated(entry));
+        for (key, due) in rotated.chain(current) {
             let file = &self.followed[key];
             let oldest = *behind.get(&file.place.log).unwrap_or(key);
             if oldest == *key && !file.is_truncated && file.whereabouts != Whereabouts::Unknown {

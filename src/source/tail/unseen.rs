@@ -151,12 +151,20 @@ impl Follower {
                 Ok(Fit::FirstLine) => is_older,
                 Ok(Fit::Other) | Err(_) => false,
             };
-        if has_read_lines || file.place.role == Role::Bystander {
+        if file.place.role == Role::Bystander {
             return has_read_lines;
         }
-        let Ok(end) = archive.stat().and_then(|stat| Position::at_end_of(archive, stat.len)) else { return false };
-        let is_whole_in = |file: &mut dyn OpenFile| end.fit(file).is_ok_and(|fit| fit == Fit::Whole);
-        self.open(key).is_ok_and(|handle| handle.is_some_and(|handle| is_whole_in(&mut *handle.file)))
+        // The lines that were read may be only a heading. So while the log has them, it must also have the archive's end.
+        let is_in_log = |position: Position, own: &mut Self| {
+            let handle = own.open(key).ok().flatten();
+            handle.is_some_and(|handle| position.fit(&mut *handle.file).is_ok_and(|fit| fit == Fit::Whole))
+        };
+        let is_at_its_name = file.place.role == Role::Log && file.is_at_its_name();
+        let has_archives_end = archive
+            .stat()
+            .and_then(|stat| Position::at_end_of(archive, stat.len))
+            .is_ok_and(|end| is_in_log(end, self));
+        has_archives_end || has_read_lines && !(is_at_its_name && is_in_log(position, self))
     }
 
     /// Whether a log that is gone, and not open, got more lines after the last look at it.
