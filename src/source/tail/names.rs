@@ -36,6 +36,10 @@ pub fn rotated_from(name: &str) -> impl Iterator<Item = String> {
     })
 }
 
+pub fn is_of_a_rotation(name: &str) -> bool {
+    rotated_from(name).next().is_some()
+}
+
 /// The name without the number that each rotation raises. `app.log.1` and `app.2.log` give `app.log`.
 pub fn without_number(name: &str) -> Option<String> {
     let is_number = |text: &str| (1..=4).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_digit());

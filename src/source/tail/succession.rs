@@ -24,6 +24,16 @@ struct Successor {
     role: Role,
 }
 
+/// The copy with the highest rank is a log's successor.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    fit: Fit,
+    has_name_of_a_rotation: bool,
+    /// Of two copies the longer is the later one, and wins. If only the first line fits, the earlier one wins, as that
+    /// line may be a heading that later logs have too.
+    tie_break: i64,
+}
+
 impl Successor {
     fn of(position: Position, path: &Path, file: &mut dyn OpenFile, role: Role) -> Option<Self> {
         let stat = file.stat().ok()?;
@@ -33,9 +43,14 @@ impl Successor {
         Some(Self { path: path.to_owned(), stat, fit, position, role })
     }
 
-    /// Of two copies the longer is the later one. If only the first line fits, it may be a heading that later logs have too.
-    fn rank(&self) -> (Fit, i64) {
-        (self.fit, if self.fit == Fit::FirstLine { -self.stat.appeared_ms() } else { self.stat.len as i64 })
+    /// A file with another name, such as `app-2.log` beside `app.log`, may be a log of its own with the same lines.
+    fn has_name_of_a_rotation(&self) -> bool {
+        names::is_of_a_rotation(&name_of(&self.path))
+    }
+
+    fn rank(&self) -> Rank {
+        let tie_break = if self.fit == Fit::FirstLine { -self.stat.appeared_ms() } else { self.stat.len as i64 };
+        Rank { fit: self.fit, has_name_of_a_rotation: self.has_name_of_a_rotation(), tie_break }
     }
 }
 
@@ -153,8 +168,8 @@ impl Follower {
             // The new log may have got lines while the file waited for its turn.
             self.others_caught_up = self.others_caught_up.min(due.caught_up);
         }
-        let is_in_archive =
-            copy.as_ref().is_none_or(|copy| copy.fit != Fit::Whole) && self.go_on_in_archive(key, relatives);
+        let is_sure = copy.as_ref().is_some_and(|copy| copy.fit == Fit::Whole && copy.has_name_of_a_rotation());
+        let is_in_archive = !is_sure && self.go_on_in_archive(key, relatives);
         let has_successor = is_in_archive || copy.map(|copy| self.go_on_in(key, copy)).is_some();
         if !has_successor {
             let file = &self.followed[&key];
