@@ -3,25 +3,16 @@
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use tokio::time::Instant;
-
-use super::files::{FileId, Stat};
-use super::follower::{Follower, Role, Suspect};
+use super::files::FileId;
+use super::follower::{Follower, Role};
 use super::identity::{Fit, Position};
 use super::index::Key;
 use super::names::{self, name_of};
 use super::survey::{CLOCK_SLACK_MS, Found};
+use super::suspect::Suspect;
 use crate::base::limits::TAILED_FILES;
 use crate::source::interface::{Problem, ProblemKind};
-
-/// A new file that repeats a log is read only once it has not grown for this long, and the log is still whole. A copy
-/// shows before its log is truncated, and a large one is synced in between.
-const COPY_SETTLES: Duration = Duration::from_secs(5);
-const COPY_SYNCS_BYTES_A_SECOND: u64 = 20 << 20;
-/// A file that keeps growing in step with a log is no copy after this long.
-const LONGEST_COPY: Duration = Duration::from_secs(60);
 
 /// What a new file is, compared with the followed files that it may be a copy of.
 enum Kinship {
@@ -30,11 +21,11 @@ enum Kinship {
     Repeats(Key),
     /// One of those files is being rotated, so the next survey must decide.
     Unclear,
-    /// The file cannot be read now. If that lasts, it is followed, so that its obstacle shows.
+    /// The file cannot be read now. If that lasts and a group has its name, it is followed, so that `status` names it.
     Unreadable,
 }
 
-/// The logs that a survey has found, and that were not followed before it. A log that has just been truncated is one.
+/// The logs that a survey has found, and that are not followed yet. A truncated log is among them, as it begins anew.
 struct NewLogs(HashMap<PathBuf, FileId>);
 
 impl NewLogs {
@@ -49,7 +40,7 @@ impl NewLogs {
             Some(log) => vec![log.clone()],
             None => originals_by_name(&found.path),
         };
-        // A log that was renamed is older than its successor, and a link is the log itself.
+        // A copy is created after its original, so a younger log is not the original. Nor is a link to the file itself.
         let may_be_original = |log: &FileId| {
             let is_younger = log.born_ns.zip(found.stat.id.born_ns).is_some_and(|(log, copy)| log > copy);
             !is_younger && *log != found.stat.id
@@ -123,6 +114,7 @@ impl Follower {
         if originals.is_empty() {
             return false;
         }
+        // A file that cannot be compared now is being rotated, or has some fault. The next survey decides.
         let Ok(Some(end)) = self.end_of(found) else { return true };
         let repeats = |log: &Path| -> io::Result<bool> { Ok(end.fit(&mut *self.files.open(log)?)? == Fit::Whole) };
         originals.iter().any(|log| repeats(log).unwrap_or(true))
@@ -139,7 +131,8 @@ impl Follower {
     /// `None` if the file is left alone for now.
     fn role_of(&mut self, found: &Found, suspect: Option<Suspect>, new_logs: &NewLogs) -> Option<Role> {
         let stat = &found.stat;
-        let suspect = suspect.unwrap_or_else(|| self.new_suspect(stat));
+        let mut suspect = suspect.unwrap_or_else(|| Suspect::new(self.others_caught_up));
+        suspect.note_len(stat.len);
         if self.may_repeat_a_new_log(found, new_logs) {
             self.suspects.insert(stat.id, suspect);
             self.needs_survey = true;
@@ -149,12 +142,10 @@ impl Follower {
             let originals = originals_by_name(&found.path).into_iter().filter_map(|path| self.by_path.get(&path));
             return match self.kinship(found, originals.copied().collect()) {
                 Kinship::Unrelated => Some(Role::Log),
-                Kinship::Unclear => {
+                Kinship::Repeats(_) | Kinship::Unreadable if suspect.has_waited_enough() => Some(Role::Log),
+                Kinship::Repeats(_) | Kinship::Unreadable | Kinship::Unclear => {
                     self.suspects.insert(stat.id, suspect);
                     None
-                }
-                Kinship::Repeats(_) | Kinship::Unreadable => {
-                    self.has_outlasted_suspicion(stat, suspect).then_some(Role::Log)
                 }
             };
         };
@@ -189,7 +180,7 @@ impl Follower {
         }
         let end = match self.end_of(found) {
             Ok(Some(end)) => end,
-            // Its obstacle shows once it is followed.
+            // `status` names the file once it is followed.
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied && found.rotated_from.is_none() => {
                 return Kinship::Unrelated;
             }
@@ -218,26 +209,5 @@ impl Follower {
             }
         }
         kinship
-    }
-
-    fn new_suspect(&self, stat: &Stat) -> Suspect {
-        let now = Instant::now();
-        Suspect { first_seen: now, len: stat.len, changed: now, caught_up: self.others_caught_up }
-    }
-
-    /// Otherwise the file stays a suspect.
-    fn has_outlasted_suspicion(&mut self, stat: &Stat, mut suspect: Suspect) -> bool {
-        let now = Instant::now();
-        if suspect.len != stat.len {
-            suspect.len = stat.len;
-            suspect.changed = now;
-        }
-        let syncing = Duration::from_secs(stat.len / COPY_SYNCS_BYTES_A_SECOND);
-        let has_outlasted =
-            now - suspect.changed >= COPY_SETTLES + syncing || now - suspect.first_seen >= LONGEST_COPY + 4 * syncing;
-        if !has_outlasted {
-            self.suspects.insert(stat.id, suspect);
-        }
-        has_outlasted
     }
 }

@@ -16,6 +16,7 @@ use super::index::{Index, Key};
 use super::names::series_of;
 use super::position_file::{Entry, PositionFile};
 use super::settings::Settings;
+use super::suspect::Suspect;
 use crate::base::env::Env;
 use crate::base::limits::{LATELY, OPEN_TAILED_FILES};
 use crate::source::interface::{NAMED_PROBLEMS, Problem, ProblemKind, Reading};
@@ -104,16 +105,6 @@ pub struct Due {
 pub struct Goal {
     pub len: u64,
     pub time: Instant,
-}
-
-/// A new file that may be the copy of a log which is about to be truncated.
-#[derive(Clone, Copy)]
-pub struct Suspect {
-    pub first_seen: Instant,
-    pub len: u64,
-    pub changed: Instant,
-    /// The file had no lines at this time. It may yet turn out to be a log.
-    pub caught_up: Option<Instant>,
 }
 
 struct Incident {

@@ -17,6 +17,7 @@ mod relatives;
 mod settings;
 mod succession;
 mod survey;
+mod suspect;
 mod task;
 mod unseen;
 mod watch;
