@@ -12,7 +12,8 @@ use super::identity::{COMPARED, Fit, Position};
 use super::index::Key;
 use super::names::{self, name_of};
 use super::relatives::Relatives;
-use super::survey::{CLOCK_SLACK_MS, Found, Listing};
+use super::survey::{Found, Listing};
+use super::suspect::time_to_truncation;
 
 /// A file that has what a log had.
 struct Successor {
@@ -220,12 +221,17 @@ impl Follower {
         let copies = unread.filter_map(|(path, _)| {
             Successor::of(file.place.position, path, &mut *self.files.open(path).ok()?, Role::Log)
         });
-        let since_ms = self.followed_since_ms[file.group].unwrap_or(i64::MIN);
-        // A suspect may have been begun before the first start, as copying a large log takes time.
-        let is_recent = |copy: &Successor| {
-            copy.stat.appeared_ms() + CLOCK_SLACK_MS >= since_ms || self.suspects.contains_key(&copy.stat.id)
-        };
-        copies.filter(is_recent).max_by_key(Successor::rank)
+        copies.filter(|copy| self.is_recent(copy, key)).max_by_key(Successor::rank)
+    }
+
+    /// A rotation from before the first start may begin as the log does, and is still no copy of it.
+    fn is_recent(&self, copy: &Successor, key: Key) -> bool {
+        let log = &self.followed[&key];
+        let since_ms = self.followed_since_ms[log.group].unwrap_or(i64::MIN);
+        let finished_ms = copy.stat.modified_ms.max(copy.stat.appeared_ms());
+        let truncated_by_ms = finished_ms.saturating_add(time_to_truncation(copy.stat.len).as_millis() as i64);
+        let is_later_than_last_read_line = finished_ms >= log.place.modified_ms;
+        truncated_by_ms >= since_ms || is_later_than_last_read_line || self.suspects.contains_key(&copy.stat.id)
     }
 
     pub(super) fn go_on_in_gzip(&mut self, key: Key, path: &Path, archive: &mut Archive) {
