@@ -128,9 +128,20 @@ impl Follower {
         Ok((stat.id == found.stat.id).then_some(end))
     }
 
+    /// A file with a name that no group has is read only if it was the log while nobody looked.
+    fn may_have_been_a_log(&self, found: &Found) -> bool {
+        let stat = &found.stat;
+        let is_restored = stat.modified_ms + CLOCK_SLACK_MS < stat.appeared_ms();
+        !is_restored && self.followed_since_ms[found.group].is_some_and(|since_ms| stat.appeared_ms() >= since_ms)
+    }
+
     /// `None` if the file is left alone for now.
     fn role_of(&mut self, found: &Found, suspect: Option<Suspect>, new_logs: &NewLogs) -> Option<Role> {
         let stat = &found.stat;
+        // A suspect may have been rotated before it was ever followed.
+        if found.rotated_from.is_some() && suspect.is_none() && !self.may_have_been_a_log(found) {
+            return None;
+        }
         let mut suspect = suspect.unwrap_or_else(|| Suspect::new(self.others_caught_up));
         suspect.note_len(stat.len);
         if self.may_repeat_a_new_log(found, new_logs) {
@@ -149,10 +160,7 @@ impl Follower {
                 }
             };
         };
-        // No group has this name, so the file is read only if it was the log while nobody looked.
-        let since_ms = self.followed_since_ms[found.group]?;
-        let is_restored = stat.modified_ms + CLOCK_SLACK_MS < stat.appeared_ms();
-        if stat.appeared_ms() < since_ms || is_restored || stat.len == 0 {
+        if stat.len == 0 {
             return None;
         }
         let present = self.in_series_of(log).filter(|(_, file)| file.place.role == Role::Log && file.path().is_some());

@@ -49,7 +49,7 @@ pub struct Stat {
     pub is_regular: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct FileId {
     /// A device may get another number at the next boot.
     pub device: u64,

@@ -1,6 +1,6 @@
 //! The task of a TAILDIR source: it waits for changes, lets the follower read, and puts the lines with their bookmarks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -12,12 +12,13 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::files::Files;
+use super::files::{FileId, Files};
 use super::follower::{Follower, Place};
 use super::index::Key;
 use super::position_file::PositionFile;
 use super::reading::Lines;
 use super::settings::{Group, Settings};
+use super::suspect::Suspect;
 use crate::base::env::Env;
 use crate::base::limits::{MIB, REFUSAL_PAUSE, TAIL_PACE};
 use crate::intake::batcher::{Arrival, Refusal};
@@ -27,6 +28,8 @@ use crate::source::interface::{Problem, ProblemKind, Reading, Source};
 /// What the keys of the bookmarks begin with. A file's has its [`Place`], and a group's the time since it is followed.
 const FILE: &str = "file ";
 const GROUP: &str = "group ";
+/// What the key of a suspect begins with. Its bookmark is its [`FileId`].
+const SUSPECT: &str = "suspect ";
 /// The key of the checksum of the last position file that was taken over.
 const TAKEN_OVER: &str = "position-file";
 const LARGEST_POSITION_FILE: usize = 64 * MIB;
@@ -79,6 +82,12 @@ struct Task {
     most_events: u32,
     /// Whether a position has changed since the position file was written.
     has_moved: bool,
+    /// The suspects that have a bookmark.
+    saved_suspects: BTreeSet<FileId>,
+}
+
+fn suspect_key(id: &FileId) -> String {
+    format!("{SUSPECT}{} {} {}", id.device, id.inode, id.born_ns.unwrap_or_default())
 }
 
 fn group_key(group: &Group) -> String {
@@ -172,6 +181,8 @@ impl Task {
         let is_new = position_file.is_foreign && bookmarks.get(TAKEN_OVER) != Some(position_file.checksum);
         let takes_over = is_of_these_files && (groups.is_empty() || is_new);
 
+        let suspects = BTreeSet::from_iter(bookmarks.all::<FileId>(SUSPECT).into_values());
+        self.saved_suspects.clone_from(&suspects);
         let follower = self.follower();
         follower.resume(places);
         let mut drafts = Vec::new();
@@ -189,6 +200,7 @@ impl Task {
         } else {
             follower.followed_since_ms =
                 settings.groups.iter().map(|group| groups.get(&group.to_string()).copied()).collect();
+            follower.suspects = suspects.into_iter().map(|id| (id, Suspect::new(None))).collect();
             // The last run may have left positions for a group that it could not look at.
             follower.inherited = follower.followed_since_ms.contains(&None).then_some(position_file);
         }
@@ -277,6 +289,10 @@ impl Task {
                 None => forgotten.push(format!("{FILE}{key}")),
             }
         }
+        let suspects = BTreeSet::from_iter(follower.suspects.keys().copied());
+        drafts.extend(suspects.difference(&self.saved_suspects).map(|id| bookmarks.draft(&suspect_key(id), id)));
+        forgotten.extend(self.saved_suspects.difference(&suspects).map(suspect_key));
+        self.saved_suspects = suspects;
         if !drafts.is_empty() || !forgotten.is_empty() {
             bookmarks.change(&drafts, &forgotten);
             bookmarks.save().await;
@@ -337,6 +353,7 @@ impl Source for TailSource {
             schedule: Schedule { tick: now, earliest_survey: now, latest_survey: now + TICK, position_file: now },
             most_events: u32::MAX,
             has_moved: true,
+            saved_suspects: BTreeSet::new(),
         };
         env.spawn(self.tasks.track_future(task.run()));
     }
