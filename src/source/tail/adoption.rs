@@ -153,7 +153,9 @@ impl Follower {
             let originals = originals_by_name(&found.path).into_iter().filter_map(|path| self.by_path.get(&path));
             return match self.kinship(found, originals.copied().collect()) {
                 Kinship::Unrelated => Some(Role::Log),
-                Kinship::Repeats(_) | Kinship::Unreadable if suspect.has_waited_enough() => Some(Role::Log),
+                Kinship::Repeats(_) | Kinship::Unreadable if suspect.has_waited_enough(&name_of(&found.path)) => {
+                    Some(Role::Log)
+                }
                 Kinship::Repeats(_) | Kinship::Unreadable | Kinship::Unclear => {
                     self.suspects.insert(stat.id, suspect);
                     None

@@ -377,10 +377,12 @@ impl Follower {
         let unread = |file: &Followed| file.len.saturating_sub(file.place.position.offset);
         let readable = self.followed.values().filter(|file| file.path().is_some() || file.handle.is_some());
         let unfinished = readable.filter(|file| file.searched_len > file.place.position.offset);
+        let unread_in_logs: u64 = self.due.keys().filter_map(|key| self.followed.get(key)).map(unread).sum();
+        let unread_in_suspects: u64 = self.suspects.values().map(|suspect| suspect.len).sum();
         let mut reading = Reading {
             what: self.settings.to_string(),
             files: Some(logs().count() as u64),
-            unread_bytes: self.due.keys().filter_map(|key| self.followed.get(key)).map(unread).sum(),
+            unread_bytes: unread_in_logs + unread_in_suspects,
             files_with_unfinished_lines: unfinished
                 .take(NAMED_PROBLEMS)
                 .map(|file| file.place.last_path().display().to_string())

@@ -4,9 +4,13 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::names;
+
 /// A copy shows before its log is truncated, and is synced in between. A large one takes longer for that.
 const SMALL_COPY_SYNCS: Duration = Duration::from_secs(5);
 const COPY_SYNCS_BYTES_A_SECOND: u64 = 20 << 20;
+/// A file with lines and with the name of a rotation is so likely a copy that it waits this much longer, as for a slow disk.
+const LIKELY_COPY_WAITS: Duration = Duration::from_secs(55);
 /// A file that keeps growing in step with a log is no copy after this long.
 const LONGEST_COPY: Duration = Duration::from_secs(60);
 
@@ -43,8 +47,10 @@ impl Suspect {
     }
 
     /// Whether the log would have been truncated by now if the file were its copy.
-    pub fn has_waited_enough(&self) -> bool {
-        let has_rested = self.changed.elapsed() >= time_to_truncation(self.len);
+    pub fn has_waited_enough(&self, name: &str) -> bool {
+        let is_likely_copy = self.len > 0 && names::is_of_a_rotation(name);
+        let extra = if is_likely_copy { LIKELY_COPY_WAITS } else { Duration::ZERO };
+        let has_rested = self.changed.elapsed() >= time_to_truncation(self.len) + extra;
         has_rested || self.first_seen.elapsed() >= LONGEST_COPY + 4 * time_to_write(self.len)
     }
 }
