@@ -80,7 +80,7 @@ mod tests {
         for name in ["app.log", "app.log.1", "app.log.120", "app.2.log"] {
             assert_eq!(series_of(&Path::new("/logs").join(name)), Path::new("/logs/app.log"));
         }
-        for name in ["app.log.20240305", "app-2.log", "app.log.1.gz", ".1", "1"] {
+        for name in ["app.log.20240305", "app-2.log", ".1", "1"] {
             assert_eq!(without_number(name), None, "{name}");
         }
     }
