@@ -11,7 +11,9 @@ pub fn name_of(path: &Path) -> Cow<'_, str> {
 
 /// The names of the files that this one may be a copy of. `app.log.1`, `app.log.bak` and `app-old.log` give `app.log`.
 pub fn originals_of(name: &str) -> impl Iterator<Item = String> {
-    let extension = name.rfind('.').map(|dot| &name[dot..]).unwrap_or_default();
+    // A date behind the extension is no part of it, so `app-2.log-20240305` is no copy of `app.log-20240305`.
+    let extension = name.rfind('.').map(|dot| &name[dot..]).filter(|end| !end[1..].contains(SEPARATORS));
+    let extension = extension.unwrap_or_default();
     let starts = name.match_indices(SEPARATORS).map(|(index, _)| &name[..index]).filter(|start| !start.is_empty());
     starts
         .flat_map(move |start| [start.to_owned(), format!("{start}{extension}")])
