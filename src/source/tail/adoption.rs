@@ -5,8 +5,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::files::FileId;
-use super::follower::{Follower, Role};
-use super::identity::{Fit, Position};
+use super::follower::{Followed, Follower, Role};
+use super::identity::{COMPARED, Fit, Position};
 use super::index::Key;
 use super::names::{self, name_of};
 use super::survey::{CLOCK_SLACK_MS, Found};
@@ -41,10 +41,7 @@ impl NewLogs {
             None => originals_by_name(&found.path),
         };
         // A copy is created after its original, so a younger log is not the original. Nor is a link to the file itself.
-        let may_be_original = |log: &FileId| {
-            let is_younger = log.born_ns.zip(found.stat.id.born_ns).is_some_and(|(log, copy)| log > copy);
-            !is_younger && *log != found.stat.id
-        };
+        let may_be_original = |log: &FileId| !log.is_younger_than(found.stat.id) && *log != found.stat.id;
         paths.into_iter().filter(|path| self.0.get(path).is_some_and(may_be_original)).collect()
     }
 }
@@ -142,7 +139,7 @@ impl Follower {
         if found.rotated_from.is_some() && suspect.is_none() && !self.may_have_been_a_log(found) {
             return None;
         }
-        let mut suspect = suspect.unwrap_or_else(|| Suspect::new(self.others_caught_up));
+        let mut suspect = suspect.unwrap_or_else(|| Suspect::new(stat.modified_ms, self.others_caught_up));
         suspect.note_len(stat.len);
         if self.may_repeat_a_new_log(found, new_logs) {
             self.suspects.insert(stat.id, suspect);
@@ -166,7 +163,11 @@ impl Follower {
             return None;
         }
         let present = self.in_series_of(log).filter(|(_, file)| file.place.role == Role::Log && file.path().is_some());
-        let relatives = present.map(|(key, _)| key).collect();
+        // Different logs may have the same few lines, so a short file counts as a copy only of the current log.
+        let may_be_original = |file: &Followed| {
+            !file.place.id.is_younger_than(stat.id) && (file.is_at_its_name() || stat.len >= COMPARED)
+        };
+        let relatives = present.filter(|(_, file)| may_be_original(file)).map(|(key, _)| key).collect();
         match self.kinship(found, relatives) {
             Kinship::Unclear | Kinship::Unreadable => None,
             // While nothing of the log has been read, its truncation would not show.

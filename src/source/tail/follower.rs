@@ -66,6 +66,8 @@ pub struct Followed {
     pub changed: Instant,
     /// Set if the file does not have what was read from it any more. The next survey deals with that.
     pub is_truncated: bool,
+    /// Whether the file has gone, and the gzip file that was made of it has been found.
+    pub has_archive: bool,
     /// Why the file cannot be read.
     pub obstacle: Option<String>,
 }
@@ -165,8 +167,18 @@ impl Followed {
         self.path().is_some() && self.place.moved_to.is_none()
     }
 
+    /// Whether the file has gone, and is not open.
+    pub fn is_out_of_reach(&self) -> bool {
+        self.path().is_none() && self.handle.is_none()
+    }
+
     pub fn is_same_file(&self, path: &Path, stat: &Stat) -> bool {
         self.place.id.is_same_as(stat.id, self.place.last_path().parent() == path.parent())
+    }
+
+    /// An archive stays open until it is read, as it would have to be unpacked again.
+    pub fn close_unless_permitted(&mut self) {
+        self.handle.take_if(|handle| handle.permits.is_none() && self.place.role != Role::Archive);
     }
 
     /// Returns whether the file has changed since the last look.
@@ -250,6 +262,7 @@ impl Follower {
             searched_len: len,
             changed: Instant::now(),
             is_truncated: false,
+            has_archive: false,
             obstacle: None,
         };
         self.followed.insert(key, followed);
@@ -375,7 +388,7 @@ impl Follower {
     pub fn reading(&self) -> Reading {
         let logs = || self.followed.values().filter(|file| file.place.role != Role::Bystander && file.path().is_some());
         let unread = |file: &Followed| file.len.saturating_sub(file.place.position.offset);
-        let readable = self.followed.values().filter(|file| file.path().is_some() || file.handle.is_some());
+        let readable = self.followed.values().filter(|file| !file.is_out_of_reach());
         let unfinished = readable.filter(|file| file.searched_len > file.place.position.offset);
         let unread_in_logs: u64 = self.due.keys().filter_map(|key| self.followed.get(key)).map(unread).sum();
         let unread_in_suspects: u64 = self.suspects.values().map(|suspect| suspect.len).sum();

@@ -41,6 +41,11 @@ pub enum Fit {
 }
 
 impl FileId {
+    /// False if the file system does not tell.
+    pub fn is_younger_than(self, other: Self) -> bool {
+        self.born_ns.zip(other.born_ns).is_some_and(|(own, other)| own > other)
+    }
+
     /// `is_in_same_directory` outvotes a device number that has changed.
     pub fn is_same_as(self, other: Self, is_in_same_directory: bool) -> bool {
         self.inode == other.inode
@@ -124,6 +129,11 @@ impl Position {
         } else {
             Fit::Other
         })
+    }
+
+    /// False also if the file cannot be read.
+    pub fn is_whole_in(self, file: &mut dyn OpenFile) -> bool {
+        self.fit(file).is_ok_and(|fit| fit == Fit::Whole)
     }
 
     /// The position at the end of a file of this length.

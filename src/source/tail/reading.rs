@@ -160,7 +160,8 @@ impl Follower {
             let is_done =
                 lines.advances.iter().find(|advance| advance.key == key).is_none_or(|advance| advance.is_exhausted);
             let is_old = is_done && file.path().is_some() && now_ms.saturating_sub(file.modified_ms) > idle_ms;
-            file.handle.take_if(|handle| is_old || handle.permits.is_none() && file.place.role != Role::Archive);
+            file.handle.take_if(|_| is_old);
+            file.close_unless_permitted();
         }
         lines
     }
@@ -317,9 +318,7 @@ impl Follower {
             let is_idle = now - file.changed >= self.settings.idle_timeout;
             let has_unfinished_line =
                 file.len > file.place.position.offset && file.place.position.offset + LONGEST_LINE as u64 >= file.len;
-            let can_be_read = file.obstacle.is_none()
-                && file.place.role == Role::Log
-                && (file.handle.is_some() || file.path().is_some());
+            let can_be_read = file.obstacle.is_none() && file.place.role == Role::Log && !file.is_out_of_reach();
             if has_changed || is_idle && has_unfinished_line && can_be_read && !names::is_of_an_archive(&file.place.log)
             {
                 changed.push(*key);

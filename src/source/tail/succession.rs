@@ -256,6 +256,7 @@ impl Follower {
         file.searched_len = position.offset;
         file.handle = None;
         file.is_truncated = false;
+        file.modified_ms = stat.modified_ms;
         tracing::info!(
             source = self.source,
             file = self.followed[&key].place.log,
@@ -267,51 +268,42 @@ impl Follower {
         self.mark_due(key);
     }
 
-    /// Returns whether the file has been found among the gzip files. Any later ones are then of logs that nobody has
-    /// seen, unless a later log is followed.
+    /// Returns whether the file has been found among the gzip files.
     fn go_on_in_archive(&mut self, key: Key, relatives: &Relatives) -> bool {
-        let place = self.followed[&key].place.clone();
+        let Some(archive) = self.own_archive(key, relatives) else { return false };
+        self.go_on_in(key, archive);
+        true
+    }
+
+    fn own_archive(&self, key: Key, relatives: &Relatives) -> Option<Successor> {
+        let place = &self.followed[&key].place;
         let log = Path::new(&place.log);
-        let is_free = |path: &PathBuf| {
-            self.by_path.get(path).is_none_or(|other| self.followed[other].place.role == Role::Bystander)
-        };
+        let is_gzip = |path: &Path| names::before_gzip(&name_of(path)).is_some();
+        let is_free =
+            |path: &Path| self.by_path.get(path).is_none_or(|other| self.followed[other].place.role == Role::Bystander);
         // Until something has been read, any file would fit. So one in another directory may be of another log.
-        let is_near = |path: &PathBuf| place.position.checksums.is_some() || path.parent() == log.parent();
+        let is_near = |path: &Path| place.position.checksums.is_some() || path.parent() == log.parent();
         // The archive of `app.log.1` may be `app.log.2.gz`.
         let named = BTreeSet::from_iter(relatives.of(log).keys().chain(relatives.of(&names::series_of(log)).keys()));
-        let of_log = named
-            .into_iter()
-            .cloned()
-            .filter(|path| names::before_gzip(&name_of(path)).is_some() && is_free(path) && is_near(path));
-        let mut archives: Vec<_> = of_log.filter_map(|path| Some((self.files.stat(&path).ok()?, path))).collect();
-        // gzip keeps a file's time of change.
+        let of_log = named.into_iter().filter(|path| is_gzip(path) && is_free(path) && is_near(path));
+        let mut archives: Vec<_> = of_log.filter_map(|path| Some((self.files.stat(path).ok()?, path))).collect();
+        // gzip keeps a file's time of change. So the earliest of these is the file's own, and the others are of later logs.
         archives.retain(|(stat, _)| stat.modified_ms >= place.modified_ms);
         archives.sort_by_key(|(stat, _)| stat.modified_ms);
 
-        let others = self.in_series_of(log).filter(|(other, _)| *other != key);
-        let is_newest = others.clone().all(|(other, file)| other < key || file.place.role == Role::Bystander);
-        let read_before: Vec<_> =
-            others.map(|(_, file)| file.place.position).filter(|read| read.checksums.is_some()).collect();
-        let files = self.files.clone();
-        let mut unread = archives.into_iter().filter_map(|(_, path)| {
-            let mut archive = Archive::open(&files, &path).ok()?;
-            let is_known = read_before.iter().any(|read| read.fit(&mut archive).is_ok_and(|fit| fit == Fit::Whole));
-            (!is_known).then_some((path, archive))
-        });
-        let Some(successor) =
-            unread.find_map(|(path, mut archive)| Successor::of(place.position, &path, &mut archive, Role::Archive))
-        else {
-            return false;
-        };
-        let directory = successor.path.parent().map(Path::to_owned);
-        self.go_on_in(key, successor);
-        for (path, archive) in unread.take_while(|_| is_newest) {
-            let Ok(stat) = archive.stat() else { continue };
-            if path.parent() != directory.as_deref() || self.by_path.contains_key(&path) {
-                continue;
+        // A rotated log may be written for a moment after its successor is there, and then has such an archive too.
+        let plain = self.in_series_of(log).filter(|(_, file)| file.place.role == Role::Log && !file.has_archive);
+        let rivals = plain
+            .map(|(_, file)| &file.place)
+            .filter(|rival| rival.position.checksums.is_some() && rival.position.offset > place.position.offset);
+        archives.into_iter().find_map(|(stat, path)| {
+            let mut archive = Archive::open(&self.files, path).ok()?;
+            let is_of =
+                |rival: &Place| stat.modified_ms >= rival.modified_ms && rival.position.is_whole_in(&mut archive);
+            if rivals.clone().any(is_of) {
+                return None;
             }
-            self.adopt(&path, &stat, log, self.followed[&key].group, Role::Archive);
-        }
-        true
+            Successor::of(place.position, path, &mut archive, Role::Archive)
+        })
     }
 }

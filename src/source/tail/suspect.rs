@@ -17,6 +17,8 @@ const LONGEST_COPY: Duration = Duration::from_secs(60);
 #[derive(Clone, Copy)]
 pub struct Suspect {
     first_seen: Instant,
+    /// The file's own time of change, when it was first seen.
+    pub first_modified_ms: i64,
     pub len: u64,
     /// When `len` last changed.
     changed: Instant,
@@ -34,9 +36,9 @@ fn time_to_write(len: u64) -> Duration {
 }
 
 impl Suspect {
-    pub fn new(caught_up: Option<Instant>) -> Self {
+    pub fn new(first_modified_ms: i64, caught_up: Option<Instant>) -> Self {
         let now = Instant::now();
-        Self { first_seen: now, len: 0, changed: now, caught_up }
+        Self { first_seen: now, first_modified_ms, len: 0, changed: now, caught_up }
     }
 
     pub fn note_len(&mut self, len: u64) {

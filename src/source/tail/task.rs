@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -28,7 +29,7 @@ use crate::source::interface::{Problem, ProblemKind, Reading, Source};
 /// What the keys of the bookmarks begin with. A file's has its [`Place`], and a group's the time since it is followed.
 const FILE: &str = "file ";
 const GROUP: &str = "group ";
-/// What the key of a suspect begins with. Its bookmark is its [`FileId`].
+/// What the key of a [`SavedSuspect`] begins with.
 const SUSPECT: &str = "suspect ";
 /// The key of the checksum of the last position file that was taken over.
 const TAKEN_OVER: &str = "position-file";
@@ -83,11 +84,20 @@ struct Task {
     /// Whether a position has changed since the position file was written.
     has_moved: bool,
     /// The suspects that have a bookmark.
-    saved_suspects: BTreeSet<FileId>,
+    saved_suspects: BTreeSet<SavedSuspect>,
 }
 
-fn suspect_key(id: &FileId) -> String {
-    format!("{SUSPECT}{} {} {}", id.device, id.inode, id.born_ns.unwrap_or_default())
+/// What recognizes a suspect at the next start, even if it has been renamed or compressed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct SavedSuspect {
+    id: FileId,
+    modified_ms: i64,
+}
+
+impl SavedSuspect {
+    fn key(&self) -> String {
+        format!("{SUSPECT}{} {} {}", self.id.device, self.id.inode, self.modified_ms)
+    }
 }
 
 fn group_key(group: &Group) -> String {
@@ -181,7 +191,7 @@ impl Task {
         let is_new = position_file.is_foreign && bookmarks.get(TAKEN_OVER) != Some(position_file.checksum);
         let takes_over = is_of_these_files && (groups.is_empty() || is_new);
 
-        let suspects = BTreeSet::from_iter(bookmarks.all::<FileId>(SUSPECT).into_values());
+        let suspects = BTreeSet::from_iter(bookmarks.all::<SavedSuspect>(SUSPECT).into_values());
         self.saved_suspects.clone_from(&suspects);
         let follower = self.follower();
         follower.resume(places);
@@ -200,7 +210,8 @@ impl Task {
         } else {
             follower.followed_since_ms =
                 settings.groups.iter().map(|group| groups.get(&group.to_string()).copied()).collect();
-            follower.suspects = suspects.into_iter().map(|id| (id, Suspect::new(None))).collect();
+            follower.suspects =
+                suspects.into_iter().map(|saved| (saved.id, Suspect::new(saved.modified_ms, None))).collect();
             // The last run may have left positions for a group that it could not look at.
             follower.inherited = follower.followed_since_ms.contains(&None).then_some(position_file);
         }
@@ -289,9 +300,13 @@ impl Task {
                 None => forgotten.push(format!("{FILE}{key}")),
             }
         }
-        let suspects = BTreeSet::from_iter(follower.suspects.keys().copied());
-        drafts.extend(suspects.difference(&self.saved_suspects).map(|id| bookmarks.draft(&suspect_key(id), id)));
-        forgotten.extend(self.saved_suspects.difference(&suspects).map(suspect_key));
+        let suspects: BTreeSet<_> = follower
+            .suspects
+            .iter()
+            .map(|(id, suspect)| SavedSuspect { id: *id, modified_ms: suspect.first_modified_ms })
+            .collect();
+        drafts.extend(suspects.difference(&self.saved_suspects).map(|new| bookmarks.draft(&new.key(), new)));
+        forgotten.extend(self.saved_suspects.difference(&suspects).map(SavedSuspect::key));
         self.saved_suspects = suspects;
         if !drafts.is_empty() || !forgotten.is_empty() {
             bookmarks.change(&drafts, &forgotten);

@@ -1,19 +1,20 @@
 //! Logs that came and went while nobody looked: those that are compressed already, or in a directory below.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
 use super::archive::Archive;
 use super::files::{OpenFile, Stat};
-use super::follower::{Follower, Role};
+use super::follower::{Followed, Follower, Handle, Place, Role};
 use super::identity::{Fit, Position};
 use super::index::Key;
 use super::names::{self, name_of};
 use super::survey::{Found, Listing};
 use crate::source::interface::{Problem, ProblemKind};
 
-/// A gzip file that is not followed, and whose log has been written since its group is followed.
+/// A gzip file that is not followed, and whose log was still in use when its group was first followed.
 struct Candidate {
     path: PathBuf,
     stat: Stat,
@@ -39,12 +40,15 @@ impl Follower {
     /// Adds the plain logs of this kind to the listing, and begins to follow the compressed ones.
     pub(super) fn find_unseen_logs(&mut self, listing: &mut Listing) {
         let paths = listing.others.iter().map(|entry| &entry.path).chain(listing.new.keys());
-        let mut candidates: Vec<_> = paths.filter_map(|path| self.candidate(path, path.parent()?)).collect();
+        let suspects_ms = HashSet::from_iter(self.suspects.values().map(|suspect| suspect.first_modified_ms));
+        let mut candidates: Vec<_> =
+            paths.filter_map(|path| self.candidate(path, path.parent()?, &suspects_ms)).collect();
         for (directory, logs) in self.rotation_directories() {
             let homes = BTreeSet::from_iter(logs.iter().filter_map(|log| log.parent()));
             for entry in self.files.list(&directory).unwrap_or_default() {
                 for home in &homes {
-                    candidates.extend(self.candidate(&entry.path, home).filter(|one| logs.contains(&one.log)));
+                    candidates
+                        .extend(self.candidate(&entry.path, home, &suspects_ms).filter(|one| logs.contains(&one.log)));
                     let found = self.rotated_away(&entry.path, home);
                     if let Some(found) = found.filter(|one| one.rotated_from.iter().any(|log| logs.contains(log))) {
                         listing.add_new(found);
@@ -70,10 +74,13 @@ impl Follower {
         for candidate in candidates {
             let names = names::originals_of(&candidate.plain_name).chain([candidate.plain_name.clone()]);
             let named = names.filter_map(|name| by_name.get(&name)).flatten().copied();
-            let relatives =
-                named.filter(|key| Path::new(&self.followed[key].place.log).parent() == candidate.log.parent());
+            let is_beside = |file: &Followed| Path::new(&file.place.log).parent() == candidate.log.parent();
+            let relatives = named.filter(|key| self.followed.get(key).is_some_and(is_beside));
             let relatives = BTreeSet::from_iter(relatives);
             self.consider_archive(&candidate, &relatives);
+            for key in relatives {
+                self.followed.entry(key).and_modify(Followed::close_unless_permitted);
+            }
         }
     }
 
@@ -87,8 +94,9 @@ impl Follower {
         Some(Found { path: path.to_owned(), stat, group: self.settings.group_of(&log)?, rotated_from: Some(log) })
     }
 
-    /// `home` is the directory of the log that the file may have been made of.
-    fn candidate(&self, path: &Path, home: &Path) -> Option<Candidate> {
+    /// `home` is the directory of the log that the file may have been made of. `suspects_ms` has the suspects' times
+    /// of change.
+    fn candidate(&self, path: &Path, home: &Path, suspects_ms: &HashSet<i64>) -> Option<Candidate> {
         let plain_name = names::before_gzip(&name_of(path))?.to_owned();
         if self.by_path.contains_key(path) {
             return None;
@@ -98,7 +106,17 @@ impl Follower {
         let stat = self.files.stat(path).ok().filter(|stat| stat.is_regular)?;
         // gzip keeps a file's time of change.
         let is_recent = stat.modified_ms >= self.followed_since_ms[group]?;
-        is_recent.then(|| Candidate { path: path.to_owned(), stat, plain_name, log, group })
+        // A log that was there at the first start may not have been written since.
+        let is_of_followed_log =
+            self.in_series_of(&log).any(|(_, file)| file.path().is_none() && file.modified_ms == stat.modified_ms);
+        let is_of_suspect = suspects_ms.contains(&stat.modified_ms);
+        (is_recent || is_of_followed_log || is_of_suspect).then(|| Candidate {
+            path: path.to_owned(),
+            stat,
+            plain_name,
+            log,
+            group,
+        })
     }
 
     /// A file that cannot be judged yet is left for the next survey.
@@ -113,11 +131,16 @@ impl Follower {
             return;
         }
         // This spares unpacking the archive of a log that was seen to its end.
-        let was_seen = relatives.iter().map(|key| &self.followed[key]).any(|file| {
+        let was_seen = |key: &&Key| {
+            let file = &self.followed[*key];
             file.path().is_none() && file.len > 0 && file.modified_ms == stat.modified_ms && !file.is_truncated
-        });
-        if was_seen {
-            self.adopt(path, stat, log, *group, Role::Bystander);
+        };
+        if let Some(key) = relatives.iter().find(was_seen) {
+            return self.is_archived_in(*key, candidate);
+        }
+        if relatives.iter().any(|key| self.has_been_truncated(*key)) {
+            // That log must find its own archive first.
+            self.needs_survey = true;
             return;
         }
         let mut archive = match Archive::open(&self.files, path) {
@@ -132,45 +155,71 @@ impl Follower {
             }
         };
         let Ok(stat) = archive.stat() else { return };
-        match relatives.iter().rev().copied().find(|key| self.is_archive_of(*key, &mut archive)) {
+        match self.source_of(&mut archive, relatives) {
             None => _ = self.adopt(path, &stat, log, *group, Role::Archive),
             Some(key) if self.has_grown_unseen(key, stat.len) => self.go_on_in_gzip(key, path, &mut archive),
-            Some(_) => _ = self.adopt(path, &stat, log, *group, Role::Bystander),
+            Some(key) => self.is_archived_in(key, candidate),
         }
     }
 
-    /// Whether the archive has lines that are read, or will be read, from this followed file or from its successor.
-    fn is_archive_of(&mut self, key: Key, archive: &mut Archive) -> bool {
+    /// Notes an archive that need not be read, as this followed file has its lines.
+    fn is_archived_in(&mut self, key: Key, Candidate { path, stat, log, group, .. }: &Candidate) {
         let file = self.file(key);
-        let position = file.place.position;
-        let is_older = archive.stat().is_ok_and(|stat| stat.modified_ms <= file.modified_ms);
-        let has_read_lines = position.offset > 0
-            && match position.fit(archive) {
-                Ok(Fit::Whole | Fit::Head) => true,
-                // That line may be a heading, which later logs have too.
-                Ok(Fit::FirstLine) => is_older,
-                Ok(Fit::Other) | Err(_) => false,
-            };
-        if file.place.role == Role::Bystander {
-            return has_read_lines;
-        }
-        // The lines that were read may be only a heading. So while the log has them, it must also have the archive's end.
-        let is_in_log = |position: Position, own: &mut Self| {
-            let handle = own.open(key).ok().flatten();
-            handle.is_some_and(|handle| position.fit(&mut *handle.file).is_ok_and(|fit| fit == Fit::Whole))
-        };
-        let is_at_its_name = file.place.role == Role::Log && file.is_at_its_name();
-        let has_archives_end = archive
-            .stat()
-            .and_then(|stat| Position::at_end_of(archive, stat.len))
-            .is_ok_and(|end| is_in_log(end, self));
-        has_archives_end || has_read_lines && !(is_at_its_name && is_in_log(position, self))
+        file.has_archive = file.path().is_none();
+        self.adopt(path, stat, log, *group, Role::Bystander);
     }
 
-    /// Whether a log that is gone, and not open, got more lines after the last look at it.
+    /// Looks whether a followed log still has what was read from it.
+    fn has_been_truncated(&mut self, key: Key) -> bool {
+        let file = &self.followed[&key];
+        let position = file.place.position;
+        if file.place.role == Role::Log && position.offset > 0 {
+            let fit = self.open(key).ok().flatten().and_then(|handle| position.fit(&mut *handle.file).ok());
+            self.file(key).is_truncated |= fit.is_some_and(|fit| fit != Fit::Whole);
+        }
+        self.followed[&key].is_truncated
+    }
+
+    /// The followed file that the archive was made of.
+    ///
+    /// What was read of a file may be only a heading, which all logs have. So the files of which most is known come first.
+    fn source_of(&mut self, archive: &mut Archive, relatives: &BTreeSet<Key>) -> Option<Key> {
+        let mut keys = Vec::from_iter(relatives.iter().copied());
+        keys.sort_by_key(|key| {
+            let file = &self.followed[key];
+            Reverse((!file.is_out_of_reach(), file.place.position.offset))
+        });
+        keys.into_iter().find(|key| self.is_archive_of(*key, archive))
+    }
+
+    fn is_archive_of(&mut self, key: Key, archive: &mut Archive) -> bool {
+        let Ok(stat) = archive.stat() else { return false };
+        let file = &self.followed[&key];
+        let Place { id, position, role, modified_ms, .. } = file.place;
+        if role == Role::Archive || file.has_archive {
+            // A second archive of the same log is a copy of the first.
+            return position.offset > 0 && stat.modified_ms == file.modified_ms && position.is_whole_in(archive);
+        }
+        let first_change_ms = id.born_ns.map_or(i64::MIN, |born_ns| modified_ms.min(born_ns / 1_000_000));
+        if role == Role::Bystander || stat.modified_ms < first_change_ms {
+            return false;
+        }
+        if let Ok(Some(Handle { file, .. })) = self.open(key) {
+            return Position::at_end_of(archive, stat.len).is_ok_and(|end| end.is_whole_in(&mut **file));
+        }
+
+        let file = &self.followed[&key];
+        match position.fit(archive) {
+            _ if position.offset == 0 => file.is_out_of_reach(),
+            Ok(Fit::Whole | Fit::Head) => true,
+            Ok(Fit::FirstLine) => stat.modified_ms <= file.modified_ms,
+            Ok(Fit::Other) | Err(_) => false,
+        }
+    }
+
+    /// Whether a log that is out of reach got more lines after the last look at it.
     fn has_grown_unseen(&self, key: Key, archived_len: u64) -> bool {
         let file = &self.followed[&key];
-        let is_gone = file.place.role == Role::Log && file.path().is_none() && file.handle.is_none();
-        is_gone && archived_len > file.place.position.offset
+        file.place.role == Role::Log && file.is_out_of_reach() && archived_len > file.place.position.offset
     }
 }
