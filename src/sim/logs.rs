@@ -18,6 +18,8 @@ pub struct Logs {
     /// It changes at each boot.
     device: u64,
     births: i64,
+    /// How often a directory has been listed.
+    pub listings: usize,
     /// Is run before each call of a collector, so that the files change between any two of its calls.
     pub meddle: Option<Meddling>,
 }
@@ -104,7 +106,8 @@ impl FakeFiles {
 
 impl Files for FakeFiles {
     fn list(&self, directory: &Path) -> io::Result<Vec<Entry>> {
-        let logs = self.call()?;
+        let mut logs = self.call()?;
+        logs.listings += 1;
         let paths = logs.names.keys().filter(|path| path.parent() == Some(directory));
         Ok(paths.map(|path| Entry { path: path.clone(), is_directory: false, is_link: false }).collect())
     }

@@ -9,6 +9,7 @@ pub mod disk;
 mod early;
 mod judge;
 mod kafka;
+mod logrotate;
 mod logs;
 mod manifests;
 mod merging;

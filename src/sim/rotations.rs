@@ -1,5 +1,6 @@
 //! Rotations of a sender's logs at awkward moments, one to a test. `sending` has those that come at random.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -105,5 +106,175 @@ fn a_renamed_log_is_read_although_its_successor_begins_with_the_same_lines() {
         until_all_is_sent(&cluster, 1).await;
         cluster.drain_one(0).await;
         assert_eq!(stored(&cluster), Vec::from_iter([0, 0].into_iter().chain(1..=writer.last_line)));
+    });
+}
+
+#[test]
+fn a_drain_ends_although_some_new_log_always_looks_like_a_copy() {
+    simulate(1, night("23:00:00"), async |world| {
+        let (cluster, sender) = collector_and_sender_text(&world, "a.*log").await;
+        write_lines(&cluster, 1, 0..3);
+        cluster.start(1, &sender, i64::MAX).await;
+        let create_empty_logs = async {
+            for number in 0.. {
+                let path = format!("/logs/a-job{number}.log");
+                cluster.nodes[1].logs.lock().create(path.as_ref(), Vec::new(), world.now_ms());
+                sleep(Duration::from_secs(3)).await;
+            }
+        };
+        let drain = async {
+            sleep(Duration::from_secs(20)).await;
+            cluster.drain_one(1).await;
+        };
+        tokio::select! {
+            biased;
+            () = create_empty_logs => unreachable!(),
+            () = drain => {}
+        }
+        cluster.drain_one(0).await;
+        assert_eq!(stored(&cluster), [0, 1, 2]);
+    });
+}
+
+/// Gives the log a new time of change, as a line does that the truncation then takes away.
+fn touch_log(cluster: &Cluster) {
+    cluster.nodes[1].logs.lock().names[Path::new(LOGS[0])].lock().modified_ms = cluster.world.now_ms();
+}
+
+#[test]
+fn a_copy_from_before_the_first_start_has_the_lines_that_the_truncation_takes() {
+    // The copy of a busy log is known by its age, and that of an idle one by being younger than the log's last line.
+    for (is_busy, age_in_seconds) in [(true, 4), (false, 600)] {
+        simulate(1, night("23:00:00"), async |world| {
+            let mut writer = Writer::new(world.clone(), 0, true);
+            let cluster = Cluster::new(world.clone(), 2);
+            let [collector, sender] = pair_of_texts("hdfs.path=hdfs://nn:8020/t/d");
+            let logs = &cluster.nodes[1].logs;
+            let long_lines = (0..2000).flat_map(|number| format!("{number:01000}\n").into_bytes());
+            logs.lock().create(LOGS[0].as_ref(), long_lines.collect(), world.now_ms());
+            writer.rotate(&mut logs.lock(), LOGS[0]);
+            sleep(Duration::from_secs(age_in_seconds)).await;
+            if is_busy {
+                touch_log(&cluster);
+            }
+
+            // The small channel lets the sender read only a part of the log while the collector is down.
+            let sender = sender + "a.channels.c.capacity=10\na.channels.c.transactionCapacity=10\n";
+            cluster.start(1, &sender, i64::MAX).await;
+            sleep(Duration::from_secs(2)).await;
+            writer.truncate(&mut logs.lock());
+            cluster.start(0, &collector, i64::MAX).await;
+            until_all_is_sent(&cluster, 1).await;
+            cluster.drain_one(0).await;
+            assert!(stored(&cluster) == Vec::from_iter(0..2000), "{is_busy}");
+        });
+    }
+}
+
+#[test]
+fn a_rotation_from_before_the_first_start_is_no_copy_of_a_log_with_its_heading() {
+    simulate(1, night("23:00:00"), async |world| {
+        let mut writer = Writer::new(world.clone(), 0, false);
+        let (cluster, sender) = collector_and_sender_text(&world, "a.log").await;
+        let logs = &cluster.nodes[1].logs;
+        write_lines(&cluster, 1, 0..5);
+        writer.rotate(&mut logs.lock(), LOGS[0]);
+        sleep(Duration::from_secs(60)).await;
+        write_lines(&cluster, 1, 0..1);
+        cluster.start(1, &sender, i64::MAX).await;
+        until_all_is_sent(&cluster, 1).await;
+
+        logs.lock().names[Path::new(LOGS[0])].lock().bytes.clear();
+        until_all_is_sent(&cluster, 1).await;
+        cluster.drain_one(0).await;
+        assert_eq!(stored(&cluster), [0]);
+    });
+}
+
+#[test]
+fn a_copy_that_the_first_start_has_seen_is_still_known_after_a_kill() {
+    simulate(1, night("23:00:00"), async |world| {
+        let mut writer = Writer::new(world.clone(), 0, true);
+        let (cluster, sender) = collector_and_sender_text(&world, "a.log.*").await;
+        let logs = &cluster.nodes[1].logs;
+        write_lines(&cluster, 1, 0..3);
+        writer.rotate(&mut logs.lock(), LOGS[0]);
+        sleep(Duration::from_secs(60)).await;
+        touch_log(&cluster);
+        cluster.start(1, &sender, i64::MAX).await;
+        sleep(Duration::from_secs(2)).await;
+        cluster.nodes[1].kill();
+
+        writer.truncate(&mut logs.lock());
+        cluster.start(1, &sender, i64::MAX).await;
+        until_all_is_sent(&cluster, 1).await;
+        cluster.drain_one(0).await;
+        assert_eq!(stored(&cluster), [0, 1, 2]);
+    });
+}
+
+#[test]
+fn a_log_that_looks_like_a_copy_at_the_first_start_is_read_after_its_rotation() {
+    simulate(1, night("23:00:00"), async |world| {
+        let (cluster, sender) = collector_and_sender_text(&world, "a.*log").await;
+        let logs = &cluster.nodes[1].logs;
+        write_lines(&cluster, 1, 0..3);
+        let errors = logs.lock().create("/logs/a-errors.log".as_ref(), Vec::new(), world.now_ms());
+        sleep(Duration::from_secs(60)).await;
+        cluster.start(1, &sender, i64::MAX).await;
+        sleep(Duration::from_secs(2)).await;
+        cluster.nodes[1].kill();
+
+        errors.lock().bytes.extend(format!("{:020}\n", 3).bytes());
+        errors.lock().modified_ms = world.now_ms();
+        logs.lock().rename("/logs/a-errors.log".as_ref(), "/logs/a-errors.log.1".as_ref());
+        cluster.start(1, &sender, i64::MAX).await;
+        until_all_is_sent(&cluster, 1).await;
+        cluster.drain_one(0).await;
+        assert_eq!(stored(&cluster), [0, 1, 2, 3]);
+    });
+}
+
+#[test]
+fn a_copy_is_not_read_although_a_slow_disk_delays_the_truncation() {
+    simulate(1, night("23:00:00"), async |world| {
+        let mut writer = Writer::new(world.clone(), 0, true);
+        let (cluster, sender) = killed_sender(&world, "a.log.*", &mut writer).await;
+        let logs = &cluster.nodes[1].logs;
+        cluster.start(1, &sender, i64::MAX).await;
+        writer.rotate(&mut logs.lock(), LOGS[0]);
+        sleep(Duration::from_secs(40)).await;
+        let status = cluster.nodes[1].running().unwrap().1.status();
+        assert!(status.sources[0].reading.as_ref().unwrap().unread_bytes > 0);
+
+        writer.truncate(&mut logs.lock());
+        until_all_is_sent(&cluster, 1).await;
+        cluster.drain_one(0).await;
+        assert_eq!(stored(&cluster), Vec::from_iter(1..=writer.last_line));
+    });
+}
+
+#[test]
+fn a_directory_is_not_listed_for_each_of_its_truncated_logs() {
+    const FILES: usize = 200;
+    simulate(1, night("23:00:00"), async |world| {
+        let (cluster, sender) = collector_and_sender_text(&world, ".*log").await;
+        let logs = &cluster.nodes[1].logs;
+        let line = |number: usize| format!("{number:020}\n").into_bytes();
+        let create = |name: String, bytes| logs.lock().create(name.as_ref(), bytes, world.now_ms());
+        let files = Vec::from_iter((0..FILES).map(|number| create(format!("/logs/app{number}.log"), line(number))));
+        cluster.start(1, &sender, i64::MAX).await;
+        until_all_is_sent(&cluster, 1).await;
+
+        logs.lock().listings = 0;
+        for (number, file) in files.iter().enumerate() {
+            let read = std::mem::take(&mut file.lock().bytes);
+            create(format!("/logs/app{number}.log.1"), [read, line(FILES + number)].concat());
+        }
+        until_all_is_sent(&cluster, 1).await;
+        let listings = logs.lock().listings;
+        assert!(listings < FILES / 2, "{listings}");
+        cluster.drain_one(0).await;
+        assert_eq!(stored(&cluster), Vec::from_iter(0..2 * FILES));
     });
 }
