@@ -77,10 +77,9 @@ fn with_slow_script(settings: &str) -> Collector {
 fn past_the_time_for_a_batch_its_remaining_events_are_rejected_and_it_is_answered() {
     let collector = with_slow_script("r.maxInterceptorMillis=200");
     send(collector.port, &vec![event(&[], "slow"); 10_000]);
-    collector.wait_until_delivered();
-    let stored = collector.metric("sink_stored_events_total");
-    assert!(stored < 10_000.0);
-    assert_eq!(stored + collector.metric("sink_rejected_events_total"), 10_000.0);
+    let stored = || collector.metric("sink_stored_events_total");
+    wait_for("each event to count", || stored() + collector.metric("sink_rejected_events_total") == 10_000.0);
+    assert!(stored() < 10_000.0);
     assert!(collector.run("rejects").contains("the interceptors did not reach it"));
 }
 
