@@ -56,6 +56,7 @@ fn bad_events_are_rejected_alone_and_can_be_sent_again() {
             .all(|reason| text.contains(reason)),
         "{text}"
     );
+    crate::reconfigure(&collector, "memory", "k.hdfs.path=file:out/%{b}/%Y");
     collector.run(&format!(
         "send -p {} --rejects {} --header b=again --header timestamp=1",
         collector.port,
@@ -63,7 +64,10 @@ fn bad_events_are_rejected_alone_and_can_be_sent_again() {
     ));
     collector.drain();
     assert_eq!(finished(&collector, "out/2024"), "good\n");
-    assert_eq!(std::fs::read(&files_in(&collector.path("out/again/1970"))[0]).unwrap(), b"bad \xff\n".repeat(5));
+    let stored = std::fs::read(&files_in(&collector.path("out/again/1970"))[0]).unwrap();
+    let mut lines = Vec::from_iter(stored.split_inclusive(|byte| *byte == b'\n'));
+    lines.sort();
+    assert_eq!(lines.concat(), [b"bad \xff\n".repeat(5), b"x".repeat(60), b"\n".to_vec()].concat());
 }
 
 #[test]
