@@ -255,6 +255,25 @@ fn a_copy_is_not_read_although_a_slow_disk_delays_the_truncation() {
 }
 
 #[test]
+fn a_log_with_two_names_may_be_truncated() {
+    simulate(1, night("23:00:00"), async |world| {
+        let (cluster, sender) = collector_and_sender_text(&world, "a.*log").await;
+        let logs = &cluster.nodes[1].logs;
+        let line = |number: usize| format!("{number:020}\n").into_bytes();
+        let log = logs.lock().create("/logs/a-20240305.log".as_ref(), [line(0), line(1)].concat(), world.now_ms());
+        cluster.start(1, &sender, i64::MAX).await;
+        until_all_is_sent(&cluster, 1).await;
+        logs.lock().names.insert(LOGS[0].into(), log.clone());
+        until_all_is_sent(&cluster, 1).await;
+
+        log.lock().bytes = line(2);
+        until_all_is_sent(&cluster, 1).await;
+        cluster.drain_one(0).await;
+        assert_eq!(stored(&cluster), [0, 1, 2]);
+    });
+}
+
+#[test]
 fn a_directory_is_not_listed_for_each_of_its_truncated_logs() {
     const FILES: usize = 200;
     simulate(1, night("23:00:00"), async |world| {

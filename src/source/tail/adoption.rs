@@ -147,8 +147,8 @@ impl Follower {
             return None;
         }
         let Some(log) = &found.rotated_from else {
-            let originals = originals_by_name(&found.path).into_iter().filter_map(|path| self.by_path.get(&path));
-            return match self.kinship(found, originals.copied().collect()) {
+            let originals = originals_by_name(&found.path).into_iter().filter_map(|path| self.at_path(&path));
+            return match self.kinship(found, originals.map(|(key, _)| key).collect()) {
                 Kinship::Unrelated => Some(Role::Log),
                 Kinship::Repeats(_) | Kinship::Unreadable if suspect.has_waited_enough(&name_of(&found.path)) => {
                     Some(Role::Log)
@@ -173,7 +173,7 @@ impl Follower {
             // While nothing of the log has been read, its truncation would not show.
             Kinship::Repeats(key) => (self.followed[&key].place.position.offset > 0).then_some(Role::Bystander),
             Kinship::Unrelated => {
-                let current = self.by_path.get(log).map(|key| &self.followed[key].place);
+                let current = self.at_path(log).map(|(_, file)| &file.place);
                 let begun_earlier =
                     current.filter(|current| current.position.offset > 0 && current.begun_ms < stat.appeared_ms());
                 let Some(current) = begun_earlier else { return Some(Role::Log) };

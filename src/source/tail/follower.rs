@@ -293,6 +293,12 @@ impl Follower {
         self.followed.get_mut(&key).expect("only the keys of followed files are used")
     }
 
+    /// The file that the last survey found at this path, unless it has been forgotten under another of its paths since.
+    pub fn at_path(&self, path: &Path) -> Option<(Key, &Followed)> {
+        let key = *self.by_path.get(path)?;
+        Some((key, self.followed.get(&key)?))
+    }
+
     /// The followed files with this inode, the oldest first.
     pub fn with_inode(&self, inode: u64) -> impl DoubleEndedIterator<Item = (Key, &Followed)> {
         self.by_inode.get(&inode).iter().map(|key| (*key, &self.followed[key]))

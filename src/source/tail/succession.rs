@@ -153,10 +153,7 @@ impl Follower {
     /// Whether a file that is named after the log is recent enough to hold its lines.
     fn may_have_been_rotated(&self, place: &Place, relatives: &Relatives) -> bool {
         let is_recent = |path: &PathBuf| self.files.stat(path).is_ok_and(|stat| stat.modified_ms >= place.modified_ms);
-        let is_other_log = |path: &PathBuf| {
-            let key = self.by_path.get(path);
-            key.is_some_and(|key| self.followed[key].place.log != place.log)
-        };
+        let is_other_log = |path: &PathBuf| self.at_path(path).is_some_and(|(_, file)| file.place.log != place.log);
         relatives.of(Path::new(&place.log)).keys().any(|path| is_recent(path) && !is_other_log(path))
     }
 
@@ -279,8 +276,7 @@ impl Follower {
         let place = &self.followed[&key].place;
         let log = Path::new(&place.log);
         let is_gzip = |path: &Path| names::before_gzip(&name_of(path)).is_some();
-        let is_free =
-            |path: &Path| self.by_path.get(path).is_none_or(|other| self.followed[other].place.role == Role::Bystander);
+        let is_free = |path: &Path| self.at_path(path).is_none_or(|(_, file)| file.place.role == Role::Bystander);
         // Until something has been read, any file would fit. So one in another directory may be of another log.
         let is_near = |path: &Path| place.position.checksums.is_some() || path.parent() == log.parent();
         // The archive of `app.log.1` may be `app.log.2.gz`.
