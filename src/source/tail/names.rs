@@ -12,8 +12,8 @@ pub fn name_of(path: &Path) -> Cow<'_, str> {
 /// The names of the files that this one may be a copy of. `app.log.1`, `app.log.bak` and `app-old.log` give `app.log`.
 pub fn originals_of(name: &str) -> impl Iterator<Item = String> {
     // A date behind the extension is no part of it, so `app-2.log-20240305` is no copy of `app.log-20240305`.
-    let extension = name.rfind('.').map(|dot| &name[dot..]).filter(|end| !end[1..].contains(SEPARATORS));
-    let extension = extension.unwrap_or_default();
+    let is_dated = |end: &str| end[1..].contains(SEPARATORS) && end.ends_with(|char: char| char.is_ascii_digit());
+    let extension = name.rfind('.').map(|dot| &name[dot..]).filter(|end| !is_dated(end)).unwrap_or_default();
     let starts = name.match_indices(SEPARATORS).map(|(index, _)| &name[..index]).filter(|start| !start.is_empty());
     starts
         .flat_map(move |start| [start.to_owned(), format!("{start}{extension}")])
@@ -76,6 +76,12 @@ pub fn is_of_an_archive(name: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_extension_may_have_a_separator_but_no_date() {
+        assert!(originals_of("site.1.access_log").any(|log| log == "site.access_log"));
+        assert!(originals_of("app-2.log-20240305").all(|log| log != "app.log-20240305"));
+    }
 
     #[test]
     fn numbered_rotations_are_one_series_and_dated_logs_are_not() {
