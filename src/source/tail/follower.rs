@@ -141,8 +141,9 @@ pub struct Follower {
     pub survey_problems: Vec<Problem>,
     /// All that the files had at this time has been taken.
     pub caught_up: Option<Instant>,
-    /// The same for the files that are neither due nor suspects. A file that becomes one of those starts with this time.
-    /// If it started with `caught_up`, files that wait in turns would hand one old time on for ever.
+    /// All that the other files, which are neither due nor suspects, had at this time has been taken. A file that becomes
+    /// due or a suspect starts with this time. With `caught_up`, each would get the time of an earlier one that is still
+    /// unread, and so that time might never advance.
     pub others_caught_up: Option<Instant>,
     pub batches: u64,
     next_key: Key,
@@ -357,6 +358,14 @@ impl Follower {
         if self.followed.get(&key).is_some_and(|file| file.place.role != Role::Bystander) {
             let due = Due { caught_up: self.others_caught_up, goal: None, last_batch: self.batches };
             self.due.entry(key).or_insert(due);
+        }
+    }
+
+    /// Lets the files that become due next start with this file's time. That is for a file whose unread lines will be
+    /// found again by the next survey, in itself or in a successor.
+    pub fn hand_on_progress(&mut self, key: Key) {
+        if let Some(due) = self.due.get(&key) {
+            self.others_caught_up = self.others_caught_up.min(due.caught_up);
         }
     }
 

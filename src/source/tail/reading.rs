@@ -184,6 +184,7 @@ impl Follower {
     fn read_file(&mut self, key: Key, room: Room, lines: &mut Lines) -> Result<(), Unreadable> {
         let time = Instant::now();
         if self.open(key)?.is_none() {
+            self.hand_on_progress(key);
             self.due.remove(&key);
             return Ok(());
         }

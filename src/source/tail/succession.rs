@@ -162,10 +162,7 @@ impl Follower {
         let file = &self.followed[&key];
         let path = file.path().map(Path::to_owned);
         let id = file.place.id;
-        if let Some(due) = self.due.get(&key) {
-            // The new log may have got lines while the file waited for its turn.
-            self.others_caught_up = self.others_caught_up.min(due.caught_up);
-        }
+        self.hand_on_progress(key);
         let is_sure = copy.as_ref().is_some_and(|copy| copy.fit == Fit::Whole && copy.has_name_of_a_rotation());
         let is_in_archive = !is_sure && self.go_on_in_archive(key, relatives);
         let has_successor = is_in_archive || copy.map(|copy| self.go_on_in(key, copy)).is_some();

@@ -156,7 +156,11 @@ impl Follower {
         };
         let Ok(stat) = archive.stat() else { return };
         match self.source_of(&mut archive, relatives) {
-            None => _ = self.adopt(path, &stat, log, *group, Role::Archive),
+            None => {
+                // The archive may be that of a suspect, whose lines have waited.
+                self.others_caught_up = self.others_caught_up.min(self.caught_up);
+                self.adopt(path, &stat, log, *group, Role::Archive);
+            }
             Some(key) if self.has_grown_unseen(key, stat.len) => self.go_on_in_gzip(key, path, &mut archive),
             Some(key) => self.is_archived_in(key, candidate),
         }
