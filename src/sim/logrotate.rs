@@ -1,16 +1,14 @@
 //! A sender beside `logrotate`, with each of its usual options. The sender is stopped and killed at random.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use flate2::write::GzEncoder;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::cluster::Cluster;
-use super::logs::Logs;
+use super::logs::{Logs, gzip};
 use super::sending::{pair_of_texts, stored, until_all_is_sent};
 use super::story::night;
 use super::{World, simulate};
@@ -28,12 +26,35 @@ enum Compression {
     Delayed,
 }
 
+/// The time of change that an archive gets.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum ArchiveTime {
+    OfItsLog,
+    /// That of its log, in whole seconds.
+    Rounded,
+    /// That of the compressing, as with Log4j.
+    Own,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Naming {
+    /// `a.log.1`, and each rotation raises the numbers.
+    Numbers,
+    /// `a.1.log`, likewise.
+    NumbersBeforeExtension,
+    /// `a.log-20240301`
+    Dates,
+}
+
 /// The logs' writer, and `logrotate` with its options.
 struct Machine {
     world: Arc<World>,
     copies_and_truncates: bool,
     compression: Compression,
-    uses_dates: bool,
+    archive_time: ArchiveTime,
+    naming: Naming,
+    /// Rotated files then go into a directory below.
+    has_olddir: bool,
     /// Each log then begins with the number 0.
     has_heading: bool,
     /// [`SIBLING`] then gets the same lines as [`LOG`].
@@ -50,7 +71,9 @@ impl Machine {
             world: world.clone(),
             copies_and_truncates: world.one_in(2),
             compression: world.pick(&[Compression::None, Compression::AtOnce, Compression::Delayed]),
-            uses_dates: world.one_in(3),
+            archive_time: world.pick(&[ArchiveTime::OfItsLog, ArchiveTime::Rounded, ArchiveTime::Own]),
+            naming: world.pick(&[Naming::Numbers, Naming::NumbersBeforeExtension, Naming::Dates]),
+            has_olddir: world.one_in(3),
             has_heading: world.one_in(2),
             is_mirrored: world.one_in(3),
             rotations: 0,
@@ -92,6 +115,10 @@ impl Machine {
         if self.has_heading && self.copies_and_truncates && lines == 1 {
             return;
         }
+        if self.archive_time == ArchiveTime::Rounded {
+            // Two archives with the same second would have no order.
+            sleep(Duration::from_secs(1)).await;
+        }
         self.world.note("rotate");
         self.rotations += 1;
         for log in self.logs() {
@@ -102,7 +129,22 @@ impl Machine {
 
     /// The name that a log gets by the rotation with this number.
     fn rotated(&self, log: &str, rotation: usize) -> PathBuf {
-        if self.uses_dates { format!("{log}-{}", 20240300 + rotation).into() } else { format!("{log}.1").into() }
+        match self.naming {
+            Naming::Dates => format!("{}-{}", self.moved(log), 20240300 + rotation).into(),
+            Naming::Numbers | Naming::NumbersBeforeExtension => self.numbered(log, 1).into(),
+        }
+    }
+
+    fn numbered(&self, log: &str, number: usize) -> String {
+        let log = self.moved(log);
+        match self.naming {
+            Naming::NumbersBeforeExtension => log.replace(".log", &format!(".{number}.log")),
+            Naming::Numbers | Naming::Dates => format!("{log}.{number}"),
+        }
+    }
+
+    fn moved(&self, log: &str) -> String {
+        if self.has_olddir { log.replace("/logs/", "/logs/old/") } else { log.to_owned() }
     }
 
     /// The time between two steps of a rotation, in which the sender may look.
@@ -116,7 +158,7 @@ impl Machine {
         }
         for number in (1..self.rotations).rev() {
             for ending in ["", ".gz"] {
-                let [old, new] = [number, number + 1].map(|number| format!("{log}.{number}{ending}"));
+                let [old, new] = [number, number + 1].map(|number| self.numbered(log, number) + ending);
                 logs.lock().rename(old.as_ref(), new.as_ref());
             }
         }
@@ -144,10 +186,13 @@ impl Machine {
         self.pause().await;
         let archive = logs.lock().create(&path.with_added_extension("gz"), Vec::new(), self.world.now_ms());
         self.pause().await;
-        let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
-        encoder.write_all(&plain.lock().bytes).unwrap();
-        archive.lock().bytes = encoder.finish().unwrap();
-        archive.lock().modified_ms = plain.lock().modified_ms;
+        archive.lock().bytes = gzip(&plain.lock().bytes);
+        let log_ms = plain.lock().modified_ms;
+        archive.lock().modified_ms = match self.archive_time {
+            ArchiveTime::OfItsLog => log_ms,
+            ArchiveTime::Rounded => log_ms - log_ms % 1000,
+            ArchiveTime::Own => self.world.now_ms(),
+        };
         logs.lock().names.remove(path);
     }
 }
@@ -166,9 +211,18 @@ fn run(seed: u64) {
         // Without descriptors to spare, the sender closes each log after each batch.
         let descriptors = world.pick(&[0, 100]);
         cluster.sizes.lock().connections = descriptors;
-        let Machine { copies_and_truncates, compression, uses_dates, has_heading, is_mirrored, .. } = machine;
+        let Machine {
+            copies_and_truncates,
+            compression,
+            archive_time,
+            naming,
+            has_olddir,
+            has_heading,
+            is_mirrored,
+            ..
+        } = machine;
         let setting = format!(
-            "{pattern} copytruncate={copies_and_truncates} {compression:?} dates={uses_dates} heading={has_heading} mirror={is_mirrored} descriptors={descriptors}"
+            "{pattern} copytruncate={copies_and_truncates} {compression:?} {archive_time:?} {naming:?} olddir={has_olddir} heading={has_heading} mirror={is_mirrored} descriptors={descriptors}"
         );
         let [collector, sender] = pair_of_texts("hdfs.path=hdfs://nn:8020/t/d");
         let sender = sender.replace(LOG, &format!("/logs/{pattern}"));

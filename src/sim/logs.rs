@@ -1,10 +1,11 @@
 //! A file system with logs. It reuses inodes at once, and a power loss takes away what was not synced.
 
 use std::collections::BTreeMap;
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
+use flate2::write::GzEncoder;
 use parking_lot::Mutex;
 
 use super::{Process, World};
@@ -32,6 +33,12 @@ pub struct Log {
     pub modified_ms: i64,
     inode: u64,
     born_ns: i64,
+}
+
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
 }
 
 impl Logs {
@@ -108,8 +115,12 @@ impl Files for FakeFiles {
     fn list(&self, directory: &Path) -> io::Result<Vec<Entry>> {
         let mut logs = self.call()?;
         logs.listings += 1;
-        let paths = logs.names.keys().filter(|path| path.parent() == Some(directory));
-        Ok(paths.map(|path| Entry { path: path.clone(), is_directory: false, is_link: false }).collect())
+        let entry = |path: &PathBuf| {
+            let own = directory.join(path.strip_prefix(directory).ok()?.components().next()?);
+            Some((own.clone(), own != *path))
+        };
+        let entries = BTreeMap::from_iter(logs.names.keys().filter_map(entry));
+        Ok(entries.into_iter().map(|(path, is_directory)| Entry { path, is_directory, is_link: false }).collect())
     }
 
     fn stat(&self, path: &Path) -> io::Result<Stat> {

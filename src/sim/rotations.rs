@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::cluster::Cluster;
+use super::logs::gzip;
 use super::sending::{LOGS, Writer, pair_of_texts, stored, until_all_is_sent, write_lines};
 use super::story::night;
 use super::{World, simulate};
@@ -270,6 +271,29 @@ fn a_log_with_two_names_may_be_truncated() {
         until_all_is_sent(&cluster, 1).await;
         cluster.drain_one(0).await;
         assert_eq!(stored(&cluster), [0, 1, 2]);
+    });
+}
+
+/// Log4j may name its archives so, and so may another program its log.
+#[test]
+fn all_archives_with_a_plain_number_are_read_once_one_of_them_is_known_as_the_logs() {
+    simulate(1, night("23:00:00"), async |world| {
+        let mut writer = Writer::new(world.clone(), 0, false);
+        let (cluster, sender) = killed_sender(&world, "a.log", &mut writer).await;
+        let logs = &cluster.nodes[1].logs;
+        for number in 1..=3 {
+            sleep(Duration::from_secs(10)).await;
+            let log = logs.lock().names.remove(Path::new(LOGS[0])).unwrap();
+            let archive = format!("/logs/a-{number}.log.gz");
+            logs.lock().create(archive.as_ref(), gzip(&log.lock().bytes), world.now_ms());
+            writer.append(&mut logs.lock(), LOGS[0]);
+        }
+        logs.lock().create("/logs/a-errors.log.gz".as_ref(), gzip(b"999999\n"), world.now_ms());
+
+        cluster.start(1, &sender, i64::MAX).await;
+        until_all_is_sent(&cluster, 1).await;
+        cluster.drain_one(0).await;
+        assert_eq!(stored(&cluster), Vec::from_iter(1..=writer.last_line));
     });
 }
 

@@ -64,6 +64,11 @@ impl Stat {
     pub fn appeared_ms(&self) -> i64 {
         self.id.born_ns.map_or(self.modified_ms, |born_ns| born_ns / 1_000_000)
     }
+
+    /// The latest time that `modified_ms` may stand for. Some programs copy only the whole seconds to an archive.
+    pub fn latest_modified_ms(&self) -> i64 {
+        if self.modified_ms % 1000 == 0 { self.modified_ms.saturating_add(999) } else { self.modified_ms }
+    }
 }
 
 impl From<fs::Metadata> for Stat {

@@ -66,8 +66,8 @@ pub struct Followed {
     pub changed: Instant,
     /// Set if the file does not have what was read from it any more. The next survey deals with that.
     pub is_truncated: bool,
-    /// Whether the file has gone, and the gzip file that was made of it has been found.
-    pub has_archive: bool,
+    /// The gzip file that was made of this one before it was deleted, once that has been found.
+    pub archive: Option<FileId>,
     /// Why the file cannot be read.
     pub obstacle: Option<String>,
 }
@@ -137,6 +137,8 @@ pub struct Follower {
     pub first_survey_ms: Option<i64>,
     pub suspects: HashMap<FileId, Suspect>,
     pub needs_survey: bool,
+    /// Whether the source has started, or has read a file from its start, since the last survey.
+    pub has_begun_a_log: bool,
     /// What the last survey could not look at, or had no room for.
     pub survey_problems: Vec<Problem>,
     /// All that the files had at this time has been taken.
@@ -222,6 +224,7 @@ impl Follower {
             first_survey_ms: None,
             suspects: HashMap::new(),
             needs_survey: true,
+            has_begun_a_log: true,
             survey_problems: Vec::new(),
             caught_up: None,
             others_caught_up: None,
@@ -263,7 +266,7 @@ impl Follower {
             searched_len: len,
             changed: Instant::now(),
             is_truncated: false,
-            has_archive: false,
+            archive: None,
             obstacle: None,
         };
         self.followed.insert(key, followed);

@@ -1,8 +1,8 @@
 //! The TAILDIR source, which takes each line of growing files once.
 //!
 //! Each file has a bookmark, which enters the journal together with the file's lines. `identity` says when two files
-//! are the same. `survey`, `adoption`, `succession` and `unseen` follow files through rotations, and `reading` makes
-//! batches of their lines. All five work on the `Follower`, and block. `task` runs them, and talks to the journal.
+//! are the same. `survey`, `adoption`, `succession`, `unseen` and `pairing` follow files through rotations, and `reading`
+//! makes batches of their lines. They all work on the `Follower`, and block. `task` runs them, and talks to the journal.
 
 mod adoption;
 mod archive;
@@ -11,6 +11,7 @@ mod follower;
 mod identity;
 mod index;
 mod names;
+mod pairing;
 mod position_file;
 mod reading;
 mod relatives;

@@ -58,6 +58,11 @@ pub fn series_of(log: &Path) -> PathBuf {
     without_number(&name_of(log)).map_or_else(|| log.to_owned(), |name| log.with_file_name(name))
 }
 
+/// What the paths of one log's rotations have in common, however they are numbered.
+pub fn without_digits(path: &Path) -> PathBuf {
+    path.with_file_name(name_of(path).replace(|char: char| char.is_ascii_digit(), ""))
+}
+
 /// The name that a file had before gzip compressed it.
 pub fn before_gzip(name: &str) -> Option<&str> {
     name.strip_suffix(".gz")

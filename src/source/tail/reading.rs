@@ -193,6 +193,7 @@ impl Follower {
         file.look(&stat);
         file.len = stat.len;
         let position = file.place.position;
+        self.has_begun_a_log |= position.offset == 0 && stat.len > 0;
         let unread = usize::try_from(stat.len.saturating_sub(position.offset)).unwrap_or(usize::MAX);
         let open_file = &mut *file.handle.as_mut().expect("it has just been opened").file;
 

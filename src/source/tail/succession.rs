@@ -1,6 +1,5 @@
 //! Where the unread lines of a log are after it has been truncated, deleted or replaced: in its copy, or in its gzip file.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use tokio::time::Instant;
@@ -90,7 +89,7 @@ impl Follower {
         Relatives::find(&*self.files, logs)
     }
 
-    fn has_vanished(&mut self, key: Key, relatives: &Relatives, listing: &Listing) {
+    fn has_vanished(&mut self, key: Key, relatives: &Relatives, listing: &mut Listing) {
         if let Some(copy) = self.longer_copy_in_its_place(key, relatives, listing) {
             return self.go_on_in(key, copy);
         }
@@ -106,7 +105,7 @@ impl Follower {
         if file.place.position.offset == 0 && names::is_of_an_archive(&name_of(file.place.last_path())) {
             return;
         }
-        if self.go_on_in_archive(key, relatives) || self.followed[&key].obstacle.is_some() {
+        if self.go_on_in_archive(key, relatives, listing) || self.followed[&key].obstacle.is_some() {
             return;
         }
         let place = &self.followed[&key].place;
@@ -163,8 +162,9 @@ impl Follower {
         let path = file.path().map(Path::to_owned);
         let id = file.place.id;
         self.hand_on_progress(key);
-        let is_sure = copy.as_ref().is_some_and(|copy| copy.fit == Fit::Whole && copy.has_name_of_a_rotation());
-        let is_in_archive = !is_sure && self.go_on_in_archive(key, relatives);
+        let is_surely_the_copy =
+            copy.as_ref().is_some_and(|copy| copy.fit == Fit::Whole && copy.has_name_of_a_rotation());
+        let is_in_archive = !is_surely_the_copy && self.go_on_in_archive(key, relatives, listing);
         let has_successor = is_in_archive || copy.map(|copy| self.go_on_in(key, copy)).is_some();
         if !has_successor {
             let file = &self.followed[&key];
@@ -211,7 +211,8 @@ impl Follower {
     fn best_copy(&self, key: Key, log: &Path, relatives: &Relatives) -> Option<Successor> {
         let file = &self.followed[&key];
         file.place.position.checksums?;
-        let unread = relatives.of(log).iter().filter(|(_, id)| !self.is_read(**id));
+        let unread =
+            relatives.of(log).iter().filter(|(path, id)| !self.is_read(**id) && !self.is_of_another_log(path, log));
         let copies = unread.filter_map(|(path, _)| {
             Successor::of(file.place.position, path, &mut *self.files.open(path).ok()?, Role::Log)
         });
@@ -228,10 +229,12 @@ impl Follower {
         truncated_by_ms >= since_ms || is_later_than_last_read_line || self.suspects.contains_key(&copy.stat.id)
     }
 
-    pub(super) fn go_on_in_gzip(&mut self, key: Key, path: &Path, archive: &mut Archive) {
-        if let Some(successor) = Successor::of(self.followed[&key].place.position, path, archive, Role::Archive) {
-            self.go_on_in(key, successor);
-        }
+    /// Returns whether the archive fits.
+    pub(super) fn go_on_in_gzip(&mut self, key: Key, path: &Path, archive: &mut Archive) -> bool {
+        let position = self.followed[&key].place.position;
+        let Some(successor) = Successor::of(position, path, archive, Role::Archive) else { return false };
+        self.go_on_in(key, successor);
+        true
     }
 
     fn go_on_in(&mut self, key: Key, successor: Successor) {
@@ -263,40 +266,9 @@ impl Follower {
     }
 
     /// Returns whether the file has been found among the gzip files.
-    fn go_on_in_archive(&mut self, key: Key, relatives: &Relatives) -> bool {
-        let Some(archive) = self.own_archive(key, relatives) else { return false };
-        self.go_on_in(key, archive);
-        true
-    }
-
-    fn own_archive(&self, key: Key, relatives: &Relatives) -> Option<Successor> {
-        let place = &self.followed[&key].place;
-        let log = Path::new(&place.log);
-        let is_gzip = |path: &Path| names::before_gzip(&name_of(path)).is_some();
-        let is_free = |path: &Path| self.at_path(path).is_none_or(|(_, file)| file.place.role == Role::Bystander);
-        // Until something has been read, any file would fit. So one in another directory may be of another log.
-        let is_near = |path: &Path| place.position.checksums.is_some() || path.parent() == log.parent();
-        // The archive of `app.log.1` may be `app.log.2.gz`.
-        let named = BTreeSet::from_iter(relatives.of(log).keys().chain(relatives.of(&names::series_of(log)).keys()));
-        let of_log = named.into_iter().filter(|path| is_gzip(path) && is_free(path) && is_near(path));
-        let mut archives: Vec<_> = of_log.filter_map(|path| Some((self.files.stat(path).ok()?, path))).collect();
-        // gzip keeps a file's time of change. So the earliest of these is the file's own, and the others are of later logs.
-        archives.retain(|(stat, _)| stat.modified_ms >= place.modified_ms);
-        archives.sort_by_key(|(stat, _)| stat.modified_ms);
-
-        // A rotated log may be written for a moment after its successor is there, and then has such an archive too.
-        let plain = self.in_series_of(log).filter(|(_, file)| file.place.role == Role::Log && !file.has_archive);
-        let rivals = plain
-            .map(|(_, file)| &file.place)
-            .filter(|rival| rival.position.checksums.is_some() && rival.position.offset > place.position.offset);
-        archives.into_iter().find_map(|(stat, path)| {
-            let mut archive = Archive::open(&self.files, path).ok()?;
-            let is_of =
-                |rival: &Place| stat.modified_ms >= rival.modified_ms && rival.position.is_whole_in(&mut archive);
-            if rivals.clone().any(is_of) {
-                return None;
-            }
-            Successor::of(place.position, path, &mut archive, Role::Archive)
-        })
+    fn go_on_in_archive(&mut self, key: Key, relatives: &Relatives, listing: &mut Listing) -> bool {
+        let Some((path, mut archive)) = self.own_archive(key, relatives) else { return false };
+        listing.own_archives.insert(names::without_digits(&path), key);
+        self.go_on_in_gzip(key, &path, &mut archive)
     }
 }

@@ -1,6 +1,6 @@
 //! A look at the groups' directories: where each followed file is now, and which files are new.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -36,6 +36,8 @@ pub struct Listing {
     pub new: BTreeMap<PathBuf, Found>,
     /// The entries with other names.
     pub others: Vec<Entry>,
+    /// The logs that this survey has found in an archive, by that archive's path without its digits.
+    pub own_archives: HashMap<PathBuf, Key>,
     /// The directories that exist, and could not be listed.
     failed: HashSet<PathBuf>,
     /// The directories that have entries. Any other may be on a disk that is not mounted.

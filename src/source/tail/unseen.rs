@@ -1,20 +1,19 @@
 //! Logs that came and went while nobody looked: those that are compressed already, or in a directory below.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
 use super::archive::Archive;
-use super::files::{OpenFile, Stat};
-use super::follower::{Followed, Follower, Handle, Place, Role};
-use super::identity::{Fit, Position};
+use super::files::{Entry, OpenFile, Stat};
+use super::follower::{Followed, Follower, Role};
+use super::identity::Fit;
 use super::index::Key;
 use super::names::{self, name_of};
 use super::survey::{Found, Listing};
 use crate::source::interface::{Problem, ProblemKind};
 
-/// A gzip file that is not followed, and whose log was still in use when its group was first followed.
+/// A gzip file that is not followed, and that is not of a log which had ended before its group was first followed.
 struct Candidate {
     path: PathBuf,
     stat: Stat,
@@ -24,35 +23,61 @@ struct Candidate {
     group: usize,
 }
 
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct RotationDirectory {
+    path: PathBuf,
+    /// The directory of the logs that are moved there.
+    home: PathBuf,
+}
+
+/// What makes candidates of gzip files whose own names or times would not.
+struct Clues {
+    /// The times of change of the suspects, and of the followed files that have gone. A log that was there at the first
+    /// start may not have been written since.
+    times_of_logs_ms: HashSet<i64>,
+    /// See [`Listing::own_archives`]. `app-2.log.gz` may be another program's, unless `app-1.log.gz` was `app.log`.
+    own_archives: HashMap<PathBuf, Key>,
+}
+
 impl Follower {
-    /// The directories into which a rotation has moved a log, each with those logs.
-    fn rotation_directories(&self) -> BTreeMap<PathBuf, BTreeSet<PathBuf>> {
-        let mut directories = BTreeMap::<_, BTreeSet<_>>::new();
-        for file in self.followed.values().filter(|file| file.place.moved_to.is_some()) {
-            let log = Path::new(&file.place.log);
-            if let Some(directory) = file.place.last_path().parent().filter(|own| Some(*own) != log.parent()) {
-                directories.entry(directory.to_owned()).or_default().insert(log.to_owned());
-            }
+    /// The directories into which rotations may have moved logs.
+    ///
+    /// Any directory directly below a log's may be one. Those into which no log has been seen to move may be large, so
+    /// they count only once after the source has begun to read a log, which a rotation would cause.
+    fn rotation_directories(&mut self, listing: &Listing) -> BTreeSet<RotationDirectory> {
+        let moved = self.followed.values().filter(|file| file.place.moved_to.is_some());
+        let known = moved.filter_map(|file| {
+            let home = Path::new(&file.place.log).parent()?.to_owned();
+            Some(RotationDirectory { path: file.place.last_path().parent()?.to_owned(), home })
+        });
+        let mut directories = BTreeSet::from_iter(known.filter(|directory| directory.path != directory.home));
+        if std::mem::take(&mut self.has_begun_a_log) {
+            let below = listing.others.iter().filter(|entry| entry.is_directory);
+            directories.extend(below.filter_map(|entry| {
+                Some(RotationDirectory { path: entry.path.clone(), home: entry.path.parent()?.to_owned() })
+            }));
         }
         directories
     }
 
     /// Adds the plain logs of this kind to the listing, and begins to follow the compressed ones.
     pub(super) fn find_unseen_logs(&mut self, listing: &mut Listing) {
+        let gone = self.followed.values().filter(|file| file.path().is_none());
+        let of_suspects = self.suspects.values().map(|suspect| suspect.first_modified_ms);
+        let times_of_logs_ms = gone.map(|file| file.modified_ms).chain(of_suspects).collect();
+        let clues = Clues { times_of_logs_ms, own_archives: std::mem::take(&mut listing.own_archives) };
         let paths = listing.others.iter().map(|entry| &entry.path).chain(listing.new.keys());
-        let suspects_ms = HashSet::from_iter(self.suspects.values().map(|suspect| suspect.first_modified_ms));
-        let mut candidates: Vec<_> =
-            paths.filter_map(|path| self.candidate(path, path.parent()?, &suspects_ms)).collect();
-        for (directory, logs) in self.rotation_directories() {
-            let homes = BTreeSet::from_iter(logs.iter().filter_map(|log| log.parent()));
-            for entry in self.files.list(&directory).unwrap_or_default() {
-                for home in &homes {
-                    candidates
-                        .extend(self.candidate(&entry.path, home, &suspects_ms).filter(|one| logs.contains(&one.log)));
-                    let found = self.rotated_away(&entry.path, home);
-                    if let Some(found) = found.filter(|one| one.rotated_from.iter().any(|log| logs.contains(log))) {
-                        listing.add_new(found);
-                    }
+        let mut candidates: Vec<_> = paths.filter_map(|path| self.candidate(path, path.parent()?, &clues)).collect();
+        for RotationDirectory { path: directory, home } in self.rotation_directories(listing) {
+            for Entry { path, .. } in self.files.list(&directory).unwrap_or_default() {
+                // The directory may be another program's, or have the files of another group.
+                let is_of = |log: &Path| {
+                    self.is_a_log(log) && !self.is_beside_a_namesake(&path, log) && !listing.new.contains_key(&path)
+                };
+                candidates.extend(self.candidate(&path, &home, &clues).filter(|one| is_of(&one.log)));
+                let found = self.rotated_away(&path, &home);
+                if let Some(found) = found.filter(|one| one.rotated_from.as_deref().is_some_and(is_of)) {
+                    listing.add_new(found);
                 }
             }
         }
@@ -74,8 +99,11 @@ impl Follower {
         for candidate in candidates {
             let names = names::originals_of(&candidate.plain_name).chain([candidate.plain_name.clone()]);
             let named = names.filter_map(|name| by_name.get(&name)).flatten().copied();
-            let is_beside = |file: &Followed| Path::new(&file.place.log).parent() == candidate.log.parent();
-            let relatives = named.filter(|key| self.followed.get(key).is_some_and(is_beside));
+            let is_related = |file: &Followed| {
+                let log = Path::new(&file.place.log);
+                log.parent() == candidate.log.parent() && !self.is_of_another_log(&candidate.path, log)
+            };
+            let relatives = named.filter(|key| self.followed.get(key).is_some_and(is_related));
             let relatives = BTreeSet::from_iter(relatives);
             self.consider_archive(&candidate, &relatives);
             for key in relatives {
@@ -94,29 +122,28 @@ impl Follower {
         Some(Found { path: path.to_owned(), stat, group: self.settings.group_of(&log)?, rotated_from: Some(log) })
     }
 
-    /// `home` is the directory of the log that the file may have been made of. `suspects_ms` has the suspects' times
-    /// of change.
-    fn candidate(&self, path: &Path, home: &Path, suspects_ms: &HashSet<i64>) -> Option<Candidate> {
+    /// `home` is the directory of the log that the file may have been made of.
+    fn candidate(&self, path: &Path, home: &Path, clues: &Clues) -> Option<Candidate> {
         let plain_name = names::before_gzip(&name_of(path))?.to_owned();
         if self.by_path.contains_key(path) {
             return None;
         }
+        let stat = || self.files.stat(path).ok().filter(|stat| stat.is_regular);
         let logs = names::rotated_from(&plain_name).chain([plain_name.clone()]).map(|name| home.join(name));
-        let (group, log) = logs.into_iter().find_map(|log| Some((self.settings.group_of(&log)?, log)))?;
-        let stat = self.files.stat(path).ok().filter(|stat| stat.is_regular)?;
-        // gzip keeps a file's time of change.
-        let is_recent = stat.modified_ms >= self.followed_since_ms[group]?;
-        // A log that was there at the first start may not have been written since.
-        let is_of_followed_log =
-            self.in_series_of(&log).any(|(_, file)| file.path().is_none() && file.modified_ms == stat.modified_ms);
-        let is_of_suspect = suspects_ms.contains(&stat.modified_ms);
-        (is_recent || is_of_followed_log || is_of_suspect).then(|| Candidate {
-            path: path.to_owned(),
-            stat,
-            plain_name,
-            log,
-            group,
-        })
+        let by_name = logs.into_iter().find_map(|log| Some((self.settings.group_of(&log)?, log)));
+        if let Some((group, log)) = by_name {
+            let stat = stat()?;
+            // gzip keeps a file's time of change.
+            let is_recent = stat.latest_modified_ms() >= self.followed_since_ms[group]?;
+            let is_wanted = is_recent || clues.times_of_logs_ms.contains(&stat.modified_ms);
+            return is_wanted.then(|| Candidate { path: path.to_owned(), stat, plain_name, log, group });
+        }
+
+        let earlier = self.followed.get(clues.own_archives.get(&names::without_digits(path))?)?;
+        let log = PathBuf::from(&earlier.place.log);
+        let is_named_after_log = names::originals_of(&plain_name).any(|name| home.join(name) == log);
+        let stat = stat().filter(|stat| is_named_after_log && stat.modified_ms >= earlier.modified_ms)?;
+        Some(Candidate { path: path.to_owned(), stat, plain_name, log, group: earlier.group })
     }
 
     /// A file that cannot be judged yet is left for the next survey.
@@ -138,7 +165,7 @@ impl Follower {
         if let Some(key) = relatives.iter().find(was_seen) {
             return self.is_archived_in(*key, candidate);
         }
-        if relatives.iter().any(|key| self.has_been_truncated(*key)) {
+        if relatives.iter().any(|key| self.look_for_truncation(*key)) {
             // That log must find its own archive first.
             self.needs_survey = true;
             return;
@@ -161,20 +188,25 @@ impl Follower {
                 self.others_caught_up = self.others_caught_up.min(self.caught_up);
                 self.adopt(path, &stat, log, *group, Role::Archive);
             }
-            Some(key) if self.has_grown_unseen(key, stat.len) => self.go_on_in_gzip(key, path, &mut archive),
+            Some(key) if self.has_grown_unseen(key, stat.len) => _ = self.go_on_in_gzip(key, path, &mut archive),
             Some(key) => self.is_archived_in(key, candidate),
         }
     }
 
     /// Notes an archive that need not be read, as this followed file has its lines.
-    fn is_archived_in(&mut self, key: Key, Candidate { path, stat, log, group, .. }: &Candidate) {
+    fn is_archived_in(&mut self, key: Key, Candidate { path, stat, plain_name, log, group }: &Candidate) {
         let file = self.file(key);
-        file.has_archive = file.path().is_none();
+        if file.path().is_none() {
+            file.archive = Some(stat.id);
+            // So the next start does not take the file for one that was rotated during the stop.
+            file.place.moved_to = Some(path.with_file_name(plain_name).to_string_lossy().into_owned());
+            self.unsaved.insert(key);
+        }
         self.adopt(path, stat, log, *group, Role::Bystander);
     }
 
-    /// Looks whether a followed log still has what was read from it.
-    fn has_been_truncated(&mut self, key: Key) -> bool {
+    /// Notes whether a followed log has been truncated, and returns that.
+    fn look_for_truncation(&mut self, key: Key) -> bool {
         let file = &self.followed[&key];
         let position = file.place.position;
         if file.place.role == Role::Log && position.offset > 0 {
@@ -182,43 +214,6 @@ impl Follower {
             self.file(key).is_truncated |= fit.is_some_and(|fit| fit != Fit::Whole);
         }
         self.followed[&key].is_truncated
-    }
-
-    /// The followed file that the archive was made of.
-    ///
-    /// What was read of a file may be only a heading, which all logs have. So the files of which most is known come first.
-    fn source_of(&mut self, archive: &mut Archive, relatives: &BTreeSet<Key>) -> Option<Key> {
-        let mut keys = Vec::from_iter(relatives.iter().copied());
-        keys.sort_by_key(|key| {
-            let file = &self.followed[key];
-            Reverse((!file.is_out_of_reach(), file.place.position.offset))
-        });
-        keys.into_iter().find(|key| self.is_archive_of(*key, archive))
-    }
-
-    fn is_archive_of(&mut self, key: Key, archive: &mut Archive) -> bool {
-        let Ok(stat) = archive.stat() else { return false };
-        let file = &self.followed[&key];
-        let Place { id, position, role, modified_ms, .. } = file.place;
-        if role == Role::Archive || file.has_archive {
-            // A second archive of the same log is a copy of the first.
-            return position.offset > 0 && stat.modified_ms == file.modified_ms && position.is_whole_in(archive);
-        }
-        let first_change_ms = id.born_ns.map_or(i64::MIN, |born_ns| modified_ms.min(born_ns / 1_000_000));
-        if role == Role::Bystander || stat.modified_ms < first_change_ms {
-            return false;
-        }
-        if let Ok(Some(Handle { file, .. })) = self.open(key) {
-            return Position::at_end_of(archive, stat.len).is_ok_and(|end| end.is_whole_in(&mut **file));
-        }
-
-        let file = &self.followed[&key];
-        match position.fit(archive) {
-            _ if position.offset == 0 => file.is_out_of_reach(),
-            Ok(Fit::Whole | Fit::Head) => true,
-            Ok(Fit::FirstLine) => stat.modified_ms <= file.modified_ms,
-            Ok(Fit::Other) | Err(_) => false,
-        }
     }
 
     /// Whether a log that is out of reach got more lines after the last look at it.
