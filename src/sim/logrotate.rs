@@ -154,7 +154,7 @@ impl Machine {
 
     async fn rotate_one(&self, logs: &Mutex<Logs>, log: &str) {
         if self.compression == Compression::Delayed {
-            self.compress(logs, &self.rotated(log, self.rotations - 1)).await;
+            self.compress(logs, &self.rotated(log, self.rotations - 1), None).await;
         }
         for number in (1..self.rotations).rev() {
             for ending in ["", ".gz"] {
@@ -165,6 +165,7 @@ impl Machine {
         self.pause().await;
 
         let rotated = self.rotated(log, self.rotations);
+        let log_ms = logs.lock().names[Path::new(log)].lock().modified_ms;
         if self.copies_and_truncates {
             let file = logs.lock().names[Path::new(log)].clone();
             logs.lock().create(&rotated, file.lock().bytes.clone(), self.world.now_ms());
@@ -177,17 +178,18 @@ impl Machine {
             logs.lock().create(log.as_ref(), Vec::new(), self.world.now_ms());
         }
         if self.compression == Compression::AtOnce {
-            self.compress(logs, &rotated).await;
+            self.compress(logs, &rotated, Some(log_ms)).await;
         }
     }
 
-    async fn compress(&self, logs: &Mutex<Logs>, path: &Path) {
+    /// `log_ms` is the log's time of change, if this rotation has seen it. `logrotate` prefers that to the time of a copy.
+    async fn compress(&self, logs: &Mutex<Logs>, path: &Path, log_ms: Option<i64>) {
         let Some(plain) = logs.lock().names.get(path).cloned() else { return };
         self.pause().await;
         let archive = logs.lock().create(&path.with_added_extension("gz"), Vec::new(), self.world.now_ms());
         self.pause().await;
         archive.lock().bytes = gzip(&plain.lock().bytes);
-        let log_ms = plain.lock().modified_ms;
+        let log_ms = log_ms.unwrap_or(plain.lock().modified_ms);
         archive.lock().modified_ms = match self.archive_time {
             ArchiveTime::OfItsLog => log_ms,
             ArchiveTime::Rounded => log_ms - log_ms % 1000,
@@ -211,6 +213,7 @@ fn run(seed: u64) {
         // Without descriptors to spare, the sender closes each log after each batch.
         let descriptors = world.pick(&[0, 100]);
         cluster.sizes.lock().connections = descriptors;
+        let has_outages = world.one_in(2);
         let Machine {
             copies_and_truncates,
             compression,
@@ -222,10 +225,11 @@ fn run(seed: u64) {
             ..
         } = machine;
         let setting = format!(
-            "{pattern} copytruncate={copies_and_truncates} {compression:?} {archive_time:?} {naming:?} olddir={has_olddir} heading={has_heading} mirror={is_mirrored} descriptors={descriptors}"
+            "{pattern} copytruncate={copies_and_truncates} {compression:?} {archive_time:?} {naming:?} olddir={has_olddir} heading={has_heading} mirror={is_mirrored} descriptors={descriptors} outages={has_outages}"
         );
         let [collector, sender] = pair_of_texts("hdfs.path=hdfs://nn:8020/t/d");
         let sender = sender.replace(LOG, &format!("/logs/{pattern}"));
+        let sender = sender + "a.channels.c.capacity=10\na.channels.c.transactionCapacity=10\n";
         let logs = &cluster.nodes[1].logs;
         for log in machine.logs() {
             logs.lock().create(log.as_ref(), Vec::new(), world.now_ms());
@@ -237,6 +241,12 @@ fn run(seed: u64) {
         for _ in 0..STEPS {
             sleep(Duration::from_millis(world.pick(&[100, 1500, 8000]))).await;
             assert!(problems(&cluster).is_empty(), "{setting}: {:?}", problems(&cluster));
+            // While the collector is down, the sender's channel fills, and lines wait in their logs.
+            match (has_outages && world.one_in(6), cluster.nodes[0].running()) {
+                (true, Some(_)) => cluster.nodes[0].kill(),
+                (true, None) => cluster.start(0, &collector, i64::MAX).await,
+                (false, _) => {}
+            }
             match (world.below(8), cluster.nodes[1].running()) {
                 (0..3, _) => machine.write_lines(&mut logs.lock()),
                 (3..6, _) => machine.rotate(logs).await,
@@ -246,6 +256,7 @@ fn run(seed: u64) {
             }
         }
 
+        cluster.start(0, &collector, i64::MAX).await;
         cluster.start(1, &sender, i64::MAX).await;
         until_all_is_sent(&cluster, 1).await;
         assert!(problems(&cluster).is_empty(), "{setting}: {:?}", problems(&cluster));

@@ -31,7 +31,7 @@ pub struct Place {
     pub moved_to: Option<String>,
     pub id: FileId,
     pub position: Position,
-    /// The file's own time of change, as it was when it was last read or first seen.
+    /// The file's own time of change, as it was when it was last read or first seen. Its archive is not older.
     pub modified_ms: i64,
     /// When the file's first line was read.
     pub begun_ms: i64,

@@ -129,7 +129,9 @@ impl Follower {
         }
         // A file that was copied with its time of change has been written before its creation.
         let exists_since_ms = id.born_ns.map_or(i64::MIN, |born_ns| modified_ms.min(born_ns / 1_000_000));
-        let is_short_earlier_log = stat.len < COMPARED && stat.latest_modified_ms() < exists_since_ms;
+        // That says nothing of a file that has gone: `logrotate` gives the archive of a copy the time of the log.
+        let is_short_earlier_log =
+            file.path().is_some() && stat.len < COMPARED && stat.latest_modified_ms() < exists_since_ms;
         if role == Role::Bystander || is_short_earlier_log {
             return false;
         }

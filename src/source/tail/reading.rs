@@ -235,7 +235,9 @@ impl Follower {
 
         let mut place = file.place.clone();
         place.position = window.position_after(taken);
-        place.modified_ms = stat.modified_ms;
+        if file.archive.is_none() {
+            place.modified_ms = stat.modified_ms;
+        }
         if position.offset == 0 {
             place.begun_ms = self.env.now_ms();
         }

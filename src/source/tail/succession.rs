@@ -113,14 +113,26 @@ impl Follower {
         if let Some(copy) = self.best_copy(key, log, relatives).filter(|copy| copy.fit == Fit::Whole) {
             return self.go_on_in(key, copy);
         }
-        let is_replaced = listing.new.contains_key(log);
-        if unread > 0 {
-            self.report_loss(key, "deleted");
-        } else if place.moved_to.is_none() && is_replaced {
-            self.lines_are_lost(format!(
-                "{} was rotated while Millpond was stopped, and the old file is not found. Any lines after its first {} bytes are lost. Keep rotated files beside their log, plain or as gzip",
-                place.log, place.position.offset
-            ));
+        if unread > 0 || place.moved_to.is_none() && listing.new.contains_key(log) {
+            listing.without_successor.push(key);
+        }
+    }
+
+    /// Reports the loss of those among these vanished files that the search for unseen logs has not found either.
+    pub(super) fn report_vanished(&mut self, keys: &[Key]) {
+        for key in keys {
+            let Some(file) = self.followed.get(key).filter(|file| file.path().is_none() && file.archive.is_none())
+            else {
+                continue;
+            };
+            if file.len > file.place.position.offset {
+                self.report_loss(*key, "deleted");
+            } else {
+                self.lines_are_lost(format!(
+                    "{} was rotated while Millpond was stopped, and the old file is not found. Any lines after its first {} bytes are lost. Keep rotated files beside their log, plain or as gzip",
+                    file.place.log, file.place.position.offset
+                ));
+            }
         }
     }
 

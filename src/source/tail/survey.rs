@@ -38,6 +38,8 @@ pub struct Listing {
     pub others: Vec<Entry>,
     /// The logs that this survey has found in an archive, by that archive's path without its digits.
     pub own_archives: HashMap<PathBuf, Key>,
+    /// The files that have vanished, may have had unread lines, and are in no copy and no archive of their time.
+    pub without_successor: Vec<Key>,
     /// The directories that exist, and could not be listed.
     failed: HashSet<PathBuf>,
     /// The directories that have entries. Any other may be on a disk that is not mounted.
@@ -101,6 +103,7 @@ impl Follower {
         let vanished = self.locate(found, &mut listing);
         self.find_successors(&vanished, &mut listing);
         self.find_unseen_logs(&mut listing);
+        self.report_vanished(&listing.without_successor);
         self.consider_all(std::mem::take(&mut listing.new).into_values().collect());
         // Flume's positions in a directory that is missing or empty are kept for when its disk is mounted.
         let awaited: HashSet<_> =

@@ -200,6 +200,8 @@ impl Follower {
             file.archive = Some(stat.id);
             // So the next start does not take the file for one that was rotated during the stop.
             file.place.moved_to = Some(path.with_file_name(plain_name).to_string_lossy().into_owned());
+            // So the next start finds the archive, if the file has unread lines then.
+            file.place.modified_ms = file.place.modified_ms.min(stat.modified_ms);
             self.unsaved.insert(key);
         }
         self.adopt(path, stat, log, *group, Role::Bystander);
