@@ -298,6 +298,25 @@ fn all_archives_with_a_plain_number_are_read_once_one_of_them_is_known_as_the_lo
 }
 
 #[test]
+fn the_rotations_of_a_namesake_in_a_directory_below_are_not_read() {
+    simulate(1, night("23:00:00"), async |world| {
+        let mut writer = Writer::new(world.clone(), 0, false);
+        let (cluster, sender) = killed_sender(&world, "a.log", &mut writer).await;
+        let logs = &cluster.nodes[1].logs;
+        let foreign = b"999999\n";
+        for (name, bytes) in [("a.log", foreign.to_vec()), ("a.log.1", foreign.to_vec()), ("a.log.2.gz", gzip(foreign))]
+        {
+            logs.lock().create(&Path::new("/logs/other").join(name), bytes, world.now_ms());
+        }
+
+        cluster.start(1, &sender, i64::MAX).await;
+        until_all_is_sent(&cluster, 1).await;
+        cluster.drain_one(0).await;
+        assert_eq!(stored(&cluster), Vec::from_iter(1..=writer.last_line));
+    });
+}
+
+#[test]
 fn a_directory_is_not_listed_for_each_of_its_truncated_logs() {
     const FILES: usize = 200;
     simulate(1, night("23:00:00"), async |world| {
