@@ -31,7 +31,8 @@ pub struct Place {
     pub moved_to: Option<String>,
     pub id: FileId,
     pub position: Position,
-    /// The file's own time of change, as it was when it was last read or first seen. Its archive is not older.
+    /// The file's own time of change, as it was when it was first seen, or last read under the log's name. Its archive is
+    /// not older. A copy's time would not do, as `logrotate` gives the archive of a copy the time of the log.
     pub modified_ms: i64,
     /// When the file's first line was read.
     pub begun_ms: i64,

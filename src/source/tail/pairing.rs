@@ -29,6 +29,7 @@ impl Follower {
         let without_archive = self
             .in_series_of(place.log.as_ref())
             .filter(|(_, file)| file.place.role == Role::Log && file.archive.is_none())
+            .filter(|(_, file)| file.path().is_none() || file.is_truncated)
             .map(|(_, file)| &file.place);
         let read_further: Vec<_> = without_archive
             .filter(|other| other.position.checksums.is_some() && other.position.offset > place.position.offset)

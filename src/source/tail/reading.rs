@@ -235,7 +235,7 @@ impl Follower {
 
         let mut place = file.place.clone();
         place.position = window.position_after(taken);
-        if file.archive.is_none() {
+        if file.is_at_its_name() {
             place.modified_ms = stat.modified_ms;
         }
         if position.offset == 0 {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::archive::Archive;
 use super::files::{Entry, OpenFile, Stat};
 use super::follower::{Followed, Follower, Role};
-use super::identity::Fit;
+use super::identity::{COMPARED, Fit};
 use super::index::Key;
 use super::names::{self, name_of};
 use super::survey::{Found, Listing};
@@ -163,7 +163,9 @@ impl Follower {
             file.path().is_none() && file.len > 0 && file.modified_ms == stat.modified_ms && !file.is_truncated
         };
         if let Some(key) = relatives.iter().find(was_seen) {
-            return self.is_archived_in(*key, candidate);
+            self.note_archive(*key, candidate);
+            self.adopt(path, stat, log, *group, Role::Bystander);
+            return;
         }
         if relatives.iter().any(|key| self.look_for_truncation(*key)) {
             // That log must find its own archive first.
@@ -189,12 +191,18 @@ impl Follower {
                 self.adopt(path, &stat, log, *group, Role::Archive);
             }
             Some(key) if self.has_grown_unseen(key, stat.len) => _ = self.go_on_in_gzip(key, path, &mut archive),
-            Some(key) => self.is_archived_in(key, candidate),
+            Some(key) => {
+                // A short archive that has only the file's start may be of another log with the same heading.
+                if stat.len >= COMPARED.min(self.followed[&key].len) {
+                    self.note_archive(key, candidate);
+                }
+                self.adopt(path, &candidate.stat, log, *group, Role::Bystander);
+            }
         }
     }
 
-    /// Notes an archive that need not be read, as this followed file has its lines.
-    fn is_archived_in(&mut self, key: Key, Candidate { path, stat, plain_name, log, group }: &Candidate) {
+    /// Notes the archive of a followed file, if that file has gone.
+    fn note_archive(&mut self, key: Key, Candidate { path, stat, plain_name, .. }: &Candidate) {
         let file = self.file(key);
         if file.path().is_none() {
             file.archive = Some(stat.id);
@@ -204,7 +212,6 @@ impl Follower {
             file.place.modified_ms = file.place.modified_ms.min(stat.modified_ms);
             self.unsaved.insert(key);
         }
-        self.adopt(path, stat, log, *group, Role::Bystander);
     }
 
     /// Notes whether a followed log has been truncated, and returns that.
