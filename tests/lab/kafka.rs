@@ -390,7 +390,7 @@ fn a_sink_rejects_what_the_broker_never_takes(broker: &Broker) {
     let no_topic = event(&[("topic", "no such")], "lost");
     send(collector.port, &[event(&[], "first"), event(&[], vec![b'x'; 30_000]), no_topic, event(&[], "last")]);
     collector.wait_until_delivered();
-    assert_eq!(collector.metric("sink_rejected_events_total"), 2.0);
+    wait_for("both rejects", || collector.metric("sink_rejected_events_total") == 2.0);
     let values = BTreeSet::from_iter(broker.read("out").into_iter().map(|own| own.value.unwrap()));
     assert_eq!(values, BTreeSet::from([b"first".to_vec(), b"last".to_vec()]));
 }
