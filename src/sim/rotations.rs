@@ -317,6 +317,25 @@ fn the_rotations_of_a_namesake_in_a_directory_below_are_not_read() {
 }
 
 #[test]
+fn an_archive_in_the_directory_of_one_group_and_below_that_of_another_is_read_once() {
+    simulate(1, night("23:00:00"), async |world| {
+        let (cluster, sender) = collector_and_sender_text(&world, "a.log").await;
+        let sender = sender + "a.sources.t.filegroups=f g\na.sources.t.filegroups.g=/logs/daily/a-.*log\n";
+        let logs = &cluster.nodes[1].logs;
+        write_lines(&cluster, 1, 0..1);
+        cluster.start(1, &sender, i64::MAX).await;
+        until_all_is_sent(&cluster, 1).await;
+        cluster.nodes[1].kill();
+        logs.lock().create("/logs/daily/a-20240305.log.gz".as_ref(), gzip(b"1\n"), world.now_ms());
+
+        cluster.start(1, &sender, i64::MAX).await;
+        until_all_is_sent(&cluster, 1).await;
+        cluster.drain_one(0).await;
+        assert_eq!(stored(&cluster), [0, 1]);
+    });
+}
+
+#[test]
 fn a_directory_is_not_listed_for_each_of_its_truncated_logs() {
     const FILES: usize = 200;
     simulate(1, night("23:00:00"), async |world| {

@@ -96,7 +96,9 @@ impl Follower {
                 by_name.entry(name_of(path).into_owned()).or_default().push(*key);
             }
         }
-        for candidate in candidates {
+        // A directory below one group's may be another group's own, and has then been listed first.
+        let mut considered = HashSet::new();
+        for candidate in candidates.into_iter().filter(|one| considered.insert(one.path.clone())) {
             let names = names::originals_of(&candidate.plain_name).chain([candidate.plain_name.clone()]);
             let named = names.filter_map(|name| by_name.get(&name)).flatten().copied();
             let is_related = |file: &Followed| {
