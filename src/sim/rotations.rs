@@ -336,6 +336,35 @@ fn an_archive_in_the_directory_of_one_group_and_below_that_of_another_is_read_on
 }
 
 #[test]
+fn an_archive_that_is_renumbered_between_any_two_calls_is_read_once() {
+    for renumbered_at_call in 0..40 {
+        simulate(1, night("23:00:00"), async |world| {
+            let mut writer = Writer::new(world.clone(), 0, false);
+            let (cluster, sender) = killed_sender(&world, "a.log", &mut writer).await;
+            let logs = &cluster.nodes[1].logs;
+            writer.append(&mut logs.lock(), LOGS[0]);
+            let log = logs.lock().names.remove(Path::new(LOGS[0])).unwrap();
+            logs.lock().create("/logs/a.log.1.gz".as_ref(), gzip(&log.lock().bytes), world.now_ms());
+            writer.append(&mut logs.lock(), LOGS[0]);
+            cluster.start(1, &sender, i64::MAX).await;
+            until_all_is_sent(&cluster, 1).await;
+            cluster.nodes[1].kill();
+
+            let mut calls = 0..;
+            logs.lock().meddle = Some(Box::new(move |logs| {
+                if calls.next() == Some(renumbered_at_call) {
+                    logs.rename("/logs/a.log.1.gz".as_ref(), "/logs/a.log.2.gz".as_ref());
+                }
+            }));
+            cluster.start(1, &sender, i64::MAX).await;
+            until_all_is_sent(&cluster, 1).await;
+            cluster.drain_one(0).await;
+            assert!(stored(&cluster) == Vec::from_iter(1..=writer.last_line), "at call {renumbered_at_call}");
+        });
+    }
+}
+
+#[test]
 fn a_directory_is_not_listed_for_each_of_its_truncated_logs() {
     const FILES: usize = 200;
     simulate(1, night("23:00:00"), async |world| {

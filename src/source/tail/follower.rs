@@ -180,6 +180,11 @@ impl Followed {
         self.place.id.is_same_as(stat.id, self.place.last_path().parent() == path.parent())
     }
 
+    /// Without a time of creation, an equal inode may have been reused. The archive's content must then tell.
+    pub fn is_same_archive(&self, stat: &Stat) -> bool {
+        self.place.role != Role::Log && stat.id.born_ns.is_some() && self.place.id.is_same_as(stat.id, false)
+    }
+
     /// An archive stays open until it is read, as it would have to be unpacked again.
     pub fn close_unless_permitted(&mut self) {
         self.handle.take_if(|handle| handle.permits.is_none() && self.place.role != Role::Archive);

@@ -39,6 +39,10 @@ impl Follower {
         let mut shorter = None;
         for Offer { path, stat } in self.offers(key, relatives) {
             let Ok(mut archive) = Archive::open(&self.files, path) else { continue };
+            // A rotation may be renaming the archives, so their paths do not tell which are followed.
+            if !archive.stat().is_ok_and(|opened| opened.id == stat.id && !self.is_read(opened.id)) {
+                continue;
+            }
             // If its time fits only as it is rounded, it may be of the log before. A short log would fit that too.
             let may_be_earlier = stat.modified_ms < place.modified_ms && place.position.offset < COMPARED;
             let has_same_len = archive.stat().is_ok_and(|unpacked| unpacked.len == place.position.offset);
@@ -125,8 +129,10 @@ impl Follower {
         let file = &self.followed[&key];
         let Place { id, position, role, modified_ms, .. } = file.place;
         if role == Role::Archive || file.archive.is_some() {
-            // A second archive of the same log is a copy of the first.
-            return position.offset > 0 && stat.modified_ms == file.modified_ms && position.is_whole_in(archive);
+            // A second archive of the same log is a copy of the first. A short log is known only together with its time.
+            let can_be_known =
+                position.offset >= COMPARED || position.offset > 0 && stat.modified_ms == file.modified_ms;
+            return can_be_known && position.is_whole_in(archive);
         }
         // A file that was copied with its time of change has been written before its creation.
         let exists_since_ms = id.born_ns.map_or(i64::MIN, |born_ns| modified_ms.min(born_ns / 1_000_000));

@@ -214,7 +214,7 @@ impl Follower {
     }
 
     /// Whether the file is followed for its lines.
-    fn is_read(&self, id: FileId) -> bool {
+    pub(super) fn is_read(&self, id: FileId) -> bool {
         self.with_inode(id.inode)
             .any(|(_, file)| file.place.role != Role::Bystander && file.place.id.is_same_as(id, true))
     }
@@ -266,6 +266,9 @@ impl Follower {
         file.handle = None;
         file.is_truncated = false;
         file.modified_ms = stat.modified_ms;
+        if role == Role::Archive {
+            file.place.modified_ms = stat.modified_ms;
+        }
         tracing::info!(
             source = self.source,
             file = self.followed[&key].place.log,

@@ -151,6 +151,11 @@ impl Follower {
     /// A file that cannot be judged yet is left for the next survey.
     fn consider_archive(&mut self, candidate: &Candidate, relatives: &BTreeSet<Key>) {
         let Candidate { path, stat, plain_name, log, group } = candidate;
+        // A survey misses a followed archive that a rotation renames meanwhile.
+        let followed = self.with_inode(stat.id.inode).find(|(_, file)| file.is_same_archive(stat)).map(|(key, _)| key);
+        if let Some(key) = followed {
+            return self.is_at(key, path);
+        }
         if self
             .files
             .stat(&path.with_file_name(plain_name))
@@ -185,7 +190,11 @@ impl Follower {
                 return self.survey_problems.push(Problem::new(ProblemKind::FileSetAside, text));
             }
         };
-        let Ok(stat) = archive.stat() else { return };
+        let Some(stat) = archive.stat().ok().filter(|opened| opened.id == stat.id) else {
+            // A rotation has given the name to another file.
+            self.needs_survey = true;
+            return;
+        };
         match self.source_of(&mut archive, relatives) {
             None => {
                 // The archive may be that of a suspect, whose lines have waited.
