@@ -130,8 +130,8 @@ impl Follower {
         let Place { id, position, role, modified_ms, .. } = file.place;
         if role == Role::Archive || file.archive.is_some() {
             // A second archive of the same log is a copy of the first. A short log is known only together with its time.
-            let can_be_known =
-                position.offset >= COMPARED || position.offset > 0 && stat.modified_ms == file.modified_ms;
+            let has_same_time = position.offset > 0 && stat.modified_ms == file.modified_ms;
+            let can_be_known = has_same_time || position.offset >= COMPARED && position.offset == stat.len;
             return can_be_known && position.is_whole_in(archive);
         }
         // A file that was copied with its time of change has been written before its creation.
