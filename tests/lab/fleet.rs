@@ -100,6 +100,7 @@ fn hdfs_has_each_line_once_after_rotations_and_thirty_kills() {
     all.iter_mut().for_each(Collector::start);
     wait_for("the first look", || all[2].path(".flume/taildir_position.json").exists());
 
+    fs::File::create(&renamed).unwrap();
     let is_over = AtomicBool::new(false);
     // The lines that are written between the copy and the truncation are lost to any reader, so none is written then.
     let is_rotating = std::sync::Mutex::new(());
@@ -108,7 +109,8 @@ fn hdfs_has_each_line_once_after_rotations_and_thirty_kills() {
             let mut lines = 0;
             while !is_over.load(Relaxed) {
                 // As a busy program does, it goes on for a while in a log that has been renamed.
-                let mut file = fs::File::options().create(true).append(true).open(&renamed).unwrap();
+                // It leaves the new log's creation to logrotate, which would move a log that it finds there out of sight.
+                let Ok(mut file) = fs::File::options().append(true).open(&renamed) else { continue };
                 for _ in 0..10 {
                     let log_of_both = is_rotating.try_lock();
                     file.write_all(numbered_lines(lines..lines + 50).as_bytes()).unwrap();
