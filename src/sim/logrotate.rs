@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::cluster::Cluster;
-use super::logs::{Logs, gzip};
+use super::logs::{Logs, gzip, lines_of};
 use super::sending::{pair_of_texts, stored, until_all_is_sent};
 use super::story::night;
 use super::{World, simulate};
@@ -90,7 +90,7 @@ impl Machine {
         self.world.note(("write", numbers.first(), numbers.len()));
         for log in self.logs() {
             let file = &mut *logs.names[Path::new(log)].lock();
-            file.bytes.extend(numbers.iter().flat_map(|number| format!("{number:020}\n").into_bytes()));
+            file.bytes.extend(lines_of(numbers.iter().copied()));
             file.modified_ms = self.world.now_ms();
             self.written.extend(numbers);
         }

@@ -35,6 +35,11 @@ pub struct Log {
     born_ns: i64,
 }
 
+/// One line for each number.
+pub fn lines_of(numbers: impl IntoIterator<Item = usize>) -> Vec<u8> {
+    numbers.into_iter().flat_map(|number| format!("{number:020}\n").into_bytes()).collect()
+}
+
 pub fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(bytes).unwrap();

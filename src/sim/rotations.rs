@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::cluster::Cluster;
-use super::logs::gzip;
+use super::logs::{gzip, lines_of};
 use super::sending::{LOGS, Writer, pair_of_texts, stored, until_all_is_sent, write_lines};
 use super::story::night;
 use super::{World, simulate};
@@ -30,6 +30,12 @@ async fn killed_sender(world: &Arc<World>, pattern: &str, writer: &mut Writer) -
     (cluster, sender)
 }
 
+/// Waits until the sender has sent all, and lets the collector finish its files.
+async fn store_all(cluster: &Cluster) {
+    until_all_is_sent(cluster, 1).await;
+    cluster.drain_one(0).await;
+}
+
 /// Starts the sender while a copied log awaits its truncation. Then the rotation ends, and all lines are stored.
 async fn send_across_the_truncation(cluster: &Cluster, sender: &str, writer: &mut Writer) {
     let logs = &cluster.nodes[1].logs;
@@ -37,8 +43,7 @@ async fn send_across_the_truncation(cluster: &Cluster, sender: &str, writer: &mu
     sleep(Duration::from_secs(2)).await;
     writer.truncate(&mut logs.lock());
     writer.append(&mut logs.lock(), LOGS[0]);
-    until_all_is_sent(cluster, 1).await;
-    cluster.drain_one(0).await;
+    store_all(cluster).await;
 }
 
 #[test]
@@ -83,8 +88,7 @@ fn a_drain_waits_for_a_log_that_looks_like_a_copy_at_first() {
         write_lines(&cluster, 1, 0..3);
         cluster.start(1, &sender, i64::MAX).await;
         until_all_is_sent(&cluster, 1).await;
-        let first_line = format!("{:020}\n", 0).into_bytes();
-        cluster.nodes[1].logs.lock().create("/logs/a-errors.log".as_ref(), first_line, world.now_ms());
+        cluster.nodes[1].logs.lock().create("/logs/a-errors.log".as_ref(), lines_of([0]), world.now_ms());
         sleep(Duration::from_secs(2)).await;
 
         cluster.drain_one(1).await;
@@ -104,8 +108,7 @@ fn a_renamed_log_is_read_although_its_successor_begins_with_the_same_lines() {
         }
 
         cluster.start(1, &sender, i64::MAX).await;
-        until_all_is_sent(&cluster, 1).await;
-        cluster.drain_one(0).await;
+        store_all(&cluster).await;
         assert_eq!(stored(&cluster), Vec::from_iter([0, 0].into_iter().chain(1..=writer.last_line)));
     });
 }
@@ -165,8 +168,7 @@ fn a_copy_from_before_the_first_start_has_the_lines_that_the_truncation_takes() 
             sleep(Duration::from_secs(2)).await;
             writer.truncate(&mut logs.lock());
             cluster.start(0, &collector, i64::MAX).await;
-            until_all_is_sent(&cluster, 1).await;
-            cluster.drain_one(0).await;
+            store_all(&cluster).await;
             assert!(stored(&cluster) == Vec::from_iter(0..2000), "{is_busy}");
         });
     }
@@ -186,8 +188,7 @@ fn a_rotation_from_before_the_first_start_is_no_copy_of_a_log_with_its_heading()
         until_all_is_sent(&cluster, 1).await;
 
         logs.lock().names[Path::new(LOGS[0])].lock().bytes.clear();
-        until_all_is_sent(&cluster, 1).await;
-        cluster.drain_one(0).await;
+        store_all(&cluster).await;
         assert_eq!(stored(&cluster), [0]);
     });
 }
@@ -208,8 +209,7 @@ fn a_copy_that_the_first_start_has_seen_is_still_known_after_a_kill() {
 
         writer.truncate(&mut logs.lock());
         cluster.start(1, &sender, i64::MAX).await;
-        until_all_is_sent(&cluster, 1).await;
-        cluster.drain_one(0).await;
+        store_all(&cluster).await;
         assert_eq!(stored(&cluster), [0, 1, 2]);
     });
 }
@@ -226,12 +226,11 @@ fn a_log_that_looks_like_a_copy_at_the_first_start_is_read_after_its_rotation() 
         sleep(Duration::from_secs(2)).await;
         cluster.nodes[1].kill();
 
-        errors.lock().bytes.extend(format!("{:020}\n", 3).bytes());
+        errors.lock().bytes.extend(lines_of([3]));
         errors.lock().modified_ms = world.now_ms();
         logs.lock().rename("/logs/a-errors.log".as_ref(), "/logs/a-errors.log.1".as_ref());
         cluster.start(1, &sender, i64::MAX).await;
-        until_all_is_sent(&cluster, 1).await;
-        cluster.drain_one(0).await;
+        store_all(&cluster).await;
         assert_eq!(stored(&cluster), [0, 1, 2, 3]);
     });
 }
@@ -249,8 +248,7 @@ fn a_copy_is_not_read_although_a_slow_disk_delays_the_truncation() {
         assert!(status.sources[0].reading.as_ref().unwrap().unread_bytes > 0);
 
         writer.truncate(&mut logs.lock());
-        until_all_is_sent(&cluster, 1).await;
-        cluster.drain_one(0).await;
+        store_all(&cluster).await;
         assert_eq!(stored(&cluster), Vec::from_iter(1..=writer.last_line));
     });
 }
@@ -260,16 +258,14 @@ fn a_log_with_two_names_may_be_truncated() {
     simulate(1, night("23:00:00"), async |world| {
         let (cluster, sender) = collector_and_sender_text(&world, "a.*log").await;
         let logs = &cluster.nodes[1].logs;
-        let line = |number: usize| format!("{number:020}\n").into_bytes();
-        let log = logs.lock().create("/logs/a-20240305.log".as_ref(), [line(0), line(1)].concat(), world.now_ms());
+        let log = logs.lock().create("/logs/a-20240305.log".as_ref(), lines_of([0, 1]), world.now_ms());
         cluster.start(1, &sender, i64::MAX).await;
         until_all_is_sent(&cluster, 1).await;
         logs.lock().names.insert(LOGS[0].into(), log.clone());
         until_all_is_sent(&cluster, 1).await;
 
-        log.lock().bytes = line(2);
-        until_all_is_sent(&cluster, 1).await;
-        cluster.drain_one(0).await;
+        log.lock().bytes = lines_of([2]);
+        store_all(&cluster).await;
         assert_eq!(stored(&cluster), [0, 1, 2]);
     });
 }
@@ -291,8 +287,7 @@ fn all_archives_with_a_plain_number_are_read_once_one_of_them_is_known_as_the_lo
         logs.lock().create("/logs/a-errors.log.gz".as_ref(), gzip(b"999999\n"), world.now_ms());
 
         cluster.start(1, &sender, i64::MAX).await;
-        until_all_is_sent(&cluster, 1).await;
-        cluster.drain_one(0).await;
+        store_all(&cluster).await;
         assert_eq!(stored(&cluster), Vec::from_iter(1..=writer.last_line));
     });
 }
@@ -310,8 +305,7 @@ fn the_rotations_of_a_namesake_in_a_directory_below_are_not_read() {
         }
 
         cluster.start(1, &sender, i64::MAX).await;
-        until_all_is_sent(&cluster, 1).await;
-        cluster.drain_one(0).await;
+        store_all(&cluster).await;
         assert_eq!(stored(&cluster), Vec::from_iter(1..=writer.last_line));
     });
 }
@@ -329,8 +323,7 @@ fn an_archive_in_the_directory_of_one_group_and_below_that_of_another_is_read_on
         logs.lock().create("/logs/daily/a-20240305.log.gz".as_ref(), gzip(b"1\n"), world.now_ms());
 
         cluster.start(1, &sender, i64::MAX).await;
-        until_all_is_sent(&cluster, 1).await;
-        cluster.drain_one(0).await;
+        store_all(&cluster).await;
         assert_eq!(stored(&cluster), [0, 1]);
     });
 }
@@ -357,8 +350,7 @@ fn an_archive_that_is_renumbered_between_any_two_calls_is_read_once() {
                 }
             }));
             cluster.start(1, &sender, i64::MAX).await;
-            until_all_is_sent(&cluster, 1).await;
-            cluster.drain_one(0).await;
+            store_all(&cluster).await;
             assert!(stored(&cluster) == Vec::from_iter(1..=writer.last_line), "at call {renumbered_at_call}");
         });
     }
@@ -370,16 +362,16 @@ fn a_directory_is_not_listed_for_each_of_its_truncated_logs() {
     simulate(1, night("23:00:00"), async |world| {
         let (cluster, sender) = collector_and_sender_text(&world, ".*log").await;
         let logs = &cluster.nodes[1].logs;
-        let line = |number: usize| format!("{number:020}\n").into_bytes();
         let create = |name: String, bytes| logs.lock().create(name.as_ref(), bytes, world.now_ms());
-        let files = Vec::from_iter((0..FILES).map(|number| create(format!("/logs/app{number}.log"), line(number))));
+        let files =
+            Vec::from_iter((0..FILES).map(|number| create(format!("/logs/app{number}.log"), lines_of([number]))));
         cluster.start(1, &sender, i64::MAX).await;
         until_all_is_sent(&cluster, 1).await;
 
         logs.lock().listings = 0;
         for (number, file) in files.iter().enumerate() {
             let read = std::mem::take(&mut file.lock().bytes);
-            create(format!("/logs/app{number}.log.1"), [read, line(FILES + number)].concat());
+            create(format!("/logs/app{number}.log.1"), [read, lines_of([FILES + number])].concat());
         }
         until_all_is_sent(&cluster, 1).await;
         let listings = logs.lock().listings;

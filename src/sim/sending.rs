@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::cluster::{Cluster, numbers};
-use super::logs::Logs;
+use super::logs::{Logs, lines_of};
 use super::story::{night, text};
 use super::{Breakage, World, simulate};
 use crate::testing::seeds;
@@ -76,9 +76,7 @@ impl Writer {
         let count = 1 + self.world.below(self.world.pick(&[3, 80]));
         self.world.note(("write", log, self.last_line + 1, count));
         let headings = std::iter::repeat_n(0, if is_new { self.heading_lines } else { 0 });
-        for number in headings.chain(self.last_line + 1..=self.last_line + count) {
-            file.bytes.extend(format!("{number:020}\n").bytes());
-        }
+        file.bytes.extend(lines_of(headings.chain(self.last_line + 1..=self.last_line + count)));
         self.last_line += count;
         file.modified_ms = now_ms;
         if is_new {
@@ -255,7 +253,7 @@ pub fn write_lines(cluster: &Cluster, node: usize, lines: std::ops::Range<usize>
         .get(&PathBuf::from(LOGS[0]))
         .cloned()
         .unwrap_or_else(|| logs.create(LOGS[0].as_ref(), Vec::new(), now_ms));
-    log.lock().bytes.extend(lines.flat_map(|number| format!("{number:020}\n").into_bytes()));
+    log.lock().bytes.extend(lines_of(lines));
 }
 
 #[test]
