@@ -12,7 +12,7 @@ use super::identity::COMPARED;
 
 pub struct Archive {
     /// Its length is that of the log.
-    stat: Stat,
+    pub stat: Stat,
     head: Vec<u8>,
     decoder: Decoder,
     /// The bytes that the decoder has given last, as reads overlap.

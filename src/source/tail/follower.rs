@@ -315,7 +315,7 @@ impl Follower {
     }
 
     /// The followed files that have or had the lines of this log or of its numbered rotations, the oldest first.
-    pub fn in_series_of(&self, log: &Path) -> impl Iterator<Item = (Key, &Followed)> + Clone {
+    pub fn in_series_of(&self, log: &Path) -> impl Iterator<Item = (Key, &Followed)> {
         self.by_series.get(&series_of(log)).iter().map(|key| (*key, &self.followed[key]))
     }
 

@@ -20,6 +20,11 @@ pub fn originals_of(name: &str) -> impl Iterator<Item = String> {
         .filter(move |original| original != name)
 }
 
+/// The names of the files that an archive may have been made of, given its name before the compressing.
+pub fn with_originals(name: &str) -> impl Iterator<Item = String> {
+    originals_of(name).chain([name.to_owned()])
+}
+
 /// The names of the logs that a rotation would have given this name: by a number or a date at the end, or before the
 /// extension. `app-2.log` may well be another program's log, so it gives none.
 pub fn rotated_from(name: &str) -> impl Iterator<Item = String> {
@@ -43,7 +48,7 @@ pub fn is_of_a_rotation(name: &str) -> bool {
 }
 
 /// The name without the number that each rotation raises. `app.log.1` and `app.2.log` give `app.log`.
-pub fn without_number(name: &str) -> Option<String> {
+fn without_number(name: &str) -> Option<String> {
     let is_number = |text: &str| (1..=4).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_digit());
     let (start, extension) = name.rsplit_once('.').filter(|(start, _)| !start.is_empty())?;
     if is_number(extension) {

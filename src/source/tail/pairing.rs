@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::archive::Archive;
-use super::files::{OpenFile, Stat};
+use super::files::Stat;
 use super::follower::{Follower, Handle, Place, Role};
 use super::identity::{COMPARED, Fit, Position};
 use super::index::Key;
@@ -40,12 +40,12 @@ impl Follower {
         for Offer { path, stat } in self.offers(key, relatives) {
             let Ok(mut archive) = Archive::open(&self.files, path) else { continue };
             // A rotation may be renaming the archives, so their paths do not tell which are followed.
-            if !archive.stat().is_ok_and(|opened| opened.id == stat.id && !self.is_read(opened.id)) {
+            if archive.stat.id != stat.id || self.is_read(stat.id) {
                 continue;
             }
             // If its time fits only as it is rounded, it may be of the log before. A short log would fit that too.
             let may_be_earlier = stat.modified_ms < place.modified_ms && place.position.offset < COMPARED;
-            let has_same_len = archive.stat().is_ok_and(|unpacked| unpacked.len == place.position.offset);
+            let has_same_len = archive.stat.len == place.position.offset;
             let is_of_earlier = may_be_earlier && self.at_path(path).is_some() && !has_same_len;
             let is_of = |other: &&Place| {
                 stat.latest_modified_ms() >= other.modified_ms && other.position.is_whole_in(&mut archive)
@@ -114,18 +114,17 @@ impl Follower {
 
     /// The one among these followed files that the archive was made of. Those of which most is known are tried first.
     pub(super) fn source_of(&mut self, archive: &mut Archive, relatives: &BTreeSet<Key>) -> Option<Key> {
-        let len = archive.stat().ok()?.len;
         let mut keys = Vec::from_iter(relatives.iter().copied());
         keys.sort_by_key(|key| {
             let file = &self.followed[key];
-            let has_same_len = file.path().is_none() && file.len == len;
+            let has_same_len = file.path().is_none() && file.len == archive.stat.len;
             Reverse((has_same_len, !file.is_out_of_reach(), file.place.position.offset))
         });
         keys.into_iter().find(|key| self.is_archive_of(*key, archive))
     }
 
     fn is_archive_of(&mut self, key: Key, archive: &mut Archive) -> bool {
-        let Ok(stat) = archive.stat() else { return false };
+        let stat = archive.stat;
         let file = &self.followed[&key];
         let Place { id, position, role, modified_ms, .. } = file.place;
         if role == Role::Archive || file.archive.is_some() {
@@ -159,7 +158,7 @@ impl Follower {
     fn has_end_of(&mut self, key: Key, archive: &mut Archive) -> Option<bool> {
         let position = self.followed[&key].place.position;
         let Handle { file, .. } = self.open(key).ok()??;
-        let len = archive.stat().ok()?.len;
+        let len = archive.stat.len;
         let fit = Position::at_end_of(archive, len).ok()?.fit(&mut **file).ok()?;
         // In this order: a log that is still whole after the comparison was whole during it.
         position.is_whole_in(&mut **file).then_some(fit == Fit::Whole)

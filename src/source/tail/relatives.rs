@@ -44,6 +44,5 @@ fn paths_in_and_below(files: &dyn Files, directory: &Path) -> Vec<PathBuf> {
 fn logs_named_by(path: &Path, directory: &Path) -> BTreeSet<PathBuf> {
     let name = name_of(path);
     let plain = names::before_gzip(&name).unwrap_or(&name);
-    let log_names = names::originals_of(plain).chain([plain.to_owned()]);
-    log_names.map(|name| directory.join(name)).filter(|log| log != path).collect()
+    names::with_originals(plain).map(|name| directory.join(name)).filter(|log| log != path).collect()
 }

@@ -155,7 +155,7 @@ impl Follower {
         }
 
         let mut new_file = self.files.open(path).ok()?;
-        let has_all = known.fit(&mut *new_file).ok()? == Fit::Whole;
+        let has_all = known.is_whole_in(&mut *new_file);
         let copy = Successor::of(place.position, path, &mut *new_file, Role::Log)?;
         let is_longer_copy = has_all && copy.fit == Fit::Whole && copy.stat.len > old_len;
         (is_longer_copy && !self.may_have_been_rotated(&place, relatives)).then_some(copy)

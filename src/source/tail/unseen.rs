@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::archive::Archive;
-use super::files::{Entry, OpenFile, Stat};
+use super::files::{Entry, Stat};
 use super::follower::{Followed, Follower, Role};
 use super::identity::{COMPARED, Fit};
 use super::index::Key;
@@ -99,7 +99,7 @@ impl Follower {
         // A directory below one group's may be another group's own, and has then been listed first.
         let mut considered = HashSet::new();
         for candidate in candidates.into_iter().filter(|one| considered.insert(one.path.clone())) {
-            let names = names::originals_of(&candidate.plain_name).chain([candidate.plain_name.clone()]);
+            let names = names::with_originals(&candidate.plain_name);
             let named = names.filter_map(|name| by_name.get(&name)).flatten().copied();
             let is_related = |file: &Followed| {
                 let log = Path::new(&file.place.log);
@@ -190,11 +190,12 @@ impl Follower {
                 return self.survey_problems.push(Problem::new(ProblemKind::FileSetAside, text));
             }
         };
-        let Some(stat) = archive.stat().ok().filter(|opened| opened.id == stat.id) else {
+        let stat = archive.stat;
+        if stat.id != candidate.stat.id {
             // A rotation has given the name to another file.
             self.needs_survey = true;
             return;
-        };
+        }
         match self.source_of(&mut archive, relatives) {
             None => {
                 // The archive may be that of a suspect, whose lines have waited.
