@@ -247,6 +247,11 @@ pub async fn read(store: &Store, marking: &Marking, directory: &str) -> Result<O
     }
 }
 
+/// `None` also if the file there is no manifest.
+pub async fn read_parsed(store: &Store, marking: &Marking, directory: &str) -> Result<Option<Manifest>> {
+    Ok(read(store, marking, directory).await?.and_then(|json| Manifest::parse(&json)))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

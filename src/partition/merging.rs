@@ -6,7 +6,7 @@ use tokio::sync::Mutex;
 
 use super::actions::{DirectoryActions, Error};
 use super::counts::{DirectoryCounts, FileCounts, FileKey, PeriodCounts, Published, Replaced};
-use super::manifest::{self, Manifest};
+use super::manifest;
 use crate::base::env::Env;
 use crate::base::limits::FILES_IN_A_MERGE;
 use crate::base::path::{join_path, split_path};
@@ -86,7 +86,7 @@ impl Books<'_> {
     /// `None` if neither the counts nor a manifest know the directory, so that there is nothing to keep right.
     async fn known(&self) -> store::Result<Option<DirectoryCounts>> {
         let DirectoryActions { store, marking, directory, period, .. } = self.actions;
-        let stored = self.actions.read_manifest().await?.and_then(|json| Manifest::parse(&json));
+        let stored = manifest::read_parsed(store, marking, directory).await?;
         let mut counts = self.counts.lock().await;
         counts.turn_to(period.end, store, &marking.state_dir).await?;
         let is_known = stored.is_some() || counts.directories.contains_key(*directory);

@@ -22,7 +22,6 @@ use crate::commit::merge::{LeftAlone, Room, Site, why_unsafe};
 use crate::java::time::{self, Period};
 use crate::partition::actions::DirectoryActions;
 use crate::partition::counts::PeriodCounts;
-use crate::partition::manifest::Manifest;
 use crate::partition::merging::{Actor, Books, Merge, Outcome, candidates};
 use crate::partition::{self, CollectorState, Verdict, manifest};
 use crate::sink;
@@ -337,7 +336,7 @@ impl Directory<'_> {
             files.iter().filter(|(name, bytes)| is_strange(name, **bytes)).map(|(name, _)| name.clone()).collect();
         if let Some(marking) = sink.marking().filter(|_| !strangers.is_empty()) {
             // Another collector may have a prefix of its own.
-            let stored = manifest::read(store, marking, &self.name).await?.and_then(|json| Manifest::parse(&json));
+            let stored = manifest::read_parsed(store, marking, &self.name).await?;
             for file in stored.iter().flat_map(|stored| &stored.files).filter(|file| file.counted) {
                 strangers.remove(&file.name);
             }

@@ -79,7 +79,7 @@ impl RowCounts {
         let mut row = Self { silent_senders: counts.silent_senders.clone(), ..Self::default() };
         let mut unplaced_rejects = counts.rejects_of(None).missing();
         for directory in &directories {
-            let stored = manifest::read(store, marking, directory).await?.and_then(|json| Manifest::parse(&json));
+            let stored = manifest::read_parsed(store, marking, directory).await?;
             let known = counts.directories.get(directory);
             if known.is_none() && stored.is_none() {
                 continue;

@@ -130,7 +130,7 @@ impl Before {
             ensure!(is_of_member, "{url}/{name} is in use. Wait for its writer, or finish it with `millpond recover`");
         }
         counts.turn_to(period.end, store, &marking.state_dir).await?;
-        let stored = actions.read_manifest().await?.and_then(|json| Manifest::parse(&json));
+        let stored = manifest::read_parsed(store, marking, directory).await?;
         let present = manifest::content_of(store, directory).await?.without_markers(marking);
         let manifest = Manifest::of(directory, *period, counts, &present, stored.as_ref());
         let listed: BTreeMap<_, _> = manifest.files.iter().map(|file| (&file.name, file.counted)).collect();
