@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use tokio::runtime::Runtime;
 
 use super::directories::{self, Found};
 use super::files::{Root, published};
+use super::marked_path::MarkedPath;
 use super::output::say;
 use crate::base::env::RealMachine;
 use crate::base::path::join_path;
@@ -16,34 +16,22 @@ use crate::format::Serializer;
 use crate::java::time;
 use crate::partition::actions::{DirectoryActions, Reason, Totals};
 use crate::partition::counts::{FileKey, PeriodCounts, Published};
-use crate::partition::{self, CollectorState, Marking, Verdict, manifest};
+use crate::partition::{self, CollectorState, Verdict, manifest};
 use crate::sink;
-use crate::store::{RealStores, Store, Stores};
+use crate::store::RealStores;
 
 /// In the names of the files of counts that this command publishes.
 const WRITER: &str = "mark";
 
 /// One path with markers, and what its collectors have published.
-struct MarkedPath<'a> {
-    sink: &'a sink::Settings,
-    settings: &'a partition::Settings,
-    marking: &'a Marking,
-    store: Arc<Store>,
+struct Fleet<'a> {
+    path: MarkedPath<'a>,
     collectors: Vec<CollectorState>,
 }
 
-impl MarkedPath<'_> {
-    fn actions<'a>(&'a self, Found { directory, period }: &'a Found) -> DirectoryActions<'a> {
-        let Self { settings, marking, .. } = *self;
-        DirectoryActions {
-            settings,
-            marking,
-            store: self.store.clone(),
-            machine: &RealMachine,
-            catalog: &crate::table::metastore::HiveCatalog,
-            directory,
-            period: *period,
-        }
+impl Fleet<'_> {
+    fn actions<'a>(&'a self, found: &'a Found) -> DirectoryActions<'a> {
+        self.path.actions(&RealMachine, &found.directory, found.period)
     }
 
     fn members(&self) -> impl Iterator<Item = &CollectorState> {
@@ -70,9 +58,9 @@ pub fn mark(
 ) -> Result<()> {
     let mut paths = BTreeMap::new();
     for sink in sinks.into_iter().rev() {
-        let Some((settings, marking)) = sink.partition.as_ref().zip(sink.marking()) else { continue };
-        let collectors = runtime.block_on(published(stores, settings))?;
-        paths.insert(sink.path(), MarkedPath { sink, settings, marking, store: stores.get(&sink.store), collectors });
+        let Some(path) = MarkedPath::of(sink, stores) else { continue };
+        let collectors = runtime.block_on(published(stores, path.settings))?;
+        paths.insert(sink.path(), Fleet { path, collectors });
     }
     ensure!(
         !paths.is_empty(),
@@ -80,8 +68,8 @@ pub fn mark(
     );
 
     let mut plans = Vec::new();
-    for path in paths.values() {
-        plans.push(runtime.block_on(plan(path, root, options))?);
+    for fleet in paths.values() {
+        plans.push(runtime.block_on(plan(fleet, root, options))?);
     }
     let matching: usize = plans.iter().map(|plan| plan.matching).sum();
     ensure!(
@@ -89,8 +77,8 @@ pub fn mark(
         "no directory at or below {root} matches {}",
         Vec::from_iter(paths.keys().cloned()).join(" or ")
     );
-    for (path, plan) in paths.values().zip(&plans) {
-        carry_out(runtime, path, plan, options.again)?;
+    for (fleet, plan) in paths.values().zip(&plans) {
+        carry_out(runtime, fleet, plan, options.again)?;
     }
     let marked: usize = plans.iter().map(|plan| plan.to_mark.len()).sum();
     say(format!("{marked} of {matching} directories are marked now."))?;
@@ -124,13 +112,14 @@ struct Plan {
     to_mark: Vec<Found>,
 }
 
-async fn plan(path: &MarkedPath<'_>, root: &str, options: Options) -> Result<Plan> {
+async fn plan(fleet: &Fleet<'_>, root: &str, options: Options) -> Result<Plan> {
+    let path = &fleet.path;
     let mut plan = Plan::default();
     let mut counts = PeriodCounts::new(0);
-    for found in find(path, root).await? {
+    for found in find(fleet, root).await? {
         plan.matching += 1;
         let url = path.sink.store.url(&found.directory);
-        let is_marked = path.actions(&found).is_marked().await? == Some(true);
+        let is_marked = fleet.actions(&found).is_marked().await? == Some(true);
         counts.turn_to(found.period.end, &path.store, &path.marking.state_dir).await?;
         let too_many = counts.too_many_rejects(&found.directory, path.marking.max_rejects).filter(|_| !is_marked);
         let is_known = counts.is_own(&found.directory);
@@ -149,7 +138,7 @@ async fn plan(path: &MarkedPath<'_>, root: &str, options: Options) -> Result<Pla
                 continue;
             }
             plan.to_accept.push(found.clone());
-            if path.members().any(|one| one.directory(&found.directory).is_some()) {
+            if fleet.members().any(|one| one.directory(&found.directory).is_some()) {
                 continue;
             }
         }
@@ -158,11 +147,11 @@ async fn plan(path: &MarkedPath<'_>, root: &str, options: Options) -> Result<Pla
                 "nothing is marked, as {url}/{name} is in use. Wait for its writer, or finish it with `millpond recover`"
             );
         }
-        match partition::judge(found.period.end, chrono::Utc::now().timestamp_millis(), &path.collectors) {
-            Verdict::Waiting(why) if path.members().next().is_some() => {
+        match partition::judge(found.period.end, chrono::Utc::now().timestamp_millis(), &fleet.collectors) {
+            Verdict::Waiting(why) if fleet.members().next().is_some() => {
                 // The collectors themselves mark the periods since they began to, and those are then their own.
                 let is_watched =
-                    path.members().any(|one| one.by_directory.since.is_some_and(|since| since < found.period.end));
+                    fleet.members().any(|one| one.by_directory.since.is_some_and(|since| since < found.period.end));
                 plan.waiting += usize::from(!is_watched && !is_known);
                 say(format!("{url} is skipped: its period still waits for {why}"))?;
             }
@@ -175,23 +164,24 @@ async fn plan(path: &MarkedPath<'_>, root: &str, options: Options) -> Result<Pla
     Ok(plan)
 }
 
-fn carry_out(runtime: &'static Runtime, path: &MarkedPath, plan: &Plan, recounts: bool) -> Result<()> {
+fn carry_out(runtime: &'static Runtime, fleet: &Fleet, plan: &Plan, recounts: bool) -> Result<()> {
+    let path = &fleet.path;
     for found in &plan.to_accept {
-        runtime.block_on(publish(&path.actions(found), &Published::accepting_rejects_of(&found.directory)))?;
+        runtime.block_on(publish(&fleet.actions(found), &Published::accepting_rejects_of(&found.directory)))?;
         say(format!("{} no longer waits for its rejects", path.sink.store.url(&found.directory)))?;
     }
     for of_period in plan.to_adopt.chunk_by(|one, next| one.period == next.period) {
         let adopted = Published::adopting(of_period.iter().map(|found| found.directory.clone()).collect());
-        runtime.block_on(publish(&path.actions(&of_period[0]), &adopted))?;
+        runtime.block_on(publish(&fleet.actions(&of_period[0]), &adopted))?;
     }
-    if let Some(latest) = plan.to_mark.last().filter(|_| path.members().next().is_none()) {
+    if let Some(latest) = plan.to_mark.last().filter(|_| fleet.members().next().is_none()) {
         runtime.block_on(partition::note_marked(&path.store, &path.marking.state_dir, latest.period.end))?;
     }
     let mut counts = PeriodCounts::new(0);
     for found in &plan.to_mark {
         let url = path.sink.store.url(&found.directory);
         let not_done = || format!("{url} is not done. Fix the cause, and mark it with --again");
-        let actions = path.actions(found);
+        let actions = fleet.actions(found);
         if recounts {
             count_by_reading(runtime, path.sink, &actions, &mut counts).with_context(not_done)?;
         }
@@ -239,10 +229,10 @@ fn count_by_reading(
 
 /// The directories of the path at or below `root`, oldest first. With them come those that are expected beside them, and
 /// those that a collector holds, which do not exist if all their events are rejected.
-async fn find(path: &MarkedPath<'_>, root: &str) -> Result<Vec<Found>> {
-    let MarkedPath { sink, marking, .. } = path;
+async fn find(fleet: &Fleet<'_>, root: &str) -> Result<Vec<Found>> {
+    let MarkedPath { sink, marking, store, .. } = &fleet.path;
     let Some(start) = directories::start(sink, root) else { return Ok(Vec::new()) };
-    let mut found = directories::find(&path.store, sink, marking.calendar, start).await?;
+    let mut found = directories::find(store, sink, marking.calendar, start).await?;
     let periods: BTreeMap<_, _> = found.iter().map(|one| (one.period.end, one.period)).collect();
     for (period, headers) in
         periods.into_values().flat_map(|period| marking.expected.iter().map(move |headers| (period, headers)))
@@ -254,7 +244,7 @@ async fn find(path: &MarkedPath<'_>, root: &str) -> Result<Vec<Found>> {
                 .map(|directory| Found { directory, period }),
         );
     }
-    let held = path.members().flat_map(CollectorState::directories).filter(|(_, one)| one.hold.is_some());
+    let held = fleet.members().flat_map(CollectorState::directories).filter(|(_, one)| one.hold.is_some());
     let held_below_root = held.filter(|(directory, _)| std::path::Path::new(directory).starts_with(start));
     found.extend(held_below_root.map(|(name, one)| Found { directory: name.clone(), period: one.period.into() }));
     found.sort_by(|one, other| (one.period.end, &one.directory).cmp(&(other.period.end, &other.directory)));

@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::directories;
 use super::files::{published, visible_directories};
+use super::marked_path::MarkedPath;
 use super::output::say;
 use crate::base::env::Env;
 use crate::base::limits::MERGES_AT_ONCE;
@@ -20,13 +21,11 @@ use crate::base::path::{join_path, split_path};
 use crate::commit::merge::names::Name;
 use crate::commit::merge::{LeftAlone, Room, Site, why_unsafe};
 use crate::java::time::{self, Period};
-use crate::partition::actions::DirectoryActions;
 use crate::partition::counts::PeriodCounts;
 use crate::partition::merging::{Actor, Books, Merge, Outcome, candidates};
 use crate::partition::{self, CollectorState, Verdict, manifest};
 use crate::sink;
 use crate::store::{RealStores, Store, Stores};
-use crate::table::metastore::HiveCatalog;
 
 pub const WHAT_QUERIES_SEE: &str = "A query that runs while a directory changes can fail, or \
     count its events twice, or miss events. Run this while no query reads these directories, or repeat the queries that did.";
@@ -35,6 +34,8 @@ pub const WHAT_QUERIES_SEE: &str = "A query that runs while a directory changes 
 struct Path<'a> {
     sink: &'a sink::Settings,
     store: Arc<Store>,
+    /// `None` if its directories are not announced.
+    marked: Option<MarkedPath<'a>>,
     collectors: Vec<CollectorState>,
     /// One for each sink that has this path.
     namings: Vec<OwnNames<'a>>,
@@ -114,13 +115,14 @@ pub async fn merge(
         }
         let mut namings = paths.remove(&sink.path()).map(|known: Path| known.namings).unwrap_or_default();
         namings.push(OwnNames::of(sink)?);
-        paths.insert(sink.path(), Path { sink, store: stores.get(&sink.store), collectors, namings });
+        let marked = MarkedPath::of(sink, stores);
+        paths.insert(sink.path(), Path { sink, store: stores.get(&sink.store), marked, collectors, namings });
     }
     let mut found = BTreeMap::new();
     for path in paths.values() {
         for directory in path.directories(root).await? {
             // Of two paths that match a directory, one with markers keeps its manifest right.
-            if path.sink.marking().is_some() || !found.contains_key(&directory.name) {
+            if path.marked.is_some() || !found.contains_key(&directory.name) {
                 found.insert(directory.name.clone(), directory);
             }
         }
@@ -370,20 +372,8 @@ impl Directory<'_> {
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<Outcome> {
         let Path { sink, store, .. } = self.path;
-        let actions =
-            sink.partition.as_ref().zip(sink.marking()).zip(self.period).map(|((settings, marking), period)| {
-                let machine = &*env.machine;
-                let directory = &self.name;
-                DirectoryActions {
-                    settings,
-                    marking,
-                    store: store.clone(),
-                    machine,
-                    catalog: &HiveCatalog,
-                    directory,
-                    period,
-                }
-            });
+        let marked_period = self.path.marked.as_ref().zip(self.period);
+        let actions = marked_period.map(|(marked, period)| marked.actions(&*env.machine, &self.name, period));
         // The plan may be hours old.
         let mut survey = self.survey().await?;
         for site in &survey.interrupted {

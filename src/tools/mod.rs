@@ -7,6 +7,7 @@ pub mod expired;
 pub mod files;
 pub mod import;
 pub mod mark;
+pub mod marked_path;
 pub mod merge;
 pub mod output;
 pub mod recover;

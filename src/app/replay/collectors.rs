@@ -9,23 +9,24 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::scope::{ReplayedPath, Scope};
+use super::scope::Scope;
 use crate::base::limits::REPLAY_HEARTBEAT;
 use crate::base::path::join_path;
 use crate::partition::replays::Replayed;
 use crate::partition::{self, CollectorState, Verdict};
 use crate::store::{Kind, Store};
+use crate::tools::marked_path::MarkedPath;
 use crate::tools::output::say;
 
 /// The collectors that are not retired.
-pub async fn members(path: &ReplayedPath<'_>, now_ms: i64) -> Result<Vec<CollectorState>> {
+pub async fn members(path: &MarkedPath<'_>, now_ms: i64) -> Result<Vec<CollectorState>> {
     match partition::read_all(&path.store, path.settings, &path.marking.state_dir, now_ms).await {
         Err(error) if error.kind == Kind::Missing => Ok(Vec::new()),
         all => Ok(all?.into_iter().filter(|one| !one.retired).collect()),
     }
 }
 
-pub async fn ensure_they_allow(path: &ReplayedPath<'_>, times: &Range<i64>) -> Result<()> {
+pub async fn ensure_they_allow(path: &MarkedPath<'_>, times: &Range<i64>) -> Result<()> {
     let now_ms = chrono::Utc::now().timestamp_millis();
     let members = members(path, now_ms).await?;
     for one in &members {
@@ -54,7 +55,7 @@ pub async fn ensure_they_allow(path: &ReplayedPath<'_>, times: &Range<i64>) -> R
 }
 
 /// Returns once each record of these times that the group had committed at the call is in a finished file, or rejected.
-pub async fn wait_until_settled(path: &ReplayedPath<'_>, times: &Range<i64>, deadline: Instant) -> Result<()> {
+pub async fn wait_until_settled(path: &MarkedPath<'_>, times: &Range<i64>, deadline: Instant) -> Result<()> {
     let notice = Replayed::running_name(times);
     let calendar = path.marking.calendar;
     let recognizer = path.settings.directory.recognizer(calendar);
@@ -90,7 +91,7 @@ pub async fn wait_until_settled(path: &ReplayedPath<'_>, times: &Range<i64>, dea
 }
 
 /// Waits a few rounds at most, until the collectors have seen that the replay has ended. A retry works from then on.
-pub async fn wait_until_released(path: &ReplayedPath<'_>, times: &Range<i64>) -> Result<()> {
+pub async fn wait_until_released(path: &MarkedPath<'_>, times: &Range<i64>) -> Result<()> {
     let notice = Replayed::running_name(times);
     for _ in 0..10 {
         let members = members(path, chrono::Utc::now().timestamp_millis()).await?;
@@ -103,7 +104,7 @@ pub async fn wait_until_released(path: &ReplayedPath<'_>, times: &Range<i64>) ->
 }
 
 /// The collectors tell their progress by the store's clock, which only a new file shows.
-async fn store_clock(path: &ReplayedPath<'_>, times: &Range<i64>) -> Result<i64> {
+async fn store_clock(path: &MarkedPath<'_>, times: &Range<i64>) -> Result<i64> {
     let file = join_path(&path.marking.state_dir, &format!("{}.clock", Replayed::running_name(times)));
     path.store.publish(&file, "\n".into()).await?;
     let stat = path.store.stat(&file).await?;
@@ -130,7 +131,7 @@ struct NoticeFile {
 
 impl Notice {
     pub async fn give(&mut self, scope: &Scope<'_>) -> Result<()> {
-        for ReplayedPath { store, marking, .. } in &scope.paths {
+        for MarkedPath { store, marking, .. } in &scope.paths {
             let path = join_path(&marking.state_dir, &Replayed::running_name(&scope.times));
             let must_stay = store.stat(&path).await?.is_some();
             self.files.push(NoticeFile { store: store.clone(), path: path.clone(), must_stay });

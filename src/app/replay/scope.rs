@@ -1,7 +1,6 @@
 //! Which paths, sources and times a replay covers, or why it is refused. No I/O.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime};
@@ -11,9 +10,9 @@ use crate::app::pipeline::feeds_of;
 use crate::intake::batcher::interceptor::{Interceptor, Value};
 use crate::java::time::{self, Calendar};
 use crate::partition::counts::Feed;
-use crate::partition::{self, Marking};
 use crate::sink;
-use crate::store::{Store, Stores};
+use crate::store::Stores;
+use crate::tools::marked_path::MarkedPath;
 
 pub struct Options<'a> {
     pub from: &'a str,
@@ -26,17 +25,10 @@ pub struct Options<'a> {
 
 pub struct Scope<'a> {
     pub agent: &'a Agent,
-    pub paths: Vec<ReplayedPath<'a>>,
+    pub paths: Vec<MarkedPath<'a>>,
     /// The sources that feed the paths. All read Kafka.
     pub sources: Vec<&'a Source>,
     pub times: Range<i64>,
-}
-
-pub struct ReplayedPath<'a> {
-    pub sink: &'a sink::Settings,
-    pub settings: &'a partition::Settings,
-    pub marking: &'a Marking,
-    pub store: Arc<Store>,
 }
 
 impl<'a> Scope<'a> {
@@ -47,11 +39,10 @@ impl<'a> Scope<'a> {
             Some(name) => sink.name == name,
             None => feeders(&sink.channel).any(|source| source.settings.kafka().is_some()),
         };
-        let mut paths = Vec::<ReplayedPath>::new();
+        let mut paths = Vec::<MarkedPath>::new();
         for sink in agent.sinks.iter().filter(is_chosen).filter_map(Sink::files) {
-            let Some((settings, marking)) = sink.partition.as_ref().zip(sink.marking()) else { continue };
             if paths.iter().all(|known| known.sink.path() != sink.path()) {
-                paths.push(ReplayedPath { sink, settings, marking, store: stores.get(&sink.store) });
+                paths.extend(MarkedPath::of(sink, stores));
             }
         }
         let first = paths
@@ -63,7 +54,7 @@ impl<'a> Scope<'a> {
         ensure!(times.end <= now_ms, "--to is in the future, and only past periods can be replayed");
         let mut scope = Self { agent, paths, sources: Vec::new(), times };
         for path in &scope.paths {
-            path.check(&scope.times, now_ms)?;
+            check_path(path, &scope.times, now_ms)?;
         }
         for sink in agent.sinks.iter().filter(|sink| scope.path_of(sink).is_some()).collect::<Vec<_>>() {
             let path = sink.files().map(sink::Settings::path);
@@ -101,35 +92,28 @@ impl<'a> Scope<'a> {
         self.agent.sinks.iter().any(|sink| sink.channel == name && self.path_of(sink).is_some())
     }
 
-    pub fn path_of(&self, sink: &Sink) -> Option<&ReplayedPath<'a>> {
+    pub fn path_of(&self, sink: &Sink) -> Option<&MarkedPath<'a>> {
         self.paths.iter().find(|path| sink.files().is_some_and(|files| files.path() == path.sink.path()))
     }
 }
 
-impl ReplayedPath<'_> {
-    fn check(&self, times: &Range<i64>, now_ms: i64) -> Result<()> {
-        let path = self.sink.path();
-        for (option, ms) in [("--from", times.start), ("--to", times.end)] {
-            let period = self.marking.calendar.period(ms).with_context(|| format!("{option} is out of range"))?;
-            let [start, end] = [period.start, period.end].map(time::show);
-            ensure!(period.start == ms, "{option} lies inside a period of {path}. Write {start} or {end}");
-        }
-        ensure!(
-            !self.sink.local_time,
-            "{path} has hdfs.useLocalTimeStamp, so Kafka does not tell where its events belong"
-        );
-        ensure!(
-            !self.marking.diverts_late_events,
-            "{path} has partition.late = divert, so its late events would then be both there and in partition.latePath"
-        );
-        let first_end = self.marking.calendar.period(times.start).map_or(times.end, |period| period.end);
-        let has_expired = self.marking.keep.is_some_and(|keep| first_end <= now_ms - keep.as_millis() as i64);
-        ensure!(
-            !has_expired,
-            "the first period has expired, by partition.keep. Choose a later --from, or raise that key"
-        );
-        Ok(())
+fn check_path(marked: &MarkedPath, times: &Range<i64>, now_ms: i64) -> Result<()> {
+    let MarkedPath { sink, marking, .. } = marked;
+    let path = sink.path();
+    for (option, ms) in [("--from", times.start), ("--to", times.end)] {
+        let period = marking.calendar.period(ms).with_context(|| format!("{option} is out of range"))?;
+        let [start, end] = [period.start, period.end].map(time::show);
+        ensure!(period.start == ms, "{option} lies inside a period of {path}. Write {start} or {end}");
     }
+    ensure!(!sink.local_time, "{path} has hdfs.useLocalTimeStamp, so Kafka does not tell where its events belong");
+    ensure!(
+        !marking.diverts_late_events,
+        "{path} has partition.late = divert, so its late events would then be both there and in partition.latePath"
+    );
+    let first_end = marking.calendar.period(times.start).map_or(times.end, |period| period.end);
+    let has_expired = marking.keep.is_some_and(|keep| first_end <= now_ms - keep.as_millis() as i64);
+    ensure!(!has_expired, "the first period has expired, by partition.keep. Choose a later --from, or raise that key");
+    Ok(())
 }
 
 fn check_source(agent: &Agent, source: &Source, sink: &str) -> Result<()> {

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::scope::{ReplayedPath, Scope};
+use super::scope::Scope;
 use crate::app::config::{Agent, Output, Sink, Source};
 use crate::app::monitor::faults;
 use crate::app::pipeline::Pipeline;
@@ -32,6 +32,7 @@ use crate::partition::{self, Marking, Step};
 use crate::sink::{self, Pool, Rolls, Services};
 use crate::source::{self, Intake};
 use crate::store::Address;
+use crate::tools::marked_path::MarkedPath;
 
 /// The events that may wait in a journal. Reading pauses there, so the journals stay small.
 const BACKLOG: u64 = 1_000_000;
@@ -97,7 +98,7 @@ impl Staging {
             fs::remove_dir_all(local.join("journals"))?;
         }
         let folder_name = format!("{name}.staging-{:08x}", env.machine.random() as u32);
-        for ReplayedPath { store, marking, .. } in &scope.paths {
+        for MarkedPath { store, marking, .. } in &scope.paths {
             for entry in store.list_or_empty(&marking.state_dir).await? {
                 let own = split_path(&entry.path).1;
                 if own.starts_with(&format!("{name}.staging-")) {
@@ -178,7 +179,7 @@ impl Staging {
     }
 
     /// The directories that get events or rejects, with their real names.
-    pub async fn directories_of(&self, path: &ReplayedPath<'_>) -> Result<BTreeSet<String>> {
+    pub async fn directories_of(&self, path: &MarkedPath<'_>) -> Result<BTreeSet<String>> {
         self.wait(async || self.channels.iter().all(|channel| channel.routed_below(channel.end()))).await?;
         let mut all = BTreeSet::new();
         let staged_path = staged_sink(path, path.sink, &self.folder_name, &(0..0), false).path();
@@ -216,17 +217,17 @@ impl Staging {
         Ok(())
     }
 
-    fn folder(&self, path: &ReplayedPath) -> String {
+    fn folder(&self, path: &MarkedPath) -> String {
         join_path(&path.marking.state_dir, &self.folder_name)
     }
 
-    pub fn real_name(&self, path: &ReplayedPath, staged: &str) -> String {
+    pub fn real_name(&self, path: &MarkedPath, staged: &str) -> String {
         let below = staged.strip_prefix(&join_path(&self.folder(path), "data/")).unwrap_or(staged);
         join_path(&path.sink.directory.fixed, below)
     }
 
     /// What has been written and rejected in each period of these times. The directories have their staged names.
-    pub async fn counts(&self, path: &ReplayedPath<'_>, times: &Range<i64>) -> Result<Vec<PeriodCounts>> {
+    pub async fn counts(&self, path: &MarkedPath<'_>, times: &Range<i64>) -> Result<Vec<PeriodCounts>> {
         let state_dir = join_path(&self.folder(path), "state");
         let mut all = Vec::new();
         for end in counts::periods(&path.store, &state_dir).await?.into_iter().filter(|end| times.contains(&(end - 1)))
@@ -331,7 +332,7 @@ fn staged_agent(scope: &Scope, journals: &Path, folder_name: &str, applies: bool
 }
 
 fn staged_sink(
-    path: &ReplayedPath,
+    path: &MarkedPath,
     sink: &sink::Settings,
     folder_name: &str,
     times: &Range<i64>,

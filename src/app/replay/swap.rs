@@ -8,7 +8,7 @@ use indicatif::HumanCount;
 use tokio_util::sync::CancellationToken;
 
 use super::collectors;
-use super::scope::{ReplayedPath, Scope};
+use super::scope::Scope;
 use super::staging::Staging;
 use crate::base::env::Env;
 use crate::base::limits::COUNTS_LIFE;
@@ -21,7 +21,7 @@ use crate::partition::counts::{self, Feed, FileCounts, FileKey, PeriodCounts, Pu
 use crate::partition::manifest::{self, Manifest};
 use crate::partition::{self, CollectorState};
 use crate::store::Stat;
-use crate::table::metastore::HiveCatalog;
+use crate::tools::marked_path::MarkedPath;
 use crate::tools::output::say;
 use crate::tools::{directories, mark};
 
@@ -52,7 +52,7 @@ struct After {
 
 pub struct Swap<'a> {
     env: &'a Env,
-    path: &'a ReplayedPath<'a>,
+    path: &'a MarkedPath<'a>,
     before: BTreeMap<String, Before>,
     after: BTreeMap<String, After>,
     /// The new rejects whose directory is not known, by the end of their period.
@@ -61,29 +61,16 @@ pub struct Swap<'a> {
     unknown: Vec<String>,
 }
 
-fn actions<'a>(env: &'a Env, path: &'a ReplayedPath, directory: &'a str, period: Period) -> DirectoryActions<'a> {
-    let ReplayedPath { settings, marking, .. } = *path;
-    DirectoryActions {
-        settings,
-        marking,
-        store: path.store.clone(),
-        machine: &*env.machine,
-        catalog: &HiveCatalog,
-        directory,
-        period,
-    }
-}
-
 impl Listed {
     /// Lists the directories that the replay writes, and those that the fleet has written in these times.
     pub async fn now(
         env: &Env,
-        path: &ReplayedPath<'_>,
+        path: &MarkedPath<'_>,
         times: &Range<i64>,
         mut names: BTreeSet<String>,
         applies: bool,
     ) -> Result<Self> {
-        let ReplayedPath { store, marking, settings, .. } = path;
+        let MarkedPath { store, marking, settings, .. } = path;
         let mut counts = PeriodCounts::new(0);
         for end in
             counts::periods(store, &marking.state_dir).await?.into_iter().filter(|end| times.contains(&(end - 1)))
@@ -103,7 +90,7 @@ impl Listed {
         by_period.sort_by_key(|(period, _)| period.end);
         let mut all = BTreeMap::new();
         for (period, name) in by_period {
-            let actions = actions(env, path, &name, period);
+            let actions = path.actions(&*env.machine, &name, period);
             let before = Before::now(&actions, path, &members, &mut counts, applies).await?;
             all.insert(name, before);
         }
@@ -114,7 +101,7 @@ impl Listed {
 impl Before {
     async fn now(
         actions: &DirectoryActions<'_>,
-        path: &ReplayedPath<'_>,
+        path: &MarkedPath<'_>,
         members: &[CollectorState],
         counts: &mut PeriodCounts,
         applies: bool,
@@ -156,7 +143,7 @@ fn below(directory: &str, folder: &str) -> String {
 impl<'a> Swap<'a> {
     pub async fn plan(
         env: &'a Env,
-        path: &'a ReplayedPath<'a>,
+        path: &'a MarkedPath<'a>,
         listed: Listed,
         staging: &Staging,
         times: &Range<i64>,
@@ -185,7 +172,7 @@ impl<'a> Swap<'a> {
     }
 
     async fn find_unknown(&self, times: &Range<i64>) -> Result<Vec<String>> {
-        let ReplayedPath { sink, marking, store, .. } = self.path;
+        let MarkedPath { sink, marking, store, .. } = self.path;
         let found = directories::find(store, sink, marking.calendar, &sink.directory.fixed).await?;
         let in_range = found.into_iter().filter(|one| times.contains(&one.period.start));
         Ok(in_range.map(|one| one.directory).filter(|name| !self.before.contains_key(name)).collect())
@@ -268,7 +255,7 @@ impl<'a> Swap<'a> {
     }
 
     pub async fn apply(&self, stop: &CancellationToken) -> Result<()> {
-        let ReplayedPath { store, marking, .. } = self.path;
+        let MarkedPath { store, marking, .. } = self.path;
         let mut ordered: Vec<_> = self.before.iter().collect();
         ordered.sort_by_key(|(_, before)| before.period.end);
         let Some((_, last)) = ordered.last() else { return Ok(()) };
@@ -284,7 +271,7 @@ impl<'a> Swap<'a> {
             for (name, before) in of_period {
                 ensure!(!stop.is_cancelled(), "it has been stopped");
                 let url = self.path.sink.store.url(name);
-                let actions = actions(self.env, self.path, name, before.period);
+                let actions = self.path.actions(&*self.env.machine, name, before.period);
                 let kept = self.replace_files(&actions, before).await.with_context(|| url.clone())?;
                 let outcome = self.announce(&actions, &mut counts).await.with_context(|| url.clone())?;
                 let kept = kept.map(|folder| format!(" Its old files are in {folder}.")).unwrap_or_default();
@@ -301,7 +288,7 @@ impl<'a> Swap<'a> {
         if count != RejectCount::default() {
             let id = format!("{WRITER}-{:016x}", self.env.machine.random());
             let published = Published::default().with_rejects(id, None, count);
-            actions(self.env, self.path, directory, before.period).publish(&published, WRITER).await?;
+            self.path.actions(&*self.env.machine, directory, before.period).publish(&published, WRITER).await?;
         }
         Ok(())
     }
