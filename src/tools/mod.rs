@@ -11,4 +11,5 @@ pub mod marked_path;
 pub mod merge;
 pub mod output;
 pub mod recover;
+pub mod signals;
 pub mod verify;
