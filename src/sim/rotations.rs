@@ -236,6 +236,32 @@ fn a_log_that_looks_like_a_copy_at_the_first_start_is_read_after_its_rotation() 
 }
 
 #[test]
+fn a_log_that_looks_like_a_copy_is_read_after_it_is_moved_below_and_not_created_again() {
+    for is_compressed in [false, true] {
+        simulate(1, night("23:00:00"), async |world| {
+            let (cluster, sender) = collector_and_sender_text(&world, "a.*log").await;
+            let logs = &cluster.nodes[1].logs;
+            write_lines(&cluster, 1, 0..3);
+            let written_ms = world.now_ms();
+            logs.lock().create("/logs/a-errors.log".as_ref(), lines_of([0]), written_ms);
+            sleep(Duration::from_secs(60)).await;
+            cluster.start(1, &sender, i64::MAX).await;
+            sleep(Duration::from_millis(3500)).await;
+
+            logs.lock().rename("/logs/a-errors.log".as_ref(), "/logs/old/a-errors.log.1".as_ref());
+            if is_compressed {
+                let archive =
+                    gzip(&logs.lock().names.remove(Path::new("/logs/old/a-errors.log.1")).unwrap().lock().bytes);
+                let archive = logs.lock().create("/logs/old/a-errors.log.1.gz".as_ref(), archive, world.now_ms());
+                archive.lock().modified_ms = written_ms;
+            }
+            store_all(&cluster).await;
+            assert_eq!(stored(&cluster), [0, 0, 1, 2], "{is_compressed}");
+        });
+    }
+}
+
+#[test]
 fn a_copy_is_not_read_although_a_slow_disk_delays_the_truncation() {
     simulate(1, night("23:00:00"), async |world| {
         let mut writer = Writer::new(world.clone(), 0, true);

@@ -43,7 +43,7 @@ impl Follower {
     /// The directories into which rotations may have moved logs.
     ///
     /// Any directory directly below a log's may be one. Those into which no log has been seen to move may be large, so
-    /// they count only once after the source has begun to read a log, which a rotation would cause.
+    /// they count only after a sign of a rotation: the source has read the start of a log, or a suspect has gone.
     fn rotation_directories(&mut self, listing: &Listing) -> BTreeSet<RotationDirectory> {
         let moved = self.followed.values().filter(|file| file.place.moved_to.is_some());
         let known = moved.filter_map(|file| {
@@ -51,7 +51,9 @@ impl Follower {
             Some(RotationDirectory { path: file.place.last_path().parent()?.to_owned(), home })
         });
         let mut directories = BTreeSet::from_iter(known.filter(|directory| directory.path != directory.home));
-        if std::mem::take(&mut self.has_begun_a_log) {
+        let listed: HashSet<_> = listing.new.values().map(|found| found.stat.id).collect();
+        let has_suspect_gone = self.suspects.keys().any(|id| !listed.contains(id));
+        if std::mem::take(&mut self.has_begun_a_log) || has_suspect_gone {
             let below = listing.others.iter().filter(|entry| entry.is_directory);
             directories.extend(below.filter_map(|entry| {
                 Some(RotationDirectory { path: entry.path.clone(), home: entry.path.parent()?.to_owned() })
@@ -63,20 +65,23 @@ impl Follower {
     /// Adds the plain logs of this kind to the listing, and begins to follow the compressed ones.
     pub(super) fn find_unseen_logs(&mut self, listing: &mut Listing) {
         let gone = self.followed.values().filter(|file| file.path().is_none());
-        let of_suspects = self.suspects.values().map(|suspect| suspect.first_modified_ms);
-        let times_of_logs_ms = gone.map(|file| file.modified_ms).chain(of_suspects).collect();
+        let times_of_suspects_ms: HashSet<_> = self.suspects.values().map(|one| one.first_modified_ms).collect();
+        let times_of_logs_ms = gone.map(|file| file.modified_ms).chain(times_of_suspects_ms.clone()).collect();
         let clues = Clues { times_of_logs_ms, own_archives: std::mem::take(&mut listing.own_archives) };
         let paths = listing.others.iter().map(|entry| &entry.path).chain(listing.new.keys());
         let mut candidates: Vec<_> = paths.filter_map(|path| self.candidate(path, path.parent()?, &clues)).collect();
         for RotationDirectory { path: directory, home } in self.rotation_directories(listing) {
             for Entry { path, .. } in self.files.list(&directory).unwrap_or_default() {
                 // The directory may be another program's, or have the files of another group.
-                let is_of = |log: &Path| {
-                    self.is_a_log(log) && !self.is_beside_a_namesake(&path, log) && !listing.new.contains_key(&path)
+                let is_of = |log: &Path, stat: &Stat| {
+                    let was_a_suspect =
+                        self.suspects.contains_key(&stat.id) || times_of_suspects_ms.contains(&stat.modified_ms);
+                    let is_known = was_a_suspect || self.is_a_log(log);
+                    is_known && !self.is_beside_a_namesake(&path, log) && !listing.new.contains_key(&path)
                 };
-                candidates.extend(self.candidate(&path, &home, &clues).filter(|one| is_of(&one.log)));
-                let found = self.rotated_away(&path, &home);
-                if let Some(found) = found.filter(|one| one.rotated_from.as_deref().is_some_and(is_of)) {
+                candidates.extend(self.candidate(&path, &home, &clues).filter(|one| is_of(&one.log, &one.stat)));
+                let is_rotation = |one: &Found| one.rotated_from.as_ref().is_some_and(|log| is_of(log, &one.stat));
+                if let Some(found) = self.rotated_away(&path, &home).filter(is_rotation) {
                     listing.add_new(found);
                 }
             }
