@@ -279,3 +279,8 @@ fn each_line_is_stored_once_and_nothing_is_reported_as_lost() {
         run(seed.seed());
     }
 }
+
+#[test]
+fn an_archive_is_not_taken_for_that_of_a_log_which_was_written_when_it_was_finished() {
+    run(1807);
+}

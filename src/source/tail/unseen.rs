@@ -172,7 +172,9 @@ impl Follower {
         // This spares unpacking the archive of a log that was seen to its end.
         let was_seen = |key: &&Key| {
             let file = &self.followed[*key];
-            file.path().is_none() && file.len > 0 && file.modified_ms == stat.modified_ms && !file.is_truncated
+            // The next log may get a line at the moment when the archive is finished, but not before that is created.
+            let has_its_time = file.modified_ms == stat.modified_ms && file.modified_ms <= stat.appeared_ms();
+            file.path().is_none() && file.len > 0 && has_its_time && !file.is_truncated
         };
         if let Some(key) = relatives.iter().find(was_seen) {
             self.note_archive(*key, candidate);
