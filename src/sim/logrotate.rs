@@ -284,3 +284,8 @@ fn each_line_is_stored_once_and_nothing_is_reported_as_lost() {
 fn an_archive_is_not_taken_for_that_of_a_log_which_was_written_when_it_was_finished() {
     run(1807);
 }
+
+#[test]
+fn the_archive_of_an_open_and_unread_log_is_not_taken_for_that_of_the_next_one() {
+    run(1126);
+}

@@ -185,6 +185,17 @@ impl Followed {
         self.place.role != Role::Log && stat.id.born_ns.is_some() && self.place.id.is_same_as(stat.id, false)
     }
 
+    /// The position behind all that is known of the file. If the file is open, that includes its unread lines.
+    pub fn known_end(&mut self) -> io::Result<Position> {
+        match &mut self.handle {
+            Some(Handle { file, .. }) if !self.is_truncated => {
+                let len = file.stat()?.len;
+                Position::at_end_of(&mut **file, len)
+            }
+            _ => Ok(self.place.position),
+        }
+    }
+
     /// An archive stays open until it is read, as it would have to be unpacked again.
     pub fn close_unless_permitted(&mut self) {
         self.handle.take_if(|handle| handle.permits.is_none() && self.place.role != Role::Archive);

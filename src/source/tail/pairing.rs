@@ -21,19 +21,17 @@ struct Offer<'a> {
     stat: Stat,
 }
 
+/// Another log of the same series that lacks its archive, and of which more is known.
+struct Rival {
+    end: Position,
+    modified_ms: i64,
+}
+
 impl Follower {
     /// The archive of a log that has been deleted or truncated.
-    pub(super) fn own_archive(&self, key: Key, relatives: &Relatives) -> Option<(PathBuf, Archive)> {
+    pub(super) fn own_archive(&mut self, key: Key, relatives: &Relatives) -> Option<(PathBuf, Archive)> {
+        let rivals = self.rivals_of(key);
         let place = &self.followed[&key].place;
-        // An earlier log may be written for a moment after this one is there, so its archive may be among the offers.
-        let without_archive = self
-            .in_series_of(place.log.as_ref())
-            .filter(|(_, file)| file.place.role == Role::Log && file.archive.is_none())
-            .filter(|(_, file)| file.path().is_none() || file.is_truncated)
-            .map(|(_, file)| &file.place);
-        let read_further: Vec<_> = without_archive
-            .filter(|other| other.position.checksums.is_some() && other.position.offset > place.position.offset)
-            .collect();
 
         // A copy lacks the lines that were written after it. It is taken only if no archive has all that was read.
         let mut shorter = None;
@@ -47,10 +45,9 @@ impl Follower {
             let may_be_earlier = stat.modified_ms < place.modified_ms && place.position.offset < COMPARED;
             let has_same_len = archive.stat.len == place.position.offset;
             let is_of_earlier = may_be_earlier && self.at_path(path).is_some() && !has_same_len;
-            let is_of = |other: &&Place| {
-                stat.latest_modified_ms() >= other.modified_ms && other.position.is_whole_in(&mut archive)
-            };
-            if is_of_earlier || read_further.iter().any(is_of) {
+            let is_of =
+                |rival: &Rival| stat.latest_modified_ms() >= rival.modified_ms && rival.end.is_whole_in(&mut archive);
+            if is_of_earlier || rivals.iter().any(is_of) {
                 continue;
             }
             match place.position.fit(&mut archive) {
@@ -60,6 +57,24 @@ impl Follower {
             }
         }
         shorter
+    }
+
+    /// An earlier log may be written for a moment after this one is there, so its archive may be among the offers.
+    fn rivals_of(&mut self, key: Key) -> Vec<Rival> {
+        let place = self.followed[&key].place.clone();
+        let without_archive = self
+            .in_series_of(place.log.as_ref())
+            .filter(|(_, file)| file.place.role == Role::Log && file.archive.is_none())
+            .filter(|(_, file)| file.path().is_none() || file.is_truncated);
+        let mut rivals = Vec::new();
+        for other in Vec::from_iter(without_archive.map(|(other, _)| other)) {
+            let file = self.file(other);
+            let end = file.known_end().unwrap_or(file.place.position);
+            if end.checksums.is_some() && end.offset > place.position.offset {
+                rivals.push(Rival { end, modified_ms: file.place.modified_ms });
+            }
+        }
+        rivals
     }
 
     /// The most likely comes first.

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::archive::Archive;
 use super::files::{FileId, OpenFile, Stat};
-use super::follower::{Follower, Handle, Place, Role, Whereabouts};
+use super::follower::{Follower, Place, Role, Whereabouts};
 use super::identity::{COMPARED, Fit, Position};
 use super::index::Key;
 use super::names::{self, name_of};
@@ -142,13 +142,7 @@ impl Follower {
         let file = self.file(key);
         let place = file.place.clone();
         let path = &listing.new.get(place.last_path())?.path;
-        // The copy must have all that is known of the log. If the log is open, that includes its unread lines.
-        let known = match &mut file.handle {
-            Some(Handle { file, .. }) => {
-                file.stat().and_then(|stat| Position::at_end_of(&mut **file, stat.len)).ok()?
-            }
-            None => place.position,
-        };
+        let known = file.known_end().ok()?;
         let old_len = file.len.max(known.offset);
         if place.role != Role::Log || known.offset < COMPARED || known.checksums.is_none() {
             return None;
