@@ -289,3 +289,8 @@ fn an_archive_is_not_taken_for_that_of_a_log_which_was_written_when_it_was_finis
 fn the_archive_of_an_open_and_unread_log_is_not_taken_for_that_of_the_next_one() {
     run(1126);
 }
+
+#[test]
+fn a_copy_is_read_if_a_full_channel_has_taken_only_the_heading_of_its_log() {
+    run(4489);
+}

@@ -262,6 +262,23 @@ fn a_log_that_looks_like_a_copy_is_read_after_it_is_moved_below_and_not_created_
 }
 
 #[test]
+fn a_copy_below_is_read_although_the_log_has_its_heading_again_and_grows() {
+    simulate(1, night("23:00:00"), async |world| {
+        let (cluster, sender) = collector_and_sender_text(&world, "a.log").await;
+        let logs = &cluster.nodes[1].logs;
+        write_lines(&cluster, 1, 0..1);
+        cluster.start(1, &sender, i64::MAX).await;
+        until_all_is_sent(&cluster, 1).await;
+
+        // Between two looks, the log gets two lines, is copied and truncated, and gets its heading and another line.
+        logs.lock().create("/logs/old/a.log.1".as_ref(), lines_of([0, 1, 2]), world.now_ms());
+        write_lines(&cluster, 1, 3..4);
+        store_all(&cluster).await;
+        assert_eq!(stored(&cluster), [0, 0, 1, 2, 3]);
+    });
+}
+
+#[test]
 fn a_copy_is_not_read_although_a_slow_disk_delays_the_truncation() {
     simulate(1, night("23:00:00"), async |world| {
         let mut writer = Writer::new(world.clone(), 0, true);

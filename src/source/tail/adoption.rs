@@ -170,8 +170,12 @@ impl Follower {
         let relatives = present.filter(|(_, file)| may_be_original(file)).map(|(key, _)| key).collect();
         match self.kinship(found, relatives) {
             Kinship::Unclear | Kinship::Unreadable => None,
-            // While nothing of the log has been read, its truncation would not show.
-            Kinship::Repeats(key) => (self.followed[&key].place.position.offset > 0).then_some(Role::Bystander),
+            Kinship::Repeats(key) => {
+                // While at most a heading of the log has been read, its truncation may not show. The copy then stays
+                // undecided, as it may become the only file with the other lines.
+                let is_read_past_heading = self.followed[&key].place.position.offset >= COMPARED.min(stat.len);
+                is_read_past_heading.then_some(Role::Bystander)
+            }
             Kinship::Unrelated => {
                 let current = self.at_path(log).map(|(_, file)| &file.place);
                 let begun_earlier =

@@ -34,7 +34,7 @@ pub struct Place {
     /// The file's own time of change, as it was when it was first seen, or last read under the log's name. Its archive is
     /// not older. A copy's time would not do, as `logrotate` gives the archive of a copy the time of the log.
     pub modified_ms: i64,
-    /// When the file's first line was read.
+    /// When the last lines that may belong to the file's heading were read. A later truncation cannot go unnoticed.
     pub begun_ms: i64,
     pub role: Role,
 }
@@ -138,7 +138,7 @@ pub struct Follower {
     pub first_survey_ms: Option<i64>,
     pub suspects: HashMap<FileId, Suspect>,
     pub needs_survey: bool,
-    /// Whether the source has started, or has read a file from its start, since the last survey.
+    /// Whether the source has started, or has read near the start of a file, since the last survey.
     pub has_begun_a_log: bool,
     /// What the last survey could not look at, or had no room for.
     pub survey_problems: Vec<Problem>,

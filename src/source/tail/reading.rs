@@ -6,7 +6,7 @@ use std::io;
 use tokio::time::Instant;
 
 use super::follower::{Follower, Goal, Place, Role, Whereabouts};
-use super::identity::Window;
+use super::identity::{COMPARED, Window};
 use super::index::Key;
 use super::names::{self, name_of};
 use super::settings::EventMaker;
@@ -193,7 +193,9 @@ impl Follower {
         file.look(&stat);
         file.len = stat.len;
         let position = file.place.position;
-        self.has_begun_a_log |= position.offset == 0 && stat.len > 0;
+        // What has been read so far may be only a heading, which the log has again after a truncation.
+        let may_begin = position.offset < COMPARED;
+        self.has_begun_a_log |= may_begin && stat.len > 0;
         let unread = usize::try_from(stat.len.saturating_sub(position.offset)).unwrap_or(usize::MAX);
         let open_file = &mut *file.handle.as_mut().expect("it has just been opened").file;
 
@@ -238,7 +240,7 @@ impl Follower {
         if file.is_at_its_name() {
             place.modified_ms = stat.modified_ms;
         }
-        if position.offset == 0 {
+        if may_begin {
             place.begun_ms = self.env.now_ms();
         }
         let advance =
