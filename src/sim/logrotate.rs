@@ -7,11 +7,12 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use super::cluster::Cluster;
+use super::cluster::{Cluster, Node};
 use super::logs::{Logs, gzip, lines_of};
-use super::sending::{pair_of_texts, stored, until_all_is_sent};
+use super::sending::{pair_of_texts, problems, stored, until_all_is_sent};
 use super::story::night;
 use super::{World, simulate};
+use crate::base::limits::LATELY;
 use crate::testing::seeds;
 
 const LOG: &str = "/logs/a.log";
@@ -46,9 +47,18 @@ enum Naming {
     Dates,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Pace {
+    Even,
+    /// Lines and kills also come after `logrotate` has looked at its logs. Some pauses are so long that the sender forgets
+    /// the files that have gone.
+    Uneven,
+}
+
 /// The logs' writer, and `logrotate` with its options.
 struct Machine {
     world: Arc<World>,
+    pace: Pace,
     copies_and_truncates: bool,
     compression: Compression,
     archive_time: ArchiveTime,
@@ -66,9 +76,10 @@ struct Machine {
 }
 
 impl Machine {
-    fn new(world: &Arc<World>) -> Self {
+    fn new(world: &Arc<World>, pace: Pace) -> Self {
         Self {
             world: world.clone(),
+            pace,
             copies_and_truncates: world.one_in(2),
             compression: world.pick(&[Compression::None, Compression::AtOnce, Compression::Delayed]),
             archive_time: world.pick(&[ArchiveTime::OfItsLog, ArchiveTime::Rounded, ArchiveTime::Own]),
@@ -110,7 +121,8 @@ impl Machine {
     }
 
     /// A log with only its heading is not truncated. It would have the same bytes again, which no reader can notice.
-    async fn rotate(&mut self, logs: &Mutex<Logs>) {
+    async fn rotate(&mut self, sender: &Node) {
+        let logs = &*sender.logs;
         let lines = logs.lock().names[Path::new(LOG)].lock().bytes.iter().filter(|byte| **byte == b'\n').count();
         if self.has_heading && self.copies_and_truncates && lines == 1 {
             return;
@@ -121,8 +133,18 @@ impl Machine {
         }
         self.world.note("rotate");
         self.rotations += 1;
-        for log in self.logs() {
-            self.rotate_one(logs, log).await;
+        let times_ms =
+            Vec::from_iter(self.logs().iter().map(|log| logs.lock().names[Path::new(log)].lock().modified_ms));
+        if self.pace == Pace::Uneven && self.world.one_in(2) {
+            self.pause().await;
+            self.write_lines(&mut logs.lock());
+            sleep(Duration::from_millis(1200)).await;
+            if self.world.one_in(2) {
+                sender.kill();
+            }
+        }
+        for (log, log_ms) in self.logs().iter().zip(times_ms) {
+            self.rotate_one(logs, log, log_ms).await;
         }
         self.write_heading(&mut logs.lock());
     }
@@ -152,7 +174,8 @@ impl Machine {
         sleep(Duration::from_millis(self.world.pick(&[5, 5, 5, 1200]))).await;
     }
 
-    async fn rotate_one(&self, logs: &Mutex<Logs>, log: &str) {
+    /// `log_ms` is the log's time of change when the rotation began.
+    async fn rotate_one(&self, logs: &Mutex<Logs>, log: &str, log_ms: i64) {
         if self.compression == Compression::Delayed {
             self.compress(logs, &self.rotated(log, self.rotations - 1), None).await;
         }
@@ -165,7 +188,6 @@ impl Machine {
         self.pause().await;
 
         let rotated = self.rotated(log, self.rotations);
-        let log_ms = logs.lock().names[Path::new(log)].lock().modified_ms;
         if self.copies_and_truncates {
             let file = logs.lock().names[Path::new(log)].clone();
             logs.lock().create(&rotated, file.lock().bytes.clone(), self.world.now_ms());
@@ -199,15 +221,9 @@ impl Machine {
     }
 }
 
-fn problems(cluster: &Cluster) -> Vec<String> {
-    let Some((_, sender)) = cluster.nodes[1].running() else { return Vec::new() };
-    let readings = sender.status().sources.into_iter().filter_map(|source| source.reading);
-    readings.flat_map(|reading| reading.problems).map(|problem| problem.text).collect()
-}
-
-fn run(seed: u64) {
+fn run(seed: u64, pace: Pace) {
     simulate(seed, night("23:00:00"), async |world| {
-        let mut machine = Machine::new(&world);
+        let mut machine = Machine::new(&world, pace);
         let pattern = world.pick(&[r".*\\.log", ".*"]);
         let cluster = Cluster::new(world.clone(), 2);
         // Without descriptors to spare, the sender closes each log after each batch.
@@ -240,6 +256,9 @@ fn run(seed: u64) {
 
         for _ in 0..STEPS {
             sleep(Duration::from_millis(world.pick(&[100, 1500, 8000]))).await;
+            if pace == Pace::Uneven && world.one_in(STEPS) {
+                sleep(LATELY + Duration::from_secs(70)).await;
+            }
             assert!(problems(&cluster).is_empty(), "{setting}: {:?}", problems(&cluster));
             // While the collector is down, the sender's channel fills, and lines wait in their logs.
             match (has_outages && world.one_in(6), cluster.nodes[0].running()) {
@@ -249,7 +268,7 @@ fn run(seed: u64) {
             }
             match (world.below(8), cluster.nodes[1].running()) {
                 (0..3, _) => machine.write_lines(&mut logs.lock()),
-                (3..6, _) => machine.rotate(logs).await,
+                (3..6, _) => machine.rotate(&cluster.nodes[1]).await,
                 (6, Some(_)) => cluster.nodes[1].kill(),
                 (_, Some(_)) => cluster.nodes[1].terminate().await,
                 (_, None) => cluster.start(1, &sender, i64::MAX).await,
@@ -276,21 +295,33 @@ fn run(seed: u64) {
 #[test]
 fn each_line_is_stored_once_and_nothing_is_reported_as_lost() {
     for seed in seeds(100) {
-        run(seed.seed());
+        run(seed.seed(), Pace::Even);
+    }
+}
+
+#[test]
+fn each_line_is_stored_once_at_an_uneven_pace() {
+    for seed in seeds(50) {
+        run(seed.seed(), Pace::Uneven);
     }
 }
 
 #[test]
 fn an_archive_is_not_taken_for_that_of_a_log_which_was_written_when_it_was_finished() {
-    run(1807);
+    run(1807, Pace::Even);
 }
 
 #[test]
 fn the_archive_of_an_open_and_unread_log_is_not_taken_for_that_of_the_next_one() {
-    run(1126);
+    run(1126, Pace::Even);
 }
 
 #[test]
 fn a_copy_is_read_if_a_full_channel_has_taken_only_the_heading_of_its_log() {
-    run(4489);
+    run(4489, Pace::Even);
+}
+
+#[test]
+fn a_short_log_that_has_its_archive_does_not_take_an_earlier_one_after_a_restart() {
+    run(344, Pace::Uneven);
 }

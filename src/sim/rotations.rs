@@ -1,5 +1,6 @@
 //! Rotations of a sender's logs at awkward moments, one to a test. `sending` has those that come at random.
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,9 +9,10 @@ use tokio::time::sleep;
 
 use super::cluster::Cluster;
 use super::logs::{gzip, lines_of};
-use super::sending::{LOGS, Writer, pair_of_texts, stored, until_all_is_sent, write_lines};
+use super::sending::{LOGS, Writer, pair_of_texts, problems, stored, until_all_is_sent, write_lines};
 use super::story::night;
 use super::{World, simulate};
+use crate::base::limits::LATELY;
 
 /// A running collector, and the configuration of a sender for the second node.
 async fn collector_and_sender_text(world: &Arc<World>, pattern: &str) -> (Cluster, String) {
@@ -421,5 +423,89 @@ fn a_directory_is_not_listed_for_each_of_its_truncated_logs() {
         assert!(listings < FILES / 2, "{listings}");
         cluster.drain_one(0).await;
         assert_eq!(stored(&cluster), Vec::from_iter(0..2 * FILES));
+    });
+}
+
+/// Puts an archive of these lines at `path`, with this time of change.
+fn create_archive(cluster: &Cluster, path: &str, lines: Range<usize>, modified_ms: i64) {
+    let archive = cluster.nodes[1].logs.lock().create(path.as_ref(), gzip(&lines_of(lines)), cluster.world.now_ms());
+    archive.lock().modified_ms = modified_ms;
+}
+
+fn replace_log(cluster: &Cluster, lines: Range<usize>) {
+    cluster.nodes[1].logs.lock().create(LOGS[0].as_ref(), lines_of(lines), cluster.world.now_ms());
+}
+
+fn truncate_log(cluster: &Cluster, kept_lines: usize) {
+    cluster.nodes[1].logs.lock().names[Path::new(LOGS[0])].lock().bytes.truncate(lines_of(0..kept_lines).len());
+    touch_log(cluster);
+}
+
+/// `logrotate` gives an archive the time that it saw before it ran `prerotate` and copied the log.
+#[test]
+fn an_archive_may_have_an_earlier_time_than_lines_that_were_read_of_it() {
+    for read_lines in [3, 100] {
+        simulate(1, night("23:00:00"), async |world| {
+            let (cluster, sender) = collector_and_sender_text(&world, "a.log").await;
+            cluster.start(1, &sender, i64::MAX).await;
+            sleep(Duration::from_secs(5)).await;
+            write_lines(&cluster, 1, 0..2);
+            touch_log(&cluster);
+            let seen_by_logrotate_ms = world.now_ms();
+            sleep(Duration::from_secs(5)).await;
+            write_lines(&cluster, 1, 2..read_lines);
+            touch_log(&cluster);
+            until_all_is_sent(&cluster, 1).await;
+            cluster.nodes[1].kill();
+
+            truncate_log(&cluster, 0);
+            create_archive(&cluster, "/logs/a.log.1.gz", 0..read_lines + 2, seen_by_logrotate_ms);
+            cluster.start(1, &sender, i64::MAX).await;
+            store_all(&cluster).await;
+            assert_eq!(stored(&cluster), Vec::from_iter(0..read_lines + 2));
+            assert_eq!(problems(&cluster), [""; 0]);
+        });
+    }
+}
+
+#[test]
+fn a_log_that_stays_empty_for_long_does_not_take_the_archive_of_the_log_before_it() {
+    simulate(1, night("23:00:00"), async |world| {
+        let (cluster, sender) = collector_and_sender_text(&world, "a.log").await;
+        write_lines(&cluster, 1, 0..100);
+        cluster.start(1, &sender, i64::MAX).await;
+        until_all_is_sent(&cluster, 1).await;
+        replace_log(&cluster, 0..0);
+        sleep(Duration::from_millis(5)).await;
+        create_archive(&cluster, "/logs/a.log.1.gz", 0..100, world.now_ms());
+        sleep(2 * LATELY).await;
+        cluster.nodes[1].kill();
+
+        cluster.nodes[1].logs.lock().rename("/logs/a.log.1.gz".as_ref(), "/logs/a.log.2.gz".as_ref());
+        create_archive(&cluster, "/logs/a.log.1.gz", 100..102, world.now_ms());
+        replace_log(&cluster, 0..0);
+        cluster.start(1, &sender, i64::MAX).await;
+        store_all(&cluster).await;
+        assert_eq!(stored(&cluster), Vec::from_iter(0..102));
+    });
+}
+
+#[test]
+fn each_archive_of_a_job_that_writes_the_same_log_again_is_read() {
+    simulate(1, night("23:00:00"), async |world| {
+        let (cluster, sender) = collector_and_sender_text(&world, "a.log").await;
+        write_lines(&cluster, 1, 0..100);
+        cluster.start(1, &sender, i64::MAX).await;
+        until_all_is_sent(&cluster, 1).await;
+        cluster.nodes[1].kill();
+
+        for path in ["/logs/a.log.2.gz", "/logs/a.log.1.gz"] {
+            sleep(Duration::from_secs(60)).await;
+            create_archive(&cluster, path, 0..100, world.now_ms());
+            replace_log(&cluster, 0..0);
+        }
+        cluster.start(1, &sender, i64::MAX).await;
+        store_all(&cluster).await;
+        assert_eq!(stored(&cluster), Vec::from_iter((0..100).flat_map(|number| [number, number])));
     });
 }

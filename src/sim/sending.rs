@@ -148,6 +148,13 @@ pub async fn until_all_is_sent(cluster: &Cluster, sender: usize) {
     }
 }
 
+/// What the sender on the second node reports of its files.
+pub fn problems(cluster: &Cluster) -> Vec<String> {
+    let Some((_, sender)) = cluster.nodes[1].running() else { return Vec::new() };
+    let readings = sender.status().sources.into_iter().filter_map(|source| source.reading);
+    readings.flat_map(|reading| reading.problems).map(|problem| problem.text).collect()
+}
+
 fn run(seed: u64, breakage: Option<Breakage>) {
     simulate(seed, night("23:00:00"), async |world| {
         *world.breakage.lock() = breakage;

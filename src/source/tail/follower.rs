@@ -31,8 +31,8 @@ pub struct Place {
     pub moved_to: Option<String>,
     pub id: FileId,
     pub position: Position,
-    /// The file's own time of change, as it was when it was first seen, or last read under the log's name. Its archive is
-    /// not older. A copy's time would not do, as `logrotate` gives the archive of a copy the time of the log.
+    /// The file's own time of change, as it was when it was first seen, or last read under the log's name. Its archive was
+    /// not created earlier. A copy's time would not do, as `logrotate` gives the archive of a copy the time of the log.
     pub modified_ms: i64,
     /// When the last lines that may belong to the file's heading were read. A later truncation cannot go unnoticed.
     pub begun_ms: i64,

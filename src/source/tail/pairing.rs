@@ -1,7 +1,8 @@
 //! Which gzip file was made of which followed log.
 //!
 //! What has been read of a log may be only a heading, which all its archives have. So times of change count too: `gzip`
-//! gives an archive that of its log, and Log4j a later one.
+//! gives an archive that of its log, and Log4j a later one. `logrotate` gives it the time that the log had when the rotation
+//! began, and a busy log has later lines.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -14,6 +15,7 @@ use super::identity::{COMPARED, Fit, Position};
 use super::index::Key;
 use super::names::{self, name_of};
 use super::relatives::Relatives;
+use super::survey::CLOCK_SLACK_MS;
 
 /// A gzip file that may have been made of a log, judged by its name and its time.
 struct Offer<'a> {
@@ -35,13 +37,14 @@ impl Follower {
 
         // A copy lacks the lines that were written after it. It is taken only if no archive has all that was read.
         let mut shorter = None;
+        let mut fit_of_shorter = Fit::Other;
         for Offer { path, stat } in self.offers(key, relatives) {
             let Ok(mut archive) = Archive::open(&self.files, path) else { continue };
             // A rotation may be renaming the archives, so their paths do not tell which are followed.
             if archive.stat.id != stat.id || self.is_read(stat.id) {
                 continue;
             }
-            // If its time fits only as it is rounded, it may be of the log before. A short log would fit that too.
+            // If its time is earlier than the log's, it may be of the log before. A short log would fit that too.
             let may_be_earlier = stat.modified_ms < place.modified_ms && place.position.offset < COMPARED;
             let has_same_len = archive.stat.len == place.position.offset;
             let is_of_earlier = may_be_earlier && self.at_path(path).is_some() && !has_same_len;
@@ -52,8 +55,12 @@ impl Follower {
             }
             match place.position.fit(&mut archive) {
                 Ok(Fit::Whole) => return Some((path.clone(), archive)),
-                Ok(Fit::Head | Fit::FirstLine) => _ = shorter.get_or_insert((path.clone(), archive)),
-                Ok(Fit::Other) | Err(_) => {}
+                Ok(Fit::FirstLine) if stat.latest_modified_ms() < place.modified_ms => {}
+                Ok(fit @ (Fit::Head | Fit::FirstLine)) if fit > fit_of_shorter => {
+                    fit_of_shorter = fit;
+                    shorter = Some((path.clone(), archive));
+                }
+                Ok(_) | Err(_) => {}
             }
         }
         shorter
@@ -97,12 +104,35 @@ impl Follower {
             .filter(|path| is_gzip(path) && is_free(path) && is_near(path) && !self.is_of_another_log(path, log));
         let mut offers: Vec<_> =
             paths.filter_map(|path| Some(Offer { path, stat: self.files.stat(path).ok()? })).collect();
-        offers.retain(|offer| {
-            offer.stat.latest_modified_ms() >= place.modified_ms && !of_others.contains(&offer.stat.id)
+        let has_earlier_time = |stat: &Stat| stat.latest_modified_ms() < place.modified_ms;
+        let is_made_later = |stat: &Stat| place.position.checksums.is_some() && stat.appeared_ms() >= place.modified_ms;
+        offers.retain(|Offer { stat, .. }| {
+            (!has_earlier_time(stat) || is_made_later(stat)) && !of_others.contains(&stat.id)
         });
-        // The earliest is the log's own, and the others are of later logs.
-        offers.sort_by_key(|offer| offer.stat.modified_ms);
+        // The nearest in time is the log's own, and the others are of later or of earlier logs.
+        offers.sort_by_key(
+            |Offer { stat, .. }| {
+                if has_earlier_time(stat) { (true, -stat.modified_ms) } else { (false, stat.modified_ms) }
+            },
+        );
         offers
+    }
+
+    /// Whether a later log would take this file's archive for its own if this file were forgotten. Any archive of its
+    /// time fits a log that is still empty, or that has only its heading. A later log that has its own archive counts too, as
+    /// the next start pairs it anew.
+    pub(super) fn must_keep_its_claim(&self, key: Key) -> bool {
+        let file = &self.followed[&key];
+        let Some(id) = file.archive else { return false };
+        let mut archives = self.with_inode(id.inode).map(|(_, archive)| archive);
+        let Some(archive) = archives.find(|archive| archive.place.id == id && archive.path().is_some()) else {
+            return false;
+        };
+        let mut later_logs = self.in_series_of(file.place.log.as_ref()).filter(|(other, _)| *other > key);
+        later_logs.any(|(_, later)| {
+            let is_of_its_time = later.place.modified_ms <= archive.modified_ms.saturating_add(CLOCK_SLACK_MS);
+            later.place.role == Role::Log && is_of_its_time && later.place.position.offset < COMPARED
+        })
     }
 
     /// Whether a file is named as a rotation of some other log. `app-2.1.log` is no copy of `app.log` if there is an
@@ -143,10 +173,11 @@ impl Follower {
         let file = &self.followed[&key];
         let Place { id, position, role, modified_ms, .. } = file.place;
         if role == Role::Archive || file.archive.is_some() {
-            // A second archive of the same log is a copy of the first. A short log is known only together with its time.
+            // The file has its archive, so this is the same one or a copy. Content alone cannot tell, as a job may write
+            // the same log again.
             let has_same_time = position.offset > 0 && stat.modified_ms == file.modified_ms;
-            let can_be_known = has_same_time || position.offset >= COMPARED && position.offset == stat.len;
-            return can_be_known && position.is_whole_in(archive);
+            let has_same_inode = position.offset == stat.len && file.archive.unwrap_or(id).is_same_as(stat.id, true);
+            return (has_same_time || has_same_inode) && position.is_whole_in(archive);
         }
         // A file that was copied with its time of change has been written before its creation.
         let exists_since_ms = id.born_ns.map_or(i64::MIN, |born_ns| modified_ms.min(born_ns / 1_000_000));

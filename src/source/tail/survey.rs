@@ -118,9 +118,10 @@ impl Follower {
         self.inherited.take_if(|_| self.followed_since_ms.iter().all(Option::is_some));
         // A listing can miss a file while that is renamed.
         let is_gone = |whereabouts: &Whereabouts| matches!(whereabouts, Whereabouts::Missing { since } if since.elapsed() > LATELY);
-        let gone = self.followed.iter().filter(|(_, file)| {
+        let gone = self.followed.iter().filter(|(key, file)| {
             file.handle.is_none()
                 && is_gone(&file.whereabouts)
+                && !self.must_keep_its_claim(**key)
                 && listing.filled.contains(&self.settings.groups[file.group].directory)
         });
         for key in Vec::from_iter(gone.map(|(key, _)| *key)) {

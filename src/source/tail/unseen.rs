@@ -174,7 +174,9 @@ impl Follower {
             let file = &self.followed[*key];
             // The next log may get a line at the moment when the archive is finished, but not before that is created.
             let has_its_time = file.modified_ms == stat.modified_ms && file.modified_ms <= stat.appeared_ms();
-            file.path().is_none() && file.len > 0 && has_its_time && !file.is_truncated
+            let is_read_to_its_end = file.was_seen_whole && file.len == file.place.position.offset;
+            let needs_no_archive = file.handle.is_some() || is_read_to_its_end;
+            file.path().is_none() && file.len > 0 && has_its_time && !file.is_truncated && needs_no_archive
         };
         if let Some(key) = relatives.iter().find(was_seen) {
             self.note_archive(*key, candidate);
