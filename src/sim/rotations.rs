@@ -509,3 +509,63 @@ fn each_archive_of_a_job_that_writes_the_same_log_again_is_read() {
         assert_eq!(stored(&cluster), Vec::from_iter((0..100).flat_map(|number| [number, number])));
     });
 }
+
+/// A sender without a collector and without descriptors to spare. It has taken so many lines of its log, and another log has
+/// then filled its channel.
+async fn sender_with_a_full_channel(world: &Arc<World>, taken_lines: usize) -> Cluster {
+    let cluster = Cluster::new(world.clone(), 2);
+    cluster.sizes.lock().connections = 0;
+    let [_, sender] = pair_of_texts("hdfs.path=hdfs://nn:8020/t/d");
+    let sender = sender.replace("/logs/a.log", "/logs/[ab].log");
+    let sender = sender + "a.channels.c.capacity=100\na.channels.c.transactionCapacity=100\n";
+    write_lines(&cluster, 1, 0..taken_lines);
+    cluster.start(1, &sender, i64::MAX).await;
+    sleep(Duration::from_secs(5)).await;
+    let other_log = cluster.nodes[1].logs.lock().create(LOGS[1].as_ref(), Vec::new(), world.now_ms());
+    for _ in 0..110 {
+        other_log.lock().bytes.extend(lines_of([1000]));
+        sleep(Duration::from_secs(2)).await;
+    }
+    cluster
+}
+
+#[test]
+fn a_truncation_that_keeps_all_that_was_taken_is_reported_unless_there_is_a_copy() {
+    for heading_lines in [0, 1] {
+        for has_copy in [false, true] {
+            simulate(1, night("23:00:00"), async |world| {
+                let cluster = sender_with_a_full_channel(&world, heading_lines).await;
+                write_lines(&cluster, 1, heading_lines..50);
+                touch_log(&cluster);
+                sleep(Duration::from_secs(5)).await;
+                if has_copy {
+                    cluster.nodes[1].logs.lock().create("/logs/a.log.1".as_ref(), lines_of(0..50), world.now_ms());
+                }
+                truncate_log(&cluster, heading_lines);
+                sleep(Duration::from_secs(70)).await;
+
+                let problems = problems(&cluster);
+                assert_eq!(problems.len(), usize::from(!has_copy), "{heading_lines}: {problems:?}");
+                assert!(problems.iter().all(|text| text.starts_with("/logs/a.log was truncated")), "{problems:?}");
+            });
+        }
+    }
+}
+
+#[test]
+fn an_archive_that_is_deleted_before_it_is_read_is_reported() {
+    simulate(1, night("23:00:00"), async |world| {
+        let cluster = sender_with_a_full_channel(&world, 1).await;
+        create_archive(&cluster, "/logs/a.log.2.gz", 0..50, world.now_ms());
+        sleep(Duration::from_millis(5)).await;
+        create_archive(&cluster, "/logs/a.log.1.gz", 50..100, world.now_ms());
+        replace_log(&cluster, 0..0);
+        sleep(Duration::from_secs(70)).await;
+        assert_eq!(problems(&cluster), [""; 0]);
+
+        cluster.nodes[1].logs.lock().names.remove(Path::new("/logs/a.log.1.gz"));
+        sleep(Duration::from_secs(70)).await;
+        let problems = problems(&cluster);
+        assert!(matches!(&problems[..], [text] if text.starts_with("/logs/a.log.1.gz was deleted")), "{problems:?}");
+    });
+}

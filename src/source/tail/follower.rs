@@ -13,6 +13,7 @@ use super::archive::Archive;
 use super::files::{FileId, Files, OpenFile, Stat, Watcher};
 use super::identity::Position;
 use super::index::{Index, Key};
+use super::losses::Shrinking;
 use super::names::series_of;
 use super::position_file::{Entry, PositionFile};
 use super::settings::Settings;
@@ -137,6 +138,8 @@ pub struct Follower {
     /// When the first survey of this run began.
     pub first_survey_ms: Option<i64>,
     pub suspects: HashMap<FileId, Suspect>,
+    /// The logs that have lost unread lines, while surveys look for those in a copy.
+    pub shrunk: BTreeMap<Key, Shrinking>,
     pub needs_survey: bool,
     /// Whether the source has started, or has read near the start of a file, since the last survey.
     pub has_begun_a_log: bool,
@@ -200,19 +203,6 @@ impl Followed {
     pub fn close_unless_permitted(&mut self) {
         self.handle.take_if(|handle| handle.permits.is_none() && self.place.role != Role::Archive);
     }
-
-    /// Returns whether the file has changed since the last look.
-    pub fn look(&mut self, stat: &Stat) -> bool {
-        // A gzip file is finished, and `len` is that of its content.
-        let has_changed =
-            self.place.role != Role::Archive && (self.len != stat.len || self.modified_ms != stat.modified_ms);
-        if has_changed {
-            self.len = stat.len;
-            self.modified_ms = stat.modified_ms;
-            self.changed = Instant::now();
-        }
-        has_changed
-    }
 }
 
 impl Follower {
@@ -240,6 +230,7 @@ impl Follower {
             inherited: None,
             first_survey_ms: None,
             suspects: HashMap::new(),
+            shrunk: BTreeMap::new(),
             needs_survey: true,
             has_begun_a_log: true,
             survey_problems: Vec::new(),
@@ -314,6 +305,25 @@ impl Follower {
         self.followed.get_mut(&key).expect("only the keys of followed files are used")
     }
 
+    /// Takes in a file's length and its time of change. Returns whether those have changed since the last look.
+    pub fn look(&mut self, key: Key, stat: &Stat) -> bool {
+        let file = self.followed.get_mut(&key).expect("only the keys of followed files are used");
+        // A gzip file is finished, and `len` is that of its content.
+        if file.place.role == Role::Archive || file.len == stat.len && file.modified_ms == stat.modified_ms {
+            return false;
+        }
+        let had_unread_lines =
+            file.place.role == Role::Log && file.len > file.searched_len.max(file.place.position.offset);
+        if had_unread_lines && stat.len < file.len {
+            self.shrunk.entry(key).or_insert(Shrinking { since: Instant::now(), modified_ms: file.modified_ms });
+            self.needs_survey = true;
+        }
+        file.len = stat.len;
+        file.modified_ms = stat.modified_ms;
+        file.changed = Instant::now();
+        true
+    }
+
     /// The file that the last survey found at this path, unless it has been forgotten under another of its paths since.
     pub fn at_path(&self, path: &Path) -> Option<(Key, &Followed)> {
         let key = *self.by_path.get(path)?;
@@ -364,6 +374,7 @@ impl Follower {
 
     pub fn forget(&mut self, key: Key) -> Option<Followed> {
         self.due.remove(&key);
+        self.shrunk.remove(&key);
         self.unsaved.insert(key);
         let file = self.followed.remove(&key)?;
         self.by_inode.remove(&file.place.id.inode, key);

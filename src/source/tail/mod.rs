@@ -10,6 +10,7 @@ pub mod files;
 mod follower;
 mod identity;
 mod index;
+mod losses;
 mod names;
 mod pairing;
 mod position_file;

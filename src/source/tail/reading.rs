@@ -183,14 +183,14 @@ impl Follower {
 
     fn read_file(&mut self, key: Key, room: Room, lines: &mut Lines) -> Result<(), Unreadable> {
         let time = Instant::now();
-        if self.open(key)?.is_none() {
+        let Some(handle) = self.open(key)? else {
             self.hand_on_progress(key);
             self.due.remove(&key);
             return Ok(());
-        }
+        };
+        let stat = handle.file.stat()?;
+        self.look(key, &stat);
         let file = self.followed.get_mut(&key).expect("it has just been opened");
-        let stat = file.handle.as_ref().expect("it has just been opened").file.stat()?;
-        file.look(&stat);
         file.len = stat.len;
         let position = file.place.position;
         // What has been read so far may be only a heading, which the log has again after a truncation.
@@ -317,22 +317,26 @@ impl Follower {
     /// Closes those that are idle.
     pub fn look_at_open_files(&mut self) {
         let now = Instant::now();
-        let mut changed = Vec::new();
+        let stats =
+            self.followed.iter().filter_map(|(key, file)| Some((*key, file.handle.as_ref()?.file.stat().ok()?)));
+        for (key, stat) in Vec::from_iter(stats) {
+            if self.look(key, &stat) {
+                self.mark_due(key);
+            }
+        }
+        let mut unfinished = Vec::new();
         for (key, file) in &mut self.followed {
-            let stat = file.handle.as_ref().and_then(|handle| handle.file.stat().ok());
-            let has_changed = stat.is_some_and(|stat| file.look(&stat));
             let is_idle = now - file.changed >= self.settings.idle_timeout;
             let has_unfinished_line =
                 file.len > file.place.position.offset && file.place.position.offset + LONGEST_LINE as u64 >= file.len;
             let can_be_read = file.obstacle.is_none() && file.place.role == Role::Log && !file.is_out_of_reach();
-            if has_changed || is_idle && has_unfinished_line && can_be_read && !names::is_of_an_archive(&file.place.log)
-            {
-                changed.push(*key);
+            if is_idle && has_unfinished_line && can_be_read && !names::is_of_an_archive(&file.place.log) {
+                unfinished.push(*key);
             } else if is_idle && file.handle.is_some() && !self.due.contains_key(key) {
                 file.handle = None;
             }
         }
-        changed.into_iter().for_each(|key| self.mark_due(key));
+        unfinished.into_iter().for_each(|key| self.mark_due(key));
     }
 
     /// While the channel is full, files that are open keep their lines even if they are deleted.

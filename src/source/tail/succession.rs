@@ -118,24 +118,6 @@ impl Follower {
         }
     }
 
-    /// Reports the loss of those among these vanished files that the search for unseen logs has not found either.
-    pub(super) fn report_vanished(&mut self, keys: &[Key]) {
-        for key in keys {
-            let Some(file) = self.followed.get(key).filter(|file| file.path().is_none() && file.archive.is_none())
-            else {
-                continue;
-            };
-            if file.len > file.place.position.offset {
-                self.report_loss(*key, "deleted");
-            } else {
-                self.lines_are_lost(format!(
-                    "{} was rotated while Millpond was stopped, and the old file is not found. Any lines after its first {} bytes are lost. Keep rotated files beside their log, plain or as gzip",
-                    file.place.log, file.place.position.offset
-                ));
-            }
-        }
-    }
-
     /// `rsync` adds lines to a log by putting a longer copy in its place. Different logs may begin with the same few lines,
     /// and a job may write the same log twice, so neither a short log nor one of the same length counts.
     fn longer_copy_in_its_place(&mut self, key: Key, relatives: &Relatives, listing: &Listing) -> Option<Successor> {
@@ -179,7 +161,7 @@ impl Follower {
                 file = file.place.log,
                 "a file was truncated, and is read from its start"
             );
-            if file.whole_len > file.place.position.offset {
+            if file.whole_len > file.place.position.offset || self.shrunk.contains_key(&key) {
                 self.report_loss(key, "truncated");
             } else if !file.was_seen_whole {
                 self.lines_are_lost(format!(
@@ -196,15 +178,6 @@ impl Follower {
         {
             listing.add_new(Found { path, stat, group, rotated_from: None });
         }
-    }
-
-    fn report_loss(&mut self, key: Key, how: &str) {
-        let place = &self.followed[&key].place;
-        self.lines_are_lost(format!(
-            "{} was {how} when only {} bytes of it had been read, and no copy of it is found. Keep rotated files beside their log for longer",
-            place.last_path().display(),
-            place.position.offset
-        ));
     }
 
     /// Whether the file is followed for its lines.
@@ -252,6 +225,7 @@ impl Follower {
             self.forget(bystander);
         }
         self.change_id(key, stat.id);
+        self.shrunk.remove(&key);
         let file = self.file(key);
         file.place.position = position;
         file.place.role = role;

@@ -105,6 +105,8 @@ impl Follower {
         self.find_unseen_logs(&mut listing);
         self.report_vanished(&listing.without_successor);
         self.consider_all(std::mem::take(&mut listing.new).into_values().collect());
+        self.report_shrunk_logs();
+        self.report_deleted_archives();
         // Flume's positions in a directory that is missing or empty are kept for when its disk is mounted.
         let awaited: HashSet<_> =
             self.waiting_entries().filter_map(|entry| Some(Path::new(&entry.file).parent()?.to_owned())).collect();
@@ -235,8 +237,7 @@ impl Follower {
             self.change_log(key, path, group);
         }
         self.is_at(key, path);
-        let file = self.file(key);
-        if file.look(stat) || file.obstacle.is_some() {
+        if self.look(key, stat) || self.followed[&key].obstacle.is_some() {
             self.mark_due(key);
         }
     }

@@ -43,7 +43,8 @@ impl Follower {
     /// The directories into which rotations may have moved logs.
     ///
     /// Any directory directly below a log's may be one. Those into which no log has been seen to move may be large, so
-    /// they count only after a sign of a rotation: the source has read the start of a log, or a suspect has gone.
+    /// they count only after a sign of a rotation: the source has read the start of a log, a log has shrunk, or a suspect
+    /// has gone.
     fn rotation_directories(&mut self, listing: &Listing) -> BTreeSet<RotationDirectory> {
         let moved = self.followed.values().filter(|file| file.place.moved_to.is_some());
         let known = moved.filter_map(|file| {
@@ -53,7 +54,7 @@ impl Follower {
         let mut directories = BTreeSet::from_iter(known.filter(|directory| directory.path != directory.home));
         let listed: HashSet<_> = listing.new.values().map(|found| found.stat.id).collect();
         let has_suspect_gone = self.suspects.keys().any(|id| !listed.contains(id));
-        if std::mem::take(&mut self.has_begun_a_log) || has_suspect_gone {
+        if std::mem::take(&mut self.has_begun_a_log) || has_suspect_gone || !self.shrunk.is_empty() {
             let below = listing.others.iter().filter(|entry| entry.is_directory);
             directories.extend(below.filter_map(|entry| {
                 Some(RotationDirectory { path: entry.path.clone(), home: entry.path.parent()?.to_owned() })

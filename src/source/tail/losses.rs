@@ -1,0 +1,102 @@
+//! Reports of lines that have gone from a file before they were read, and that no copy has.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::follower::{Follower, Role, Whereabouts};
+use super::index::Key;
+use super::names::{self, name_of};
+use super::survey::CLOCK_SLACK_MS;
+
+/// A survey can miss a file that a rotation is moving. So lines count as lost only if they are not found for this long.
+const SEARCH_TIME: Duration = Duration::from_secs(5);
+
+/// A log with unread lines has become shorter. That is the only sign of a truncation if the log still has all that was
+/// read of it, which is nothing or a heading.
+pub struct Shrinking {
+    pub since: Instant,
+    /// The log's own time of change before that.
+    pub modified_ms: i64,
+}
+
+impl Follower {
+    /// Reports the loss of those among these vanished files that the search for unseen logs has not found either.
+    pub(super) fn report_vanished(&mut self, keys: &[Key]) {
+        for key in keys {
+            let Some(file) = self.followed.get(key).filter(|file| file.path().is_none() && file.archive.is_none())
+            else {
+                continue;
+            };
+            if file.len > file.place.position.offset {
+                self.report_loss(*key, "deleted");
+            } else {
+                self.lines_are_lost(format!(
+                    "{} was rotated while Millpond was stopped, and the old file is not found. Any lines after its first {} bytes are lost. Keep rotated files beside their log, plain or as gzip",
+                    file.place.log, file.place.position.offset
+                ));
+            }
+        }
+    }
+
+    /// Reports the archives that were deleted before they had been read.
+    pub(super) fn report_deleted_archives(&mut self) {
+        let deleted = self.followed.iter().filter(|(_, file)| {
+            let is_gone = matches!(file.whereabouts, Whereabouts::Missing { since } if since.elapsed() > SEARCH_TIME);
+            is_gone
+                && file.handle.is_none()
+                && file.place.role == Role::Archive
+                && file.len > file.place.position.offset
+        });
+        for key in Vec::from_iter(deleted.map(|(key, _)| *key)) {
+            self.report_loss(key, "deleted");
+            let file = self.file(key);
+            file.len = file.place.position.offset;
+        }
+    }
+
+    /// Reports the logs that have shrunk, and of which no copy has been found since.
+    pub(super) fn report_shrunk_logs(&mut self) {
+        let is_overdue = |_: &Key, shrinking: &mut Shrinking| shrinking.since.elapsed() > SEARCH_TIME;
+        let overdue = Vec::from_iter(self.shrunk.extract_if(.., is_overdue));
+        if overdue.is_empty() {
+            return;
+        }
+        let copies_ms = self.times_of_latest_copies();
+        // A suspect is read later, if it is a copy.
+        let suspects_ms = self.suspects.values().map(|suspect| suspect.first_modified_ms).max();
+        for (key, shrinking) in overdue {
+            let copy_ms = copies_ms.get(Path::new(&self.followed[&key].place.log)).copied().max(suspects_ms);
+            if copy_ms.is_none_or(|copy_ms| copy_ms.saturating_add(CLOCK_SLACK_MS) < shrinking.modified_ms) {
+                self.report_loss(key, "truncated");
+            }
+        }
+    }
+
+    /// For each log, when a file that is named after it was last begun.
+    fn times_of_latest_copies(&self) -> HashMap<PathBuf, i64> {
+        let mut times_ms = HashMap::new();
+        for file in self.followed.values().filter(|file| file.place.role != Role::Bystander) {
+            let log = Path::new(&file.place.log);
+            let name = name_of(log);
+            let originals = names::originals_of(&name).map(|name| log.with_file_name(name));
+            let own_log = file.place.moved_to.as_ref().map(|_| log.to_owned());
+            for original in originals.chain(own_log) {
+                let time_ms = times_ms.entry(original).or_insert(i64::MIN);
+                *time_ms = file.place.begun_ms.max(*time_ms);
+            }
+        }
+        times_ms
+    }
+
+    pub(super) fn report_loss(&mut self, key: Key, how: &str) {
+        let place = &self.followed[&key].place;
+        self.lines_are_lost(format!(
+            "{} was {how} when only {} bytes of it had been read, and no copy of it is found. Keep rotated files beside their log for longer",
+            place.last_path().display(),
+            place.position.offset
+        ));
+    }
+}
