@@ -169,6 +169,49 @@ fn hdfs_has_each_line_once_after_rotations_and_thirty_kills() {
     println!("{} lines", numbers.len());
 }
 
+#[test]
+#[ignore = "needs logrotate: tests/second-tier"]
+fn a_log_that_is_written_during_prerotate_is_found_in_its_archive_after_a_kill() {
+    let mut agent = Collector::new();
+    fs::create_dir(agent.path("logs")).unwrap();
+    agent.configure("r.type=TAILDIR; r.filegroups=f; r.filegroups.f=logs/app.log; r.channels=c; c.type=file
+         k.type=hdfs; k.channel=c; k.hdfs.path=file:out; k.hdfs.fileType=DataStream; k.hdfs.rollSize=0; k.hdfs.rollCount=0");
+    let [log, rules, state, begun, may_go_on] =
+        ["logs/app.log", "logrotate.conf", "logrotate.state", "begun", "may-go-on"].map(|name| agent.path(name));
+    let script = format!(
+        "touch {}; timeout 120 sh -c 'until [ -e {} ]; do sleep 0.1; done'",
+        begun.display(),
+        may_go_on.display()
+    );
+    let text = format!("{} {{\nrotate 5\ncopytruncate\ncompress\nprerotate\n{script}\nendscript\n}}\n", log.display());
+    fs::write(&rules, text).unwrap();
+    agent.start();
+    wait_for("the first look", || agent.path(".flume/taildir_position.json").exists());
+    append(&log, numbered_lines(0..1000));
+
+    let mut logrotate =
+        Command::new("logrotate").arg("--force").arg("--state").arg(&state).arg(&rules).spawn().unwrap();
+    wait_for("prerotate", || begun.exists());
+    // Some releases of logrotate keep only the whole seconds of a time.
+    std::thread::sleep(Duration::from_millis(1100));
+    append(&log, numbered_lines(1000..2000));
+    let last_read = fs::metadata(&log).unwrap().modified().unwrap();
+    wait_for("the lines", || agent.metric("source_accepted_events_total") == 2000.0);
+    agent.kill();
+    append(&log, numbered_lines(2000..3000));
+    fs::write(&may_go_on, "").unwrap();
+    assert!(logrotate.wait().unwrap().success());
+    let archived = fs::metadata(agent.path("logs/app.log.1.gz")).unwrap().modified().unwrap();
+    assert!(archived < last_read, "this logrotate gives an archive the time of its last line");
+
+    agent.start();
+    wait_for("the last lines", || agent.metric("source_accepted_events_total") >= 1000.0);
+    assert!(agent.run("status --check").contains("nothing needs a person"));
+    agent.drain();
+    let stored: String = files_in(&agent.path("out")).iter().map(|path| fs::read_to_string(path).unwrap()).collect();
+    assert!(stored == numbered_lines(0..3000));
+}
+
 struct SetOnDrop<'a>(&'a AtomicBool);
 
 impl Drop for SetOnDrop<'_> {
