@@ -510,6 +510,77 @@ fn each_archive_of_a_job_that_writes_the_same_log_again_is_read() {
     });
 }
 
+/// The option `renamecopy` of `logrotate`.
+#[test]
+fn a_log_that_is_renamed_copied_and_deleted_is_read_once() {
+    for (lines, descriptors) in [(3, 0), (3, 100), (100, 0), (100, 100)] {
+        for pause in [Duration::ZERO, Duration::from_secs(3)] {
+            simulate(1, night("23:00:00"), async |world| {
+                let (cluster, sender) = collector_and_sender_text(&world, "a.log").await;
+                cluster.sizes.lock().connections = descriptors;
+                let logs = &cluster.nodes[1].logs;
+                write_lines(&cluster, 1, 0..lines);
+                cluster.start(1, &sender, i64::MAX).await;
+                until_all_is_sent(&cluster, 1).await;
+
+                logs.lock().rename(LOGS[0].as_ref(), "/logs/a.log.tmp".as_ref());
+                replace_log(&cluster, 0..0);
+                logs.lock().create("/logs/a.log.1".as_ref(), lines_of(0..lines), world.now_ms());
+                sleep(pause).await;
+                logs.lock().names.remove(Path::new("/logs/a.log.tmp"));
+                store_all(&cluster).await;
+                assert_eq!(stored(&cluster), Vec::from_iter(0..lines), "{descriptors}, {pause:?}");
+            });
+        }
+    }
+}
+
+#[test]
+fn a_backup_of_a_log_is_not_read_although_the_log_is_compressed_at_once() {
+    for descriptors in [0, 100] {
+        for backup in ["/logs/a.log-20240305", "/logs/backup/a.log-20240305"] {
+            simulate(1, night("23:00:00"), async |world| {
+                let (cluster, sender) = collector_and_sender_text(&world, "a.log").await;
+                cluster.sizes.lock().connections = descriptors;
+                write_lines(&cluster, 1, 0..100);
+                let written_ms = world.now_ms();
+                cluster.start(1, &sender, i64::MAX).await;
+                until_all_is_sent(&cluster, 1).await;
+
+                cluster.nodes[1].logs.lock().create(backup.as_ref(), lines_of(0..100), world.now_ms());
+                create_archive(&cluster, "/logs/a.log.1.gz", 0..100, written_ms);
+                replace_log(&cluster, 100..105);
+                store_all(&cluster).await;
+                assert_eq!(stored(&cluster), Vec::from_iter(0..105), "{descriptors}, {backup}");
+            });
+        }
+    }
+}
+
+#[test]
+fn an_archive_that_is_not_gzip_is_reported_if_its_log_was_empty_at_the_stop() {
+    const EMPTY_XZ_LEN: usize = 32;
+    for archive_len in [EMPTY_XZ_LEN, 500] {
+        simulate(1, night("23:00:00"), async |world| {
+            let (cluster, sender) = collector_and_sender_text(&world, "a.log").await;
+            let logs = &cluster.nodes[1].logs;
+            logs.lock().create("/logs/a.log.2.xz".as_ref(), vec![1; 500], world.now_ms());
+            replace_log(&cluster, 0..0);
+            cluster.start(1, &sender, i64::MAX).await;
+            until_all_is_sent(&cluster, 1).await;
+            cluster.nodes[1].kill();
+
+            logs.lock().create("/logs/a.log.1.xz".as_ref(), vec![1; archive_len], world.now_ms());
+            touch_log(&cluster);
+            cluster.start(1, &sender, i64::MAX).await;
+            until_all_is_sent(&cluster, 1).await;
+            let problems = problems(&cluster);
+            assert_eq!(problems.len(), usize::from(archive_len > EMPTY_XZ_LEN), "{problems:?}");
+            assert!(problems.iter().all(|text| text.contains("/logs/a.log.1.xz")), "{problems:?}");
+        });
+    }
+}
+
 /// A sender without a collector and without descriptors to spare. It has taken so many lines of its log, and another log has
 /// then filled its channel.
 async fn sender_with_a_full_channel(world: &Arc<World>, taken_lines: usize) -> Cluster {

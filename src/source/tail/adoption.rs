@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::files::FileId;
-use super::follower::{Followed, Follower, Role};
+use super::follower::{Followed, Follower, Role, Whereabouts};
 use super::identity::{COMPARED, Fit, Position};
 use super::index::Key;
 use super::names::{self, name_of};
@@ -49,6 +49,11 @@ impl NewLogs {
 /// The paths beside a file that it may be a copy of, judged by its name alone.
 fn originals_by_name(path: &Path) -> Vec<PathBuf> {
     names::originals_of(&name_of(path)).map(|name| path.with_file_name(name)).collect()
+}
+
+/// The `renamecopy` of `logrotate` first gives a log the ending `.tmp`, and then copies it to its rotation's name.
+fn awaits_its_rotation(file: &Followed) -> bool {
+    file.is_at_its_name() || file.place.last_path() == Path::new(&file.place.log).with_added_extension("tmp")
 }
 
 /// Whether an error means only that the file has just been renamed or truncated.
@@ -163,12 +168,16 @@ impl Follower {
             return None;
         }
         let present = self.in_series_of(log).filter(|(_, file)| file.place.role == Role::Log && file.path().is_some());
-        // Different logs may have the same few lines, so a short file counts as a copy only of the current log.
+        // Different logs may have the same few lines, so a short file counts as a copy only of a log that is not rotated yet.
         let may_be_original = |file: &Followed| {
-            !file.place.id.is_younger_than(stat.id) && (file.is_at_its_name() || stat.len >= COMPARED)
+            !file.place.id.is_younger_than(stat.id) && (awaits_its_rotation(file) || stat.len >= COMPARED)
         };
         let relatives = present.filter(|(_, file)| may_be_original(file)).map(|(key, _)| key).collect();
-        match self.kinship(found, relatives) {
+        let kinship = match self.kinship(found, relatives) {
+            Kinship::Unrelated => self.kinship_with_deleted_logs(found, log),
+            kinship => kinship,
+        };
+        match kinship {
             Kinship::Unclear | Kinship::Unreadable => None,
             Kinship::Repeats(key) => {
                 // While at most a heading of the log has been read, its truncation may not show. The copy then stays
@@ -187,6 +196,36 @@ impl Follower {
                 Some(if fit == Fit::Whole { Role::Log } else { Role::Bystander })
             }
         }
+    }
+
+    /// A log may be copied and then deleted between two surveys, by `renamecopy`, or by a backup before it is compressed.
+    /// A log that was deleted during a stop does not count, as a later log with the same lines may have come meanwhile.
+    fn kinship_with_deleted_logs(&mut self, found: &Found, log: &Path) -> Kinship {
+        let now_ms = self.env.now_ms();
+        let could_be_copied = |file: &Followed| {
+            let Whereabouts::Missing { since } = file.whereabouts else { return false };
+            let missed_ms = now_ms - since.elapsed().as_millis() as i64;
+            let was_there = !file.place.id.is_younger_than(found.stat.id) && found.stat.appeared_ms() <= missed_ms;
+            was_there && file.place.role == Role::Log && file.was_seen_whole
+        };
+        let deleted =
+            Vec::from_iter(self.in_series_of(log).filter(|(_, file)| could_be_copied(file)).map(|(key, _)| key));
+        for key in deleted {
+            let Ok(mut copy) = self.files.open(&found.path) else { return Kinship::Unclear };
+            let file = self.file(key);
+            let Ok(end) = file.known_end() else { continue };
+            let is_repeated = match end.fit(&mut *copy) {
+                Ok(Fit::Whole) => end.offset == found.stat.len,
+                // The log got more lines after it was copied.
+                Ok(Fit::Head) => found.stat.modified_ms <= file.modified_ms,
+                Ok(Fit::FirstLine | Fit::Other) => false,
+                Err(_) => return Kinship::Unclear,
+            };
+            if is_repeated {
+                return Kinship::Repeats(key);
+            }
+        }
+        Kinship::Unrelated
     }
 
     fn kinship(&mut self, found: &Found, relatives: Vec<Key>) -> Kinship {

@@ -6,13 +6,17 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::files::Stat;
 use super::follower::{Follower, Role, Whereabouts};
+use super::identity::COMPARED;
 use super::index::Key;
 use super::names::{self, name_of};
-use super::survey::CLOCK_SLACK_MS;
+use super::survey::{CLOCK_SLACK_MS, Listing};
 
 /// A survey can miss a file that a rotation is moving. So lines count as lost only if they are not found for this long.
 const SEARCH_TIME: Duration = Duration::from_secs(5);
+/// xz makes 32 bytes of an empty file, and bzip2, zstd and LZ4 fewer.
+const LONGEST_EMPTY_ARCHIVE: u64 = 32;
 
 /// A log with unread lines has become shorter. That is the only sign of a truncation if the log still has all that was
 /// read of it, which is nothing or a heading.
@@ -36,6 +40,31 @@ impl Follower {
                 self.lines_are_lost(format!(
                     "{} was rotated while Millpond was stopped, and the old file is not found. Any lines after its first {} bytes are lost. Keep rotated files beside their log, plain or as gzip",
                     file.place.log, file.place.position.offset
+                ));
+            }
+        }
+    }
+
+    /// Reports the archives that are not gzip, and that were made during the stop of a log which shows no sign of it. A log
+    /// that was empty, or had only its heading, looks whole after a truncation.
+    pub(super) fn report_unreadable_archives(&mut self, listing: &Listing) {
+        let paths = listing.others.iter().map(|entry| &entry.path).chain(listing.new.keys());
+        for path in paths.filter(|path| names::is_of_an_archive(&name_of(path))) {
+            let name = name_of(path);
+            let Some((plain_name, _)) = name.rsplit_once('.').filter(|_| names::before_gzip(&name).is_none()) else {
+                continue;
+            };
+            let mut logs = names::rotated_from(plain_name).filter_map(|log| self.at_path(&path.with_file_name(log)));
+            let Some((_, log)) = logs.find(|(_, log)| log.place.position.offset < COMPARED) else { continue };
+            let last_read_ms = log.place.modified_ms.saturating_add(CLOCK_SLACK_MS);
+            let has_later_lines =
+                |stat: Stat| stat.len > LONGEST_EMPTY_ARCHIVE && stat.modified_ms.min(stat.appeared_ms()) > last_read_ms;
+            let is_being_made = self.files.stat(&path.with_file_name(plain_name)).is_ok();
+            if self.files.stat(path).is_ok_and(has_later_lines) && !is_being_made {
+                self.lines_are_lost(format!(
+                    "{} was rotated into {} while Millpond was stopped, and only gzip can be read. Unpack that file and send its lines yourself. Keep rotated files plain or as gzip",
+                    log.place.log,
+                    path.display()
                 ));
             }
         }

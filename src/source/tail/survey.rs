@@ -101,6 +101,9 @@ impl Follower {
         let began_ms = self.env.now_ms();
         let (found, mut listing) = self.list();
         let vanished = self.locate(found, &mut listing);
+        if self.first_survey_ms.is_none() {
+            self.report_unreadable_archives(&listing);
+        }
         self.find_successors(&vanished, &mut listing);
         self.find_unseen_logs(&mut listing);
         self.report_vanished(&listing.without_successor);
