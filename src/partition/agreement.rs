@@ -481,7 +481,9 @@ impl Agreement {
 
     /// The ledger forgets its wishes only once the retired state has them, and the collector stays a member until then.
     /// So after a kill at any step, no wish is lost, and none is taken for that of a latecomer.
-    pub async fn leave(&self) -> Result<()> {
+    ///
+    /// Returns the URLs of the directories of closed periods whose actions it leaves to the next collector that acts.
+    pub async fn leave(&self) -> Result<Vec<String>> {
         let store = self.store();
         let PartitionTracker { channel, path, .. } = &*self.tracker;
         let file = self.publisher.own_file(&store).await?;
@@ -494,6 +496,7 @@ impl Agreement {
         }
         channel.partitions().note_left(path);
         channel.save().await;
-        store.delete(&file).await
+        store.delete(&file).await?;
+        Ok(published.pending_directories().map(|name| self.tracker.settings.store.url(name)).collect())
     }
 }

@@ -182,6 +182,12 @@ impl CollectorState {
         self.by_directory.directories.iter()
     }
 
+    /// The directories of closed periods for which this collector still wants an action.
+    pub fn pending_directories(&self) -> impl Iterator<Item = &String> {
+        let is_pending = |one: &StoredDirectory| Some(one.period.end) <= self.closed() && !one.get().wanted.is_empty();
+        self.directories().filter(move |(_, one)| is_pending(one)).map(|(name, _)| name)
+    }
+
     pub fn directory(&self, name: &str) -> Option<Directory> {
         Some(self.by_directory.directories.get(name)?.get())
     }

@@ -175,10 +175,11 @@ impl Partitioning {
     }
 
     /// Lets the other collectors go on without this one. It must be stopped, and its files finished.
-    pub async fn leave(&self) -> store::Result<()> {
+    /// Returns the URLs of the directories whose actions it leaves to them.
+    pub async fn leave(&self) -> store::Result<Vec<String>> {
         match &self.agreement {
             Some(agreement) => agreement.leave().await,
-            None => Ok(()),
+            None => Ok(Vec::new()),
         }
     }
 

@@ -174,6 +174,26 @@ fn what_is_marked_by_hand_is_complete_for_a_collector_that_starts_later() {
     assert!(runs(&collector).ends_with("late 1 t/ds=20240305/_manifest.json\n"));
 }
 
+#[test]
+fn a_drain_names_the_directories_whose_manifest_lacks_a_late_file() {
+    let mut collector = running("memory", &format!("{BILLING}; k.partition.lateRollInterval=600"));
+    write_hook(&collector);
+    let yesterday = now_ms() - DAY_MS;
+    let dir = format!("out/t/{}", day(yesterday));
+    send(collector.port, &[dated("t", yesterday, "in time")]);
+    wait_for("the first run", || runs(&collector).starts_with("complete 1 "));
+
+    send(collector.port, &[dated("t", yesterday, "late"), dated("t", now_ms(), "of an open period")]);
+    let text = collector.run("drain");
+    collector.wait();
+    let named = Vec::from_iter(text.lines().filter(|line| line.contains("/out/t/")));
+    let is_listed = collector.command("verify out").output().unwrap().status.success();
+    // A round may fall between the late file's end and the drain's, and revise the manifest.
+    assert!(is_listed || matches!(named[..], [line] if line.ends_with(&dir)), "{text}");
+    collector.run(&format!("mark {dir} -f flume.conf --again"));
+    assert!(collector.run("verify out").contains(": 2 events\n"));
+}
+
 fn manifest(collector: &Collector, dir: &str) -> serde_json::Value {
     serde_json::from_slice(&std::fs::read(collector.path("out").join(dir).join("_manifest.json")).unwrap()).unwrap()
 }

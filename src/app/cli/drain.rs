@@ -13,6 +13,7 @@ pub fn run(which: &Which) -> Result<()> {
     let mut next_word = Instant::now();
     let mut left_behind = Vec::new();
     let mut unanswered_creates = Vec::new();
+    let mut pending_directories = Vec::new();
     let mut done = false;
     let mut unmatched = Vec::new();
     let peer = which.one()?;
@@ -21,6 +22,7 @@ pub fn run(which: &Which) -> Result<()> {
     for Report { status, .. } in peer.ask::<Report>(&Request::Drain)?.map_while(Result::ok) {
         left_behind = [&status.left_behind[..], &status.flume_backlogs].concat();
         unanswered_creates.clone_from(&status.unanswered_creates);
+        pending_directories.clone_from(&status.pending_directories);
         unmatched.clone_from(&status.unmatched_left_behind);
         done = status.channels.is_empty();
         if !done && Instant::now() >= next_word {
@@ -50,6 +52,12 @@ pub fn run(which: &Which) -> Result<()> {
             "These files did not exist just now, but a create that got no answer may still make them. They would be empty; delete them if they appear:",
         )?;
         unanswered_creates.iter().try_for_each(|file| say(format!("  {file}")))?;
+    }
+    if !pending_directories.is_empty() {
+        say(
+            "Another collector of the same path will write the manifest and the marker of these directories. If there is none, run `millpond mark --again` for them:",
+        )?;
+        pending_directories.iter().try_for_each(|directory| say(format!("  {directory}")))?;
     }
     for file in &unmatched {
         say(format!("{file} holds events that match no channel. Keep it if you want them."))?;

@@ -54,6 +54,8 @@ struct Parts {
     last_sinks: Vec<Sink>,
     /// What the operator must do about paths that it could not retire from.
     chores: Vec<String>,
+    /// The directories whose actions it left to other collectors when it last retired from paths.
+    pending_directories: Vec<String>,
     /// A source that has been dropped accepts nothing.
     sources: Vec<Weak<RunningSource>>,
     reads_kafka: bool,
@@ -119,6 +121,8 @@ pub struct Remains {
     /// Whether the lane's journal holds no event and no reject.
     pub is_empty: bool,
     pub chores: Vec<String>,
+    /// The directories whose manifest, marker or command is left to another collector.
+    pub pending_directories: Vec<String>,
     /// Files whose create may yet arrive.
     pub unanswered_creates: Vec<String>,
     /// Its file of events that match no channel, if it has one.
@@ -252,15 +256,19 @@ impl Lane {
         join_all(old_paths.iter().map(|path| path.stop())).await;
         stop(&old_sinks).await;
         let mut chores = Vec::new();
+        let mut pending_directories = Vec::new();
         for old in old_paths.iter().filter(|old| plan.retired_paths.contains(&old.tracker.path)) {
-            if let Err(why) = self.retire(old, &wanted).await {
-                let name = self.parts.lock().conditions(&self.channel).name;
-                let path = &old.tracker.path;
-                let chore = format!(
-                    "this collector does not retire from {path}: {why}. Other collectors wait with their markers until you run `millpond retire {name}`"
-                );
-                tracing::error!("{chore}");
-                chores.push(chore);
+            match self.retire(old, &wanted).await {
+                Ok(directories) => pending_directories.extend(directories),
+                Err(why) => {
+                    let name = self.parts.lock().conditions(&self.channel).name;
+                    let path = &old.tracker.path;
+                    let chore = format!(
+                        "this collector does not retire from {path}: {why}. Other collectors wait with their markers until you run `millpond retire {name}`"
+                    );
+                    tracing::error!("{chore}");
+                    chores.push(chore);
+                }
             }
         }
         paths.extend(plan.started_paths.into_iter().map(|settings| self.start_path(settings)));
@@ -279,6 +287,7 @@ impl Lane {
         parts.sinks = sinks;
         parts.paths = paths;
         parts.chores = chores;
+        parts.pending_directories = pending_directories;
     }
 
     /// The files of the last run stay untouched until each state directory has shown that the journal is no copy.
@@ -355,7 +364,8 @@ impl Lane {
     }
 
     /// Tells the other collectors of a path not to wait for this one any more, unless its events may still go there.
-    async fn retire(&self, old: &Partitioning, sinks: &[Sink]) -> Result<(), NotRetired> {
+    /// Returns the directories whose actions are left to them.
+    async fn retire(&self, old: &Partitioning, sinks: &[Sink]) -> Result<Vec<String>, NotRetired> {
         if sinks.iter().filter_map(Sink::files).any(|files| files.path() == old.tracker.path) {
             return Err(NotRetired::StillWrites);
         } else if sinks.is_empty() && !self.is_leaving() {
@@ -457,7 +467,14 @@ impl Lane {
         }));
         let unmatched =
             (overview.unmatched_bytes > 0).then(|| dir.join(RejectFile::Unmatched.name()).display().to_string());
-        Some(Remains { is_empty: is_empty && unmatched.is_none(), chores, unanswered_creates, unmatched })
+        let pending_directories = self.parts.lock().pending_directories.clone();
+        Some(Remains {
+            is_empty: is_empty && unmatched.is_none(),
+            chores,
+            pending_directories,
+            unanswered_creates,
+            unmatched,
+        })
     }
 
     /// Lets the sinks work off the backlog for a moment, and finishes their files.

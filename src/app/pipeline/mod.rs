@@ -376,6 +376,7 @@ impl Pipeline {
                 let mut all = self.left.lock();
                 if is_draining {
                     all.chores.extend(left.chores);
+                    all.pending_directories.extend(left.pending_directories);
                     all.unanswered_creates.extend(left.unanswered_creates);
                     all.unmatched.extend(left.unmatched);
                 }

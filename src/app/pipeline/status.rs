@@ -28,6 +28,8 @@ pub struct Status {
     pub stores: store::Stats,
     /// What a drain leaves for the operator to do.
     pub left_behind: Vec<String>,
+    /// The directories whose manifest, marker or command a drain leaves to another collector.
+    pub pending_directories: Vec<String>,
     /// In-use files whose create timed out and may yet arrive. They would be empty, and nobody would delete them.
     #[serde(rename = "in_doubt")]
     pub unanswered_creates: Vec<String>,
@@ -48,6 +50,7 @@ pub struct Status {
 pub(super) struct Left {
     pub draining: bool,
     pub chores: Vec<String>,
+    pub pending_directories: Vec<String>,
     pub unanswered_creates: Vec<String>,
     pub unmatched: Vec<String>,
     pub unclaimed_journals: Vec<String>,
@@ -232,6 +235,7 @@ impl Status {
             partitions,
             stores,
             left_behind: left.chores,
+            pending_directories: left.pending_directories,
             unanswered_creates: left.unanswered_creates,
             flume_backlogs: left.flume_backlogs.into_values().collect(),
             journal_faults,

@@ -57,8 +57,9 @@ impl Follower {
             let mut logs = names::rotated_from(plain_name).filter_map(|log| self.at_path(&path.with_file_name(log)));
             let Some((_, log)) = logs.find(|(_, log)| log.place.position.offset < COMPARED) else { continue };
             let last_read_ms = log.place.modified_ms.saturating_add(CLOCK_SLACK_MS);
-            let has_later_lines =
-                |stat: Stat| stat.len > LONGEST_EMPTY_ARCHIVE && stat.modified_ms.min(stat.appeared_ms()) > last_read_ms;
+            let has_later_lines = |stat: Stat| {
+                stat.len > LONGEST_EMPTY_ARCHIVE && stat.modified_ms.min(stat.appeared_ms()) > last_read_ms
+            };
             let is_being_made = self.files.stat(&path.with_file_name(plain_name)).is_ok();
             if self.files.stat(path).is_ok_and(has_later_lines) && !is_being_made {
                 self.lines_are_lost(format!(
