@@ -13,7 +13,6 @@ use super::archive::Archive;
 use super::files::{FileId, Files, OpenFile, Stat, Watcher};
 use super::identity::Position;
 use super::index::{Index, Key};
-use super::losses::Shrinking;
 use super::names::series_of;
 use super::position_file::{Entry, PositionFile};
 use super::settings::Settings;
@@ -109,6 +108,14 @@ pub struct Due {
 pub struct Goal {
     pub len: u64,
     pub time: Instant,
+}
+
+/// A log with unread lines has become shorter. That is the only sign of a truncation if the log still has all that was
+/// read of it, which is nothing or a heading.
+pub struct Shrinking {
+    pub since: Instant,
+    /// The log's own time of change before that.
+    pub modified_ms: i64,
 }
 
 struct Incident {

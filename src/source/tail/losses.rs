@@ -4,10 +4,8 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 use super::files::Stat;
-use super::follower::{Follower, Role, Whereabouts};
+use super::follower::{Follower, Role, Shrinking, Whereabouts};
 use super::identity::COMPARED;
 use super::index::Key;
 use super::names::{self, name_of};
@@ -17,14 +15,6 @@ use super::survey::{CLOCK_SLACK_MS, Listing};
 const SEARCH_TIME: Duration = Duration::from_secs(5);
 /// xz makes 32 bytes of an empty file, and bzip2, zstd and LZ4 fewer.
 const LONGEST_EMPTY_ARCHIVE: u64 = 32;
-
-/// A log with unread lines has become shorter. That is the only sign of a truncation if the log still has all that was
-/// read of it, which is nothing or a heading.
-pub struct Shrinking {
-    pub since: Instant,
-    /// The log's own time of change before that.
-    pub modified_ms: i64,
-}
 
 impl Follower {
     /// Reports the loss of those among these vanished files that the search for unseen logs has not found either.
