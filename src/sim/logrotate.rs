@@ -325,3 +325,9 @@ fn a_copy_is_read_if_a_full_channel_has_taken_only_the_heading_of_its_log() {
 fn a_short_log_that_has_its_archive_does_not_take_an_earlier_one_after_a_restart() {
     run(344, Pace::Uneven);
 }
+
+#[test]
+fn a_log_with_only_its_heading_is_no_copy_of_an_earlier_one_that_has_been_compressed() {
+    run(167, Pace::Even);
+    run(218, Pace::Even);
+}

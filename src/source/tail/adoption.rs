@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::files::FileId;
-use super::follower::{Followed, Follower, Role, Whereabouts};
+use super::files::{FileId, Stat};
+use super::follower::{Followed, Follower, Place, Role, Whereabouts};
 use super::identity::{COMPARED, Fit, Position};
 use super::index::Key;
 use super::names::{self, name_of};
@@ -51,9 +51,13 @@ fn originals_by_name(path: &Path) -> Vec<PathBuf> {
     names::originals_of(&name_of(path)).map(|name| path.with_file_name(name)).collect()
 }
 
-/// The `renamecopy` of `logrotate` first gives a log the ending `.tmp`, and then copies it to its rotation's name.
-fn awaits_its_rotation(file: &Followed) -> bool {
-    file.is_at_its_name() || file.place.last_path() == Path::new(&file.place.log).with_added_extension("tmp")
+/// Whether a new file would be a copy of this log, if it had the same lines. Different logs may have the same few lines,
+/// so a short file counts as a copy only of a log that was last seen before its rotation.
+fn may_be_original_of(log: &Place, new: &Stat) -> bool {
+    // The `renamecopy` of `logrotate` first gives a log the ending `.tmp`, and then copies it to its rotation's name.
+    let is_being_copied = log.last_path() == Path::new(&log.log).with_added_extension("tmp");
+    let is_before_rotation = log.moved_to.is_none() || is_being_copied;
+    log.role == Role::Log && !log.id.is_younger_than(new.id) && (is_before_rotation || new.len >= COMPARED)
 }
 
 /// Whether an error means only that the file has just been renamed or truncated.
@@ -167,12 +171,8 @@ impl Follower {
         if stat.len == 0 {
             return None;
         }
-        let present = self.in_series_of(log).filter(|(_, file)| file.place.role == Role::Log && file.path().is_some());
-        // Different logs may have the same few lines, so a short file counts as a copy only of a log that is not rotated yet.
-        let may_be_original = |file: &Followed| {
-            !file.place.id.is_younger_than(stat.id) && (awaits_its_rotation(file) || stat.len >= COMPARED)
-        };
-        let relatives = present.filter(|(_, file)| may_be_original(file)).map(|(key, _)| key).collect();
+        let present = self.in_series_of(log).filter(|(_, file)| file.path().is_some());
+        let relatives = present.filter(|(_, file)| may_be_original_of(&file.place, stat)).map(|(key, _)| key).collect();
         let kinship = match self.kinship(found, relatives) {
             Kinship::Unrelated => self.kinship_with_deleted_logs(found, log),
             kinship => kinship,
@@ -205,8 +205,7 @@ impl Follower {
         let could_be_copied = |file: &Followed| {
             let Whereabouts::Missing { since } = file.whereabouts else { return false };
             let missed_ms = now_ms - since.elapsed().as_millis() as i64;
-            let was_there = !file.place.id.is_younger_than(found.stat.id) && found.stat.appeared_ms() <= missed_ms;
-            was_there && file.place.role == Role::Log && file.was_seen_whole
+            found.stat.appeared_ms() <= missed_ms && file.was_seen_whole && may_be_original_of(&file.place, &found.stat)
         };
         let deleted =
             Vec::from_iter(self.in_series_of(log).filter(|(_, file)| could_be_copied(file)).map(|(key, _)| key));
